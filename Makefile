@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# An editable install copies the data folders, so a change to them needs a reinstall.
+INPUTS := pyproject.toml constraints.txt $(shell find profiles -type f)
+
+.PHONY: demo test lint benchmarks screenshots
+
+demo: .venv/.app
+	$(BIN)/haoline tui --example
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/.dev
+	$(BIN)/python -m benchmarks.run
+
+screenshots: .venv/.dev
+	$(BIN)/python -m scripts.screenshots
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "HaoLine needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.app: $(INPUTS) | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+.venv/.dev: $(INPUTS) | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@ .venv/.app

@@ -1,0 +1,1 @@
+"""The block tree: from name scopes, from structure, and from repetition."""

@@ -1,0 +1,121 @@
+"""Walk the data flow past the nodes that change a tensor's shape or type but not its meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from haoline_analysis.flow import Flow, Origin
+from haoline_analysis.graph import ABSENT, Kind, TensorType
+
+_PASSIVE = {Kind.VIEW, Kind.CAST, Kind.QUANTIZE}
+
+
+@dataclass(frozen=True, slots=True)
+class Motif:
+    """Nodes that together form a well-known unit."""
+
+    kind: str
+    nodes: frozenset[int]
+    source: int = ABSENT  # the tensor that it starts from
+
+    @property
+    def last(self) -> int:
+        return max(self.nodes)
+
+
+class Walker:
+    def __init__(self, flow: Flow, types: Sequence[TensorType]) -> None:
+        self.flow = flow
+        self.nodes = flow.graph.nodes
+        self.types = types
+        self.data = [index for index, origin in enumerate(flow.node_origin) if origin is Origin.DATA]
+        self.inputs: list[list[int]] = [[] for _ in self.nodes]
+        self.readers: list[list[int]] = [[] for _ in self.nodes]
+        self.passive = [False] * len(self.nodes)
+        self.root = list(range(len(flow.producer)))  # each tensor, before any passive nodes
+        for index in self.data:
+            node = self.nodes[index]
+            inputs = self.inputs[index] = flow.data_inputs(index)
+            for source in dict.fromkeys(flow.producer[tensor] for tensor in inputs):
+                if source != ABSENT:
+                    self.readers[source].append(index)
+            if node.kind in _PASSIVE and inputs and node.function != "loop_input":
+                self.passive[index] = True
+                for tensor in node.outputs:
+                    if tensor != ABSENT:
+                        self.root[tensor] = self.root[inputs[0]]
+
+    def function(self, index: int) -> str:
+        return "" if index == ABSENT else self.nodes[index].function
+
+    def kind(self, index: int) -> Kind | None:
+        return None if index == ABSENT else self.nodes[index].kind
+
+    def operands(self, index: int) -> list[int]:
+        """The tensors that a node's data inputs really are."""
+        return [self.root[tensor] for tensor in self.inputs[index]]
+
+    def maker(self, tensor: int) -> int:
+        return self.flow.producer[self.root[tensor]]
+
+    def following(self, index: int) -> list[int]:
+        found, pending = [], list(self.readers[index])
+        while pending:
+            reader = pending.pop()
+            if self.passive[reader]:
+                pending.extend(self.readers[reader])
+            elif reader not in found:
+                found.append(reader)
+        return found
+
+    def only_next(self, index: int) -> int:
+        following = [] if index == ABSENT else self.following(index)
+        return following[0] if len(following) == 1 else ABSENT
+
+    def with_constant(self, index: int, *functions: str) -> bool:
+        """Whether a node applies one of these functions to one tensor and a constant."""
+        return self.function(index) in functions and len(self.inputs[index]) == 1
+
+    def is_projection(self, index: int) -> bool:
+        """A matmul with a stored weight."""
+        return self.kind(index) is Kind.MATMUL and self.flow.is_constant(self.nodes[index].operand("weight"))
+
+    def with_bias(self, index: int) -> list[int]:
+        after = self.only_next(index)
+        return [index, after] if self.with_constant(after, "add") else [index]
+
+    def upstream(self, tensors: Iterable[int], stop: Callable[[int], bool], limit: int) -> tuple[set[int], set[int]]:
+        """The nodes before some tensors, up to and including those that `stop` names; and those, apart."""
+        seen: set[int] = set()
+        stops: set[int] = set()
+        pending = [self.flow.producer[tensor] for tensor in tensors]
+        for index in pending:  # breadth first, so that the limit cuts off what is furthest
+            if index == ABSENT or index in seen:
+                continue
+            if len(seen) >= limit:
+                break
+            seen.add(index)
+            if stop(index):
+                stops.add(index)
+            else:
+                pending.extend(self.flow.producer[tensor] for tensor in self.inputs[index])
+        return seen, stops
+
+    def descendants(self, starts: Iterable[int], among: Iterable[int]) -> set[int]:
+        found = set(starts)
+        for index in sorted(among):
+            if any(self.maker(tensor) in found for tensor in self.inputs[index]):
+                found.add(index)
+        return found
+
+    def motif(self, kind: str, nodes: Iterable[int], source: int = ABSENT) -> Motif:
+        """With the passive nodes that lie between the given ones."""
+        members = set(nodes)
+        for index in list(members):
+            for tensor in self.inputs[index]:
+                if self.maker(tensor) in members:
+                    while (between := self.flow.producer[tensor]) != ABSENT and self.passive[between]:
+                        members.add(between)
+                        tensor = self.inputs[between][0]
+        return Motif(kind, frozenset(members), source)

@@ -1,0 +1,49 @@
+"""Give each stored tensor to one node, so that it is counted once."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from haoline_analysis.flow import Floats, Flow, sum_by
+from haoline_analysis.graph import ABSENT
+
+
+class Ownership:
+    """A weight belongs to the first node that puts it to work, past any casts, transposes or dequantizing."""
+
+    def __init__(self, flow: Flow) -> None:
+        graph = flow.graph
+        self.used_by: dict[int, list[int]] = {}  # node -> stored tensors
+        self.users: dict[int, list[int]] = {}  # stored tensor -> nodes
+        behind: dict[int, list[int]] = {}
+        for index in np.flatnonzero(~flow.constant_node).tolist():
+            for tensor in flow.value_inputs(index):
+                if not flow.is_constant(tensor):
+                    continue
+                if tensor not in behind:
+                    behind[tensor] = flow.stored_behind(tensor)
+                for stored in behind[tensor]:
+                    if index not in self.users.setdefault(stored, [])[-1:]:
+                        self.users[stored].append(index)
+                        self.used_by.setdefault(index, []).append(stored)
+        owners = {stored: users[0] for stored, users in self.users.items()}
+        for stored, weight in graph.weights.items():
+            if stored not in owners and weight.parameters:
+                # It reaches an output through constants alone.
+                owners[stored] = next(iter(flow.consumers[stored]), flow.producer[stored])
+        owners = {stored: owner for stored, owner in owners.items() if owner != ABSENT}
+        self.tensors = np.array(list(owners), dtype=np.intp)
+        self.owners = np.array(list(owners.values()), dtype=np.intp)
+        weights = [graph.weights[stored] for stored in owners]
+        self.counts = np.array([weight.parameters for weight in weights], dtype=np.float64)
+        self.stored_bytes = np.array([weight.bytes for weight in weights], dtype=np.float64)
+        self.is_matrix = np.array([sum(dim > 1 for dim in weight.shape) > 1 for weight in weights], dtype=bool)
+        self._hidden = np.array([bool(node.facts.get("hidden_weights")) for node in graph.nodes], dtype=bool)
+        self.parameters = self.by_node(self.counts)
+
+    def by_node(self, values: Floats) -> Floats:
+        """Sum a figure of the weights onto their owners. NaN for a node that keeps its weights to itself."""
+        sums = sum_by(self.owners, values, len(self._hidden))
+        return np.where(self._hidden & (sums == 0), math.nan, sums)

@@ -1,0 +1,22 @@
+"""The one error that front ends catch."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+from haoline_analysis.text import clean
+
+
+class HaolineError(Exception):
+    """Bad input. The message is one line that names the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(clean(message))
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that a typo most likely meant."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
+    return by_lower[matches[0]] if matches else None

@@ -1,0 +1,77 @@
+"""Reading what people type and writing what they keep."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import os
+import secrets
+from pathlib import Path
+
+from haoline_analysis.errors import HaolineError
+
+
+def decode(data: bytes) -> str:
+    """Text as editors and shells save it: UTF-8, with a BOM, UTF-16 from PowerShell, or Windows-1252."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def unreadable(path: Path, error: OSError) -> HaolineError:
+    if isinstance(error, FileNotFoundError):
+        return HaolineError(f"{path}: no such file. Check the path.")
+    return HaolineError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode(path.read_bytes())
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def write_atomic(path: Path, text: str) -> None:
+    """Replace the file whole or not at all."""
+    try:
+        if path.exists() and not path.is_file() and not path.is_dir():
+            # A pipe or /dev/stdout must be written to, not renamed over.
+            path.write_text(text, encoding="utf-8")
+            return
+        target = path.resolve()
+        draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
+        try:
+            with draft.open("x", encoding="utf-8", newline="\n") as stream:
+                stream.write(text)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise HaolineError(f"Cannot write {path}: {error.strerror}. Choose a file in a writable folder.") from None
+
+
+def write_new(path: Path, text: str) -> Path:
+    """Write under the first free name among path, path-2, path-3... and return it."""
+    for number in itertools.count(1):
+        candidate = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+        try:
+            # Claiming the name first keeps two writers from choosing the same one.
+            candidate.touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise HaolineError(f"Cannot write {candidate}: {error.strerror}. Run from a writable folder.") from None
+        break
+    try:
+        write_atomic(candidate, text)
+    except HaolineError:
+        candidate.unlink(missing_ok=True)
+        raise
+    return candidate

@@ -1,0 +1,116 @@
+"""Who feeds whom, and which tensors carry data rather than constants or shapes."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haoline_analysis.graph import ABSENT, Graph, Kind
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+class Origin(IntEnum):
+    """The most that a value depends on."""
+
+    CONSTANT = 0
+    SHAPE = 1
+    DATA = 2
+
+
+def edge_arrays(pairs: list[tuple[int, int]]) -> tuple[Ints, Ints]:
+    table = np.array(pairs, dtype=np.intp).reshape(-1, 2)
+    return table[:, 0].copy(), table[:, 1].copy()
+
+
+def sum_by(groups: Ints, values: Floats, size: int) -> Floats:
+    return np.bincount(groups, values, size).astype(np.float64)
+
+
+class Flow:
+    """The edges of a Graph, indexed both ways."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.producer = [ABSENT] * len(graph.tensors)
+        self.consumers: list[list[int]] = [[] for _ in graph.tensors]
+        self.origin = [Origin.CONSTANT if t in graph.weights else Origin.DATA for t in range(len(graph.tensors))]
+        self.node_origin: list[Origin] = []
+        reads, writes = [], []
+        for index, node in enumerate(graph.nodes):
+            inputs = [tensor for tensor in dict.fromkeys(node.inputs) if tensor != ABSENT]
+            origin = max([self.origin[tensor] for tensor in inputs], default=Origin.CONSTANT)
+            if node.kind is Kind.SHAPE:
+                origin = min(origin, Origin.SHAPE)
+            elif node.function in ("random", "loop_input") or (not inputs and node.kind is not Kind.CONSTANT):
+                origin = Origin.DATA
+            elif node.function == "cast_like" and inputs:
+                origin = self.origin[inputs[0]]
+            self.node_origin.append(origin)
+            for tensor in inputs:
+                self.consumers[tensor].append(index)
+                reads.append((index, tensor))
+            for tensor in node.outputs:
+                if tensor != ABSENT:
+                    self.producer[tensor], self.origin[tensor] = index, origin
+                    writes.append((index, tensor))
+        self.reader, self.read = edge_arrays(reads)
+        self.writer, self.written = edge_arrays(writes)
+        self.constant: Mask = np.array(self.origin, dtype=np.intp) == Origin.CONSTANT
+        self.constant_node: Mask = np.array(self.node_origin, dtype=np.intp) == Origin.CONSTANT
+
+    def is_data(self, tensor: int) -> bool:
+        return tensor != ABSENT and self.origin[tensor] is Origin.DATA
+
+    def is_constant(self, tensor: int) -> bool:
+        return tensor != ABSENT and self.origin[tensor] is Origin.CONSTANT
+
+    def value_inputs(self, index: int) -> list[int]:
+        """The inputs that a node reads, rather than only asking their shape or type."""
+        node = self.graph.nodes[index]
+        inputs = () if node.kind is Kind.SHAPE else node.inputs[:1] if node.function == "cast_like" else node.inputs
+        return [tensor for tensor in inputs if tensor != ABSENT]
+
+    def data_inputs(self, index: int) -> list[int]:
+        return [tensor for tensor in self.value_inputs(index) if self.origin[tensor] is Origin.DATA]
+
+    def sources(self, index: int) -> list[int]:
+        """The nodes that produce this one's inputs."""
+        found = (self.producer[tensor] for tensor in self.graph.nodes[index].inputs if tensor != ABSENT)
+        return [source for source in dict.fromkeys(found) if source != ABSENT]
+
+    def readers(self, index: int) -> list[int]:
+        """The nodes that consume this one's outputs."""
+        outputs = self.graph.nodes[index].outputs
+        return list(dict.fromkeys(r for tensor in outputs if tensor != ABSENT for r in self.consumers[tensor]))
+
+    def data_sources(self, index: int) -> list[int]:
+        found = (self.producer[tensor] for tensor in self.data_inputs(index))
+        return [source for source in dict.fromkeys(found) if source != ABSENT]
+
+    def data_readers(self, index: int) -> list[int]:
+        nodes = self.graph.nodes
+        return [
+            reader
+            for reader in self.readers(index)
+            if self.node_origin[reader] is Origin.DATA
+            and (nodes[reader].function != "cast_like" or index in self.data_sources(reader))
+        ]
+
+    def stored_behind(self, tensor: int) -> list[int]:
+        """The stored tensors that a constant is computed from."""
+        found, pending, seen = [], [tensor], {tensor}
+        while pending:
+            current = pending.pop()
+            if current in self.graph.weights:
+                found.append(current)
+            elif self.is_constant(current) and self.producer[current] != ABSENT:
+                inputs = self.value_inputs(self.producer[current])
+                fresh = [t for t in inputs if t not in seen]
+                seen.update(fresh)
+                pending.extend(reversed(fresh))
+        return found

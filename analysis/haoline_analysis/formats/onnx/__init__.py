@@ -1,0 +1,80 @@
+"""ONNX models."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+
+from haoline_analysis import text
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.onnx import ops
+from haoline_analysis.formats.onnx.parameters import weights_of
+from haoline_analysis.formats.onnx.program import Program, opsets_of
+from haoline_analysis.formats.onnx.resolver import Resolver
+from haoline_analysis.formats.onnx.stored import Store
+from haoline_analysis.formats.onnx.values import DTYPES, Values
+from haoline_analysis.formats.onnx.wire import read_model
+from haoline_analysis.graph import ABSENT, Dim, Graph, Port
+
+
+def read(path: Path) -> Graph:
+    model = read_model(path)
+    if model.ir_version >= 3 and not model.opset_import:
+        # Opsets follow the graph in the file, so a cut between the two still parses.
+        raise HaolineError(f"{path} names no opset: it is truncated or incomplete. Export or download it again.")
+    values = Values()
+    store = Store(path, values)
+    program = Program(model, store)
+    declared = {text.clean(port.name): port.type for port in model.graph.input}
+    types = {tensor: declared[program.tensors[tensor]] for tensor in program.main.inputs if tensor != ABSENT}
+    inputs = [_port(program.tensors[t], t, proto, _channels(program, t)) for t, proto in types.items()]
+    results = zip(model.graph.output, program.main.outputs, strict=True)
+    resolver = Resolver(program, values, [(port, types[port.tensor].tensor_type.elem_type) for port in inputs])
+    opsets = opsets_of(model.opset_import)
+    metadata = {
+        "producer": text.clean(model.producer_name) + " " + text.clean(model.producer_version),
+        "opsets": ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in opsets.items()),
+    }
+    return Graph(
+        path=path,
+        format="onnx",
+        label=f"ONNX opset {opsets[ops.STANDARD]}" if ops.STANDARD in opsets else "ONNX",
+        nodes=program.nodes,
+        tensors=program.tensors,
+        inputs=inputs,
+        outputs=[_port(text.clean(port.name), tensor, port.type, None) for port, tensor in results if tensor != ABSENT],
+        weights=weights_of(program, resolver),
+        resolve=resolver,
+        top_level_nodes=len(model.graph.node),
+        metadata={key: value.strip() for key, value in metadata.items() if value.strip()},
+        notes=[
+            f"External weights are {fault} ({text.listing(files)}); counts use their declared shapes."
+            for fault, files in store.problems().items()
+        ],
+    )
+
+
+def _port(name: str, tensor: int, proto: onnx.TypeProto, channels: int | None) -> Port:
+    declared = proto.tensor_type
+    dims = tuple(
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else Dim(_symbol(text.clean(dim.dim_param)), channels if position == 1 else None)
+        for position, dim in enumerate(declared.shape.dim)
+    )
+    return Port(name, tensor, DTYPES.get(declared.elem_type), dims if declared.HasField("shape") else None)
+
+
+def _symbol(name: str) -> str:
+    """Some exporters give every open dimension the same placeholder, which must not tie them together."""
+    return "" if name in ("?", "-1", "None", "*") else name
+
+
+def _channels(program: Program, tensor: int) -> int | None:
+    """The channel count that the first convolution expects, for an input that leaves it open."""
+    for node in program.nodes[:256]:
+        if node.op == "Conv" and node.operand("x") == tensor and node.operand("weight") in program.stored:
+            per_group = program.stored[node.operand("weight")].dim(1)
+            return per_group and per_group * node.facts.get("groups", 1)
+    return None

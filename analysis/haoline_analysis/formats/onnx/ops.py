@@ -1,0 +1,157 @@
+"""ONNX operators in format-neutral terms: kind, function, operand roles and the settings that costs need."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from haoline_analysis.graph import Kind
+
+Attributes = Mapping[str, Any]
+
+STANDARD, CONTRIB, CLASSICAL = "", "com.microsoft", "ai.onnx.ml"
+
+_BY_KIND = {
+    Kind.CONV: "Conv ConvInteger QLinearConv DeformConv FusedConv NhwcConv NhwcFusedConv",
+    Kind.DECONV: "ConvTranspose",
+    Kind.MATMUL: """MatMul Gemm MatMulInteger QLinearMatMul Einsum FusedMatMul FusedGemm TransposeMatMul QGemm
+        MatMulNBits MatMulBnb4 MatMulIntegerToFloat DynamicQuantizeMatMul MatMulInteger16 GemmFastGelu GemmFloat8""",
+    Kind.ATTENTION: "Attention QAttention MultiHeadAttention GroupQueryAttention",
+    Kind.RECURRENT: "LSTM GRU RNN DynamicQuantizeLSTM",
+    Kind.NORM: """BatchNormalization InstanceNormalization LayerNormalization GroupNormalization RMSNormalization LRN
+        LpNormalization MeanVarianceNormalization SimplifiedLayerNormalization SkipLayerNormalization GroupNorm
+        SkipSimplifiedLayerNormalization EmbedLayerNormalization SkipGroupNorm Normalizer""",
+    Kind.SOFTMAX: """Softmax LogSoftmax Hardmax QLinearSoftmax BiasSoftmax SoftmaxCrossEntropyLoss""",
+    Kind.ACTIVATION: """Relu LeakyRelu PRelu Elu Selu Celu Gelu Sigmoid HardSigmoid HardSwish Swish Tanh Softplus Mish
+        Softsign Clip ThresholdedRelu Shrink FastGelu BiasGelu QuickGelu BiasSplitGelu QLinearSigmoid SwiGLU
+        QLinearLeakyRelu""",
+    Kind.ELEMENTWISE: """Add Sub Mul Div Pow Mod Neg Abs Sign Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
+        Sinh Cosh Asinh Acosh Atanh Floor Ceil Round Min Max Sum Mean And Or Xor Not Equal Less LessOrEqual Greater
+        GreaterOrEqual Where IsNaN IsInf BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot CumSum CumProd Trilu
+        RotaryEmbedding QLinearAdd QLinearMul QLinearWhere BiasAdd Scaler Binarizer Imputer RandomNormal RandomUniform
+        RandomNormalLike RandomUniformLike Bernoulli Multinomial BlackmanWindow HammingWindow HannWindow ImageScaler""",
+    Kind.POOL: """MaxPool AveragePool LpPool GlobalAveragePool GlobalMaxPool GlobalLpPool QLinearAveragePool
+        QLinearGlobalAveragePool""",
+    Kind.REDUCE: """ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum ArgMax ArgMin
+        ReduceLogSumExp ReduceSumSquare TopK NonZero NegativeLogLikelihoodLoss""",
+    Kind.RESAMPLE: "Resize Upsample GridSample AffineGrid RoiAlign MaxRoiPool",
+    Kind.LOOKUP: "Gather GatherElements GatherND GatherBlockQuantized Slice Compress ArrayFeatureExtractor",
+    Kind.MOVEMENT: """Transpose Concat Split Pad Tile Expand DepthToSpace SpaceToDepth Scatter ScatterND OneHot Range
+        ScatterElements TensorScatter ConstantOfShape EyeLike ReverseSequence CenterCropPad Col2Im MaxUnpool
+        QLinearConcat ConcatFromSequence SplitToSequence OneHotEncoder LabelEncoder CategoryMapper FeatureVectorizer""",
+    Kind.VIEW: """Reshape Flatten Squeeze Unsqueeze Identity Dropout SequenceAt SequenceConstruct SequenceEmpty ZipMap
+        SequenceInsert SequenceErase Optional OptionalGetElement BitCast""",
+    Kind.CAST: "Cast CastLike",
+    Kind.QUANTIZE: "QuantizeLinear DequantizeLinear DynamicQuantizeLinear",
+    Kind.SHAPE: "Shape Size SequenceLength OptionalHasElement",
+    Kind.CONSTANT: "Constant",
+    Kind.CONTROL: "If Loop Scan",
+}
+_KINDS = {op: kind for kind, ops in _BY_KIND.items() for op in ops.split()}
+
+_FUNCTIONS = {
+    "ReduceMean": "mean",
+    "Mean": "average",
+    "Sum": "add",
+    "BiasAdd": "add",
+    "BatchNormalization": "batch_norm",
+    "SkipLayerNormalization": "add_norm",
+    "SkipSimplifiedLayerNormalization": "add_norm",
+    "EmbedLayerNormalization": "embed_norm",
+    "QuantizeLinear": "quantize",
+    "DynamicQuantizeLinear": "quantize",
+    "DequantizeLinear": "dequantize",
+    "Dropout": "identity",
+    "Bernoulli": "random",
+    "Multinomial": "random",
+} | {f"Random{law}{like}": "random" for law in ("Normal", "Uniform") for like in ("", "Like")}
+
+# Operands in order. A dash is bookkeeping, such as a scale, and never a parameter; a dot is of no special purpose.
+_LAYOUTS = {
+    "Conv FusedConv NhwcConv NhwcFusedConv ConvTranspose MatMul Gemm FusedMatMul FusedGemm TransposeMatMul "
+    "GemmFastGelu PRelu": "x weight bias",
+    "Einsum MatMulInteger16": "x weight",
+    "DeformConv": "x weight . bias",
+    "GemmFloat8": "x weight bias - - -",
+    "ConvInteger MatMulInteger": "x weight - -",
+    "QLinearConv QLinearMatMul": "x - - weight - - - - bias",
+    "QGemm": "x - - weight - - bias - -",
+    "MatMulNBits": "x weight - - - bias",
+    "MatMulBnb4": "x weight -",
+    "MatMulIntegerToFloat": "x weight - - - - bias",
+    "DynamicQuantizeMatMul": "x weight - - bias",
+    "LSTM GRU RNN": "x weight recurrent bias - - - peephole",
+    "DynamicQuantizeLSTM": "x weight recurrent bias - - - peephole - - - -",
+    "QLinearAdd QLinearMul": "a - - b - - - -",
+    "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearAveragePool QLinearGlobalAveragePool": "x - - - -",
+    "QuantizeLinear DequantizeLinear Clip Pad Dropout Resize Upsample RotaryEmbedding CastLike": "x - - -",
+    "Range OneHot Shape Size ConstantOfShape": "- - -",
+    "Gather": "x -",
+    "GatherBlockQuantized": "weight - - -",
+    "BatchNormalization": "x weight bias mean variance",
+    "InstanceNormalization LayerNormalization GroupNormalization GroupNorm RMSNormalization "
+    "SimplifiedLayerNormalization": "x weight bias",
+    "Attention": "query key value - past past_value",
+    "com.microsoft.Attention": "query weight bias - past",
+    "QAttention": "query weight bias - - - - - past",
+    "MultiHeadAttention": "query key value bias - . past past_value",
+    "GroupQueryAttention": "query key value past past_value - - - -",
+}
+_OPERANDS = {op: layout.split() for ops, layout in _LAYOUTS.items() for op in ops.split()}
+
+
+def kind_of(domain: str, op: str) -> Kind:
+    """An op of any other domain may share a standard name without sharing its meaning."""
+    return _KINDS.get(op, Kind.OPAQUE) if domain in (STANDARD, CONTRIB, CLASSICAL) else Kind.OPAQUE
+
+
+def function_of(op: str) -> str:
+    plain = op.removeprefix("QLinear")
+    return _FUNCTIONS.get(plain) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", plain).lower()
+
+
+def operands_of(domain: str, op: str, count: int) -> list[str]:
+    if op == "QLinearConcat":
+        return ["-", "-", *[".", "-", "-"] * (count // 3)]
+    if kind_of(domain, op) is Kind.OPAQUE:
+        return []
+    return _OPERANDS.get(f"{domain}.{op}") or _OPERANDS.get(op, [])
+
+
+def _attention(op: str, a: Attributes) -> dict[str, Any]:
+    heads = a.get("num_heads") or a.get("q_num_heads")
+    window = a.get("local_window_size", -1)
+    return {
+        "heads": heads,
+        "kv_heads": a.get("kv_num_heads", heads),
+        "causal": bool(a.get("unidirectional") or a.get("is_causal") or op == "GroupQueryAttention"),
+        "window": window if window > 0 else None,
+    }
+
+
+def _matmul(op: str, a: Attributes) -> dict[str, Any]:
+    if op == "Einsum":
+        return {"equation": a.get("equation", "").replace(" ", "")}
+    return {"inner_axis": -2 if a.get("transA") else -1}
+
+
+def _conv(op: str, a: Attributes) -> dict[str, Any]:
+    return {
+        "groups": a.get("group", 1),
+        "channel_axis": -1 if op.startswith("Nhwc") or a.get("channels_last") else 1,
+    }
+
+
+_FACTS: dict[Kind, Callable[[str, Attributes], dict[str, Any]]] = {
+    Kind.CONV: _conv,
+    Kind.DECONV: _conv,
+    Kind.MATMUL: _matmul,
+    Kind.ATTENTION: _attention,
+    Kind.POOL: lambda _, a: {"window": math.prod(a["kernel_shape"])} if "kernel_shape" in a else {},
+}
+
+
+def facts_of(kind: Kind, op: str, attributes: Attributes) -> dict[str, Any]:
+    return _FACTS[kind](op, attributes) if kind in _FACTS else {}

@@ -1,0 +1,1 @@
+"""TensorRT engines and trtexec JSON, read without TensorRT or a GPU."""

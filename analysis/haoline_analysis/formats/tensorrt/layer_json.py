@@ -1,0 +1,86 @@
+"""The layer file of `trtexec --exportLayerInfo` and of the engine inspector, in every version."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from haoline_analysis import files
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.tensorrt.build import build_graph
+from haoline_analysis.formats.tensorrt.layers import REBUILD_COMMAND, Binding, Layer, Tensor, dtype_in
+from haoline_analysis.graph import Engine, Graph, Shape
+
+_SECOND_PROFILE = " [profile "
+
+
+def read(path: Path) -> Graph:
+    source = files.read_text(path)
+    try:
+        document = json.loads(source, strict=False)
+    except (json.JSONDecodeError, RecursionError) as error:
+        fault = f"is not valid JSON ({error})" if source.rstrip().endswith(("}", "]")) else "is truncated JSON"
+        raise HaolineError(f"{path} {fault}. Export it again with trtexec --exportLayerInfo.") from None
+    if isinstance(document, list) and any(isinstance(row, dict) and "averageMs" in row for row in document[:2]):
+        raise HaolineError(f"{path} is a trtexec profile. Open the engine or its layer JSON, and add --profile {path}.")
+    entries = document.get("Layers") if isinstance(document, dict) else None
+    if not isinstance(entries, list) or not all(isinstance(entry, str | dict) for entry in entries):
+        raise HaolineError(f"{path} is JSON with no list of Layers. Write one with trtexec --exportLayerInfo.")
+    layers = [_layer(entry) for entry in entries]
+    notes = []
+    if layers and not any(layer.inputs or layer.outputs for layer in layers):
+        notes.append(
+            "The file has layer names only, so shapes, weights and costs are unknown. "
+            f"Build with details to get them: {REBUILD_COMMAND}"
+        )
+    return build_graph(path, "TensorRT layers", Engine(), _bindings(document, layers), layers, {}, notes)
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _shape(value: Any) -> Shape | None:
+    return tuple(value) if isinstance(value, list) and all(isinstance(dim, int) for dim in value) else None
+
+
+def _tensor(entry: dict[str, Any]) -> Tensor:
+    combined = entry.get("Format/Datatype", "")
+    dtype = dtype_in(entry.get("Datatype") or entry.get("DataType") or combined)
+    layout = str(entry.get("Format") or combined)
+    return Tensor(str(entry.get("Name", "")), dtype, _shape(entry.get("Dimensions")), layout if " " in layout else "")
+
+
+def _layer(entry: str | dict[str, Any]) -> Layer:
+    if isinstance(entry, str):
+        return Layer(entry)
+    inputs, outputs = (
+        [_tensor(port) for port in _items(entry.get(side)) if isinstance(port, dict)] for side in ("Inputs", "Outputs")
+    )
+    fields = {key: value for key, value in entry.items() if key not in ("Name", "Inputs", "Outputs")}
+    return Layer(str(entry.get("Name", "")), inputs, outputs, fields)
+
+
+def _bindings(document: dict[str, Any], layers: list[Layer]) -> list[Binding]:
+    if described := [entry for entry in _items(document.get("I/O Tensors")) if isinstance(entry, dict)]:
+        return [Binding(_tensor(e), str(e.get("IOMode")).lower() == "input", _profile(e)) for e in described]
+    read = {tensor.name: tensor for layer in reversed(layers) for tensor in layer.inputs}
+    written = {tensor.name: tensor for layer in layers for tensor in layer.outputs}
+    if "Bindings" in document:
+        names = [str(name) for name in _items(document["Bindings"]) if _SECOND_PROFILE not in str(name)]
+    else:
+        names = [name for name in (*reversed(read), *written) if (name in read) != (name in written)]
+    bindings = []
+    for position, name in enumerate(names):
+        # With no layer to go by, all that is certain is that the last binding is an output.
+        is_input = name not in written if name in read or name in written else position < len(names) - 1
+        bindings.append(Binding(written.get(name) or read.get(name) or Tensor(name, None, None), is_input))
+    return bindings
+
+
+def _profile(entry: dict[str, Any]) -> tuple[Shape, Shape, Shape] | None:
+    first = next((info for info in _items(entry.get("ProfileInfo")) if isinstance(info, dict)), {})
+    low, best, high = (_shape(first.get(key)) for key in ("MinShape", "OptShape", "MaxShape"))
+    rank = len(_shape(entry.get("Dimensions")) or ())
+    return (low, best, high) if low and best and high and len(low) == len(best) == len(high) == rank else None

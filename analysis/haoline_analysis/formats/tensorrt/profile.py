@@ -1,0 +1,58 @@
+"""Per-layer times from `trtexec --exportProfile`."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections import defaultdict, deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from haoline_analysis import files, text
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.graph import Graph
+from haoline_analysis.report import Measured
+
+# trtexec does not escape names, so a quote in one breaks the JSON.
+_ROW = re.compile(r'"name"\s*:\s*"(.*?)"\s*,\s*"timeMs".*?"averageMs"\s*:\s*([-+.\deE]+)', re.DOTALL)
+_COUNT = re.compile(r'"count"\s*:\s*(\d+)')
+
+
+def read_profile(path: Path, graph: Graph) -> Measured:
+    if graph.engine is None:
+        raise HaolineError(f"--profile takes an engine's layer times, and {graph.path.name} is no engine. Drop it.")
+    source = files.read_text(path)
+    rows = _rows(path, source)
+    by_name: dict[str, deque[float]] = defaultdict(deque)
+    for name, ms in rows:
+        by_name[text.clean(name)].append(ms)
+    times = np.array([by_name[node.name].popleft() if by_name[node.name] else math.nan for node in graph.nodes])
+    matched = int(np.count_nonzero(~np.isnan(times)))
+    if graph.nodes and not matched:
+        raise HaolineError(f"No layer in {path} is in {graph.path.name}. Give the profile of this same engine.")
+    runs = _COUNT.search(source)
+    return Measured(path, times, math.fsum(ms for _, ms in rows), int(runs[1]) if runs else None, len(rows) - matched)
+
+
+def _rows(path: Path, source: str) -> list[tuple[str, float]]:
+    if not source.strip():
+        raise HaolineError(f"{path} is empty. Export it again with trtexec --exportProfile.")
+    if source.lstrip().startswith("[") and not source.rstrip().endswith("]"):
+        raise HaolineError(f"{path} is truncated. Export it again with trtexec --exportProfile.")
+    try:
+        document: Any = json.loads(source, strict=False)
+        pairs = [(row["name"], row["averageMs"]) for row in document if isinstance(row, dict) and "name" in row]
+    except (ValueError, RecursionError):
+        pairs = _ROW.findall(source)
+    except (TypeError, KeyError):
+        pairs = []
+    try:
+        rows = [(str(name), float(ms)) for name, ms in pairs]
+    except (TypeError, ValueError):
+        rows = []
+    if not rows or not all(0 <= ms < math.inf for _, ms in rows):
+        raise HaolineError(f"{path} holds no valid layer times. Write them with trtexec --exportProfile.")
+    return rows

@@ -1,0 +1,196 @@
+"""A model as every reader hands it over: nodes, tensors and weights, free of any file format."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+Shape = tuple[int, ...]
+
+ABSENT = -1  # in place of a tensor, for an optional operand that is left out
+
+FLOAT_BITS = {"fp64": 64, "fp32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "fp6": 6, "fp4": 4}
+DTYPE_BITS = (
+    FLOAT_BITS
+    | {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (2, 4, 8, 16, 32, 64)}
+    | {"bool": 8, "complex64": 64, "complex128": 128}
+)
+
+
+class Kind(StrEnum):
+    """What a node does, as far as cost and structure care."""
+
+    CONV = "conv"
+    DECONV = "deconv"
+    MATMUL = "matmul"
+    ATTENTION = "attention"
+    RECURRENT = "recurrent"
+    NORM = "norm"
+    SOFTMAX = "softmax"
+    ACTIVATION = "activation"
+    ELEMENTWISE = "elementwise"
+    POOL = "pool"
+    REDUCE = "reduce"
+    RESAMPLE = "resample"
+    LOOKUP = "lookup"  # reads only the part of its first input that it returns
+    MOVEMENT = "movement"  # copies, with no arithmetic
+    VIEW = "view"  # the same bytes under another shape
+    CAST = "cast"
+    QUANTIZE = "quantize"
+    SHAPE = "shape"  # reads its input's shape, not its values
+    CONSTANT = "constant"
+    CONTROL = "control"
+    OPAQUE = "opaque"  # its cost cannot be known
+
+
+PRODUCTS = frozenset({Kind.CONV, Kind.DECONV, Kind.MATMUL, Kind.ATTENTION, Kind.RECURRENT})
+
+
+class Axis(StrEnum):
+    """What a dynamic input dimension stands for."""
+
+    BATCH = "batch"
+    SEQUENCE = "sequence"
+    PAST = "past"
+    TOTAL = "total"  # past + sequence
+    HEIGHT = "height"
+    WIDTH = "width"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """None stands for what is not known: the dtype, the rank, or one dimension."""
+
+    dtype: str | None = None
+    shape: tuple[int | None, ...] | None = None
+    elements: float = field(init=False, compare=False, repr=False)  # NaN when unknown
+
+    def __post_init__(self) -> None:
+        dims = (None,) if self.shape is None else self.shape
+        object.__setattr__(self, "elements", math.prod(math.nan if dim is None else float(dim) for dim in dims))
+
+    def dim(self, axis: int) -> float:
+        """One size, or NaN, so that arithmetic on an unknown stays unknown."""
+        if self.shape is None or not -len(self.shape) <= axis < len(self.shape):
+            return math.nan
+        size = self.shape[axis]
+        return math.nan if size is None else float(size)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+
+UNKNOWN_TYPE = TensorType()
+
+
+@dataclass(frozen=True, slots=True)
+class Dim:
+    """A dimension that the file leaves open. Dimensions with the same name have the same size."""
+
+    name: str = ""
+    default: int | None = None  # what the file suggests
+    limits: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """A graph input or output, as declared."""
+
+    name: str
+    tensor: int
+    dtype: str | None
+    dims: tuple[int | Dim, ...] | None
+
+    @property
+    def declared(self) -> list[int | str | None] | None:
+        return None if self.dims is None else [dim.name or None if isinstance(dim, Dim) else dim for dim in self.dims]
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    """A stored tensor. Scales, shape constants and unused tensors have bytes but no parameters."""
+
+    dtype: str | None
+    shape: Shape
+    parameters: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One operation. `inputs` and `outputs` are positions in Graph.tensors.
+
+    `function` names the arithmetic in format-neutral words (add, mean, erf, batch_norm). `roles` maps an operand's
+    purpose (x, weight, bias, query, key, past) to its position in `inputs`. `facts` holds the format-neutral settings
+    that costs need; `attributes` holds the file's own, for display.
+    """
+
+    name: str
+    op: str
+    kind: Kind
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    scope: tuple[str, ...] = ()
+    function: str = ""
+    roles: Mapping[str, int] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+    def operand(self, role: str) -> int:
+        position = self.roles.get(role, len(self.inputs))
+        return self.inputs[position] if position < len(self.inputs) else ABSENT
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """The nodes of one branch or loop body, and how often they run."""
+
+    owner: int
+    label: str
+    nodes: range
+    calls: int | None  # None: it depends on the data
+    exclusive: bool = False  # exactly one of the owner's regions runs
+
+
+@dataclass(frozen=True, slots=True)
+class Resolution:
+    """Every tensor's type for one set of input sizes."""
+
+    types: Sequence[TensorType]
+    regions: Sequence[Region] = ()  # inner ones first
+    conflicts: Mapping[int, str] = field(default_factory=dict)  # nodes that cannot take their inputs, and why
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    """What a compiled model was built with and for."""
+
+    version: str | None = None
+    compute_capability: str | None = None
+    sm_count: int | None = None
+    gpu_memory_bytes: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes are in execution order, with the bodies of functions, branches and loops written out in place."""
+
+    path: Path
+    format: str
+    label: str  # the format and its version, for a title
+    nodes: Sequence[Node]
+    tensors: Sequence[str]
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    weights: Mapping[int, Weight]
+    resolve: Callable[[Mapping[str, Shape]], Resolution]
+    top_level_nodes: int | None  # None: the layers could not be read
+    engine: Engine | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()

@@ -1,0 +1,1 @@
+"""Devices, and what a model would cost on them."""

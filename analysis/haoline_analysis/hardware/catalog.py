@@ -1,0 +1,88 @@
+"""The known devices, and finding one from what a user types."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+
+from haoline_analysis import files, folders, text
+from haoline_analysis.errors import HaolineError, nearest
+from haoline_analysis.graph import Engine
+from haoline_analysis.hardware.device import KINDS, Device, parse_device
+
+DEFAULT_DEVICE = "t4"
+
+_BRANDS = re.compile(r"\b(nvidia|amd|intel|apple|google|geforce|tesla|radeon|instinct|jetson|core|cloud)\b")
+
+
+@functools.cache
+def built_in() -> Mapping[str, Device]:
+    found = [
+        parse_device(entry.read_text(encoding="utf-8"), entry.name, entry.name.removesuffix(".json"))
+        for entry in resources.files("haoline_profiles").iterdir()
+        if entry.name.endswith(".json")
+    ]
+    found.sort(key=lambda d: (d.vendor != "NVIDIA", d.kind == "cpu", d.vendor, KINDS.index(d.kind), _speed(d), d.id))
+    return {device.id: device for device in found}
+
+
+def _speed(device: Device) -> tuple[float, float]:
+    return device.peak_tops[device.runs_as("fp16")], device.bandwidth_gbs or 0
+
+
+def from_file(path: Path) -> Device:
+    return parse_device(files.read_text(path), str(path), path.stem)
+
+
+def devices() -> dict[str, Device]:
+    """Built-in devices, then the user's, which replace those with the same id."""
+    paths = sorted(path for path in folders.profiles().glob("[!.]*") if path.suffix.lower() == ".json")
+    return {**built_in(), **{device.id: device for device in map(from_file, paths)}}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", _BRANDS.sub("", re.sub(r"(?<=\d) ?gb\b", "", name.lower())))
+
+
+def _spellings(device: Device) -> set[str]:
+    names = {_plain(name) for name in (device.id, device.name, device.driver_name or device.id)}
+    return names | {name.removeprefix("rtx") for name in names}
+
+
+def find_device(name: str) -> tuple[Device, str | None]:
+    """The device, and a remark if the name fitted several."""
+    if name.lower().endswith(".json"):
+        return from_file(Path(name).expanduser()), None
+    known, wanted = devices(), _plain(name)
+    if name.strip().lower() in known:
+        return known[name.strip().lower()], None
+    matches = [device for device in known.values() if wanted in _spellings(device)] or [
+        device
+        for device in known.values()
+        if wanted and any(_plain("-".join(device.id.split("-")[:words])) == wanted for words in (1, 2, 3))
+    ]
+    if not matches:
+        guess = nearest(name, known) or nearest(wanted, known)
+        remedy = f"Did you mean {guess}? " if guess else ""
+        raise HaolineError(f"Unknown hardware {name!r}. {remedy}`haoline list-hardware` shows every device.")
+    # The least memory is the safest guess, and among equals the part that the bare name usually means.
+    chosen = min(matches, key=lambda device: (device.memory_bytes or 0, "pcie" in device.id))
+    others = [device.id for device in matches if device is not chosen]
+    return chosen, f"{name} is taken as {chosen.id}, not {text.listing(others)}." if others else None
+
+
+def built_for(engine: Engine) -> tuple[Device, bool] | None:
+    """The device that an engine was built on, or else the most alike of its generation; and whether it is exact."""
+    alike = [d for d in devices().values() if engine.compute_capability and d.compute_capability == engine.compute_capability]
+    if not alike:
+        return None
+
+    def distance(ours: float | None, theirs: float | None) -> float:
+        return abs(math.log(ours / theirs)) if ours and theirs else 1.0
+
+    best = min(alike, key=lambda d: 4 * distance(d.sm_count, engine.sm_count) + distance(d.memory_bytes, engine.gpu_memory_bytes))
+    return best, best.sm_count == engine.sm_count and distance(best.memory_bytes, engine.gpu_memory_bytes) < 0.2

@@ -1,0 +1,161 @@
+"""What each kernel has to do at given input sizes and precision, before any device is chosen."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from haoline_analysis.costs import products
+from haoline_analysis.costs.compute import Costs
+from haoline_analysis.costs.footprint import PRECISION_BITS
+from haoline_analysis.flow import Floats, Ints, Mask, sum_by
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, PRODUCTS, Kind
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.kernels import FREE, Family, Kernels, group_kernels
+from haoline_analysis.model import Model
+
+LANES = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8")
+_LANE_OF = {"uint8": "int8", "fp4": "fp8", **{lane: lane for lane in LANES}}
+
+# Matrix units work on tiles, so a narrow layer does the work of a wider one.
+_TILE_INPUTS, _TILE_OUTPUTS = 8, 32
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What holds for a model's kernels at every input size."""
+
+    kernels: Kernels
+    lane: Ints  # the type that each kernel computes in, in the file
+    has_weights: Mask
+    padding: Floats  # work done over work needed
+    result: Ints  # the tensor that the lead node writes
+    constant_bytes: Floats  # by tensor: as stored, per element
+    is_matrix: Mask  # by tensor
+    narrow: Mask  # by tensor: an activation that quantizing would store in 8 bits
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """By kernel, over all its launches. NaN where unknown."""
+
+    kernels: Kernels
+    lane: Ints
+    launches: Floats
+    product_flops: Floats
+    padding: Floats
+    vector_flops: Floats
+    bytes: Floats
+    outputs: Floats  # elements of one launch: its parallelism
+    tensor_bytes: Floats  # by tensor
+
+
+def _padding(model: Model, index: int, family: Family) -> float:
+    node, types = model.graph.nodes[index], model.default_costs.types
+    if family is not Family.CONV:
+        return 1.0
+    groups, axis = node.facts.get("groups", 1), node.facts.get("channel_axis", 1)
+    waste = 1.0
+    for tensor, tile in ((products.operand(node, "x", types), _TILE_INPUTS), (products.result(node, types), _TILE_OUTPUTS)):
+        if (channels := tensor.dim(axis) / groups) > 0:
+            waste *= math.ceil(channels / tile) * tile / channels
+    return waste
+
+
+def _lane(model: Model, index: int) -> int:
+    """A product runs in 8 bits only if both sides arrive in 8 bits; quantized weights alone do not make it."""
+    flow, node, types = model.flow, model.graph.nodes[index], model.default_costs.types
+    found = []
+    for tensor in flow.data_inputs(index)[:1] + [t for t in [node.operand("weight")] if t != ABSENT]:
+        while (source := flow.producer[tensor]) != ABSENT and (
+            model.graph.nodes[source].kind is Kind.VIEW or model.graph.nodes[source].function in ("dequantize", "transpose")
+        ) and flow.value_inputs(source):
+            tensor = flow.value_inputs(source)[0]
+        found.append(_LANE_OF.get(types[tensor].dtype or "", "fp32"))
+    dynamic = node.function.startswith("dynamic_quantize")
+    narrow = [lane for lane in found if lane in ("int8", "fp8")]
+    if narrow and (dynamic or len(narrow) == len(found) or model.graph.engine):
+        return LANES.index(narrow[0] if not model.graph.engine else found[0])
+    tactic = node.attributes.get("tactic", "")
+    direct = [_LANE_OF.get(types[tensor].dtype or "", "fp32") for tensor in flow.data_inputs(index)]
+    return LANES.index("tf32" if "tf32" in tactic else direct[0] if direct else "fp32")
+
+
+def profile_kernels(model: Model, runtime: str) -> Profile:
+    kernels, graph, flow, costs = group_kernels(model, runtime), model.graph, model.flow, model.default_costs
+    leads = [graph.nodes[index] for index in kernels.lead.tolist()]
+    is_product = np.array([node.kind in PRODUCTS for node in leads], dtype=bool) & (kernels.family != Family.POINTWISE)
+    has_weights = is_product & np.array([flow.is_constant(node.operand("weight")) for node in leads], dtype=bool)
+    constant_bytes, is_matrix = costs.bits / 8, np.zeros(len(graph.tensors), dtype=bool)
+    for tensor in set(kernels.read[flow.constant[kernels.read]].tolist()):
+        stored = [graph.weights[source] for source in flow.stored_behind(tensor)]
+        is_matrix[tensor] = any(weight.parameters and sum(dim > 1 for dim in weight.shape) > 1 for weight in stored)
+        if is_matrix[tensor] and costs.elements[tensor] > 0:
+            constant_bytes[tensor] = min(constant_bytes[tensor], sum(w.bytes for w in stored) / costs.elements[tensor])
+    # Convolutional networks stay in 8 bits from layer to layer. Around a matmul, only its input is quantized.
+    narrow = np.zeros(len(graph.tensors), dtype=bool)
+    narrow[kernels.buffer[kernels.read[has_weights[kernels.reader]]]] = True
+    narrow[kernels.written[np.isin(kernels.family, (Family.CONV, Family.DEPTHWISE))[kernels.writer]]] = True
+    return Profile(
+        kernels=kernels,
+        lane=np.array([_lane(model, i) if p else 0 for i, p in zip(kernels.lead.tolist(), is_product, strict=True)], np.intp),
+        has_weights=has_weights,
+        padding=np.array([_padding(model, i, Family(f)) for i, f in zip(kernels.lead.tolist(), kernels.family.tolist(), strict=True)]),
+        result=np.array([node.outputs[0] if node.outputs else ABSENT for node in leads], dtype=np.intp),
+        constant_bytes=constant_bytes,
+        is_matrix=is_matrix,
+        narrow=narrow[kernels.buffer],
+    )
+
+
+def activation_type(device: Device, precision: str) -> str:
+    """The float type of whatever a precision does not quantize."""
+    return device.runs_as("fp16" if precision in ("fp8", "int8", "int4") else precision)
+
+
+def _tensor_bytes(model: Model, costs: Costs, profile: Profile, device: Device, precision: str | None) -> Floats:
+    constant = model.flow.constant
+    if precision is None:
+        return costs.elements * np.where(constant, profile.constant_bytes, costs.bits / 8)
+    wide = FLOAT_BITS.get(activation_type(device, precision), 32 if precision == "tf32" else 8)
+    narrow = 8 if precision in ("int8", "fp8") and precision in device.peak_tops else wide
+    bits = np.where(costs.is_float, np.where(profile.narrow & ~constant, narrow, wide), costs.bits)
+    sizes: Floats = costs.elements * bits / 8
+    # Packed weights have fewer elements than parameters, so scale by what is stored.
+    for tensor in np.flatnonzero(profile.is_matrix).tolist():
+        weight = model.graph.weights.get(tensor)
+        sizes[tensor] = (weight.parameters if weight else costs.elements[tensor]) * PRECISION_BITS[precision][0] / 8
+    return sizes
+
+
+def workload(model: Model, costs: Costs, runtime: str, device: Device, precision: str | None) -> Workload:
+    """The device matters only for the number types that it has."""
+    profile = model.once(profile_kernels, runtime)
+    kernels, count = profile.kernels, len(profile.kernels.lead)
+    sizes = _tensor_bytes(model, costs, profile, device, precision)
+    if precision is None:
+        lane = np.array([LANES.index(device.runs_as(lane)) for lane in LANES], dtype=np.intp)[profile.lane]
+    else:
+        wide = LANES.index(activation_type(device, precision))
+        narrow = LANES.index(device.runs_as(precision)) if precision in ("int8", "fp8") else wide
+        lane = np.where(profile.has_weights, narrow, wide)
+    share = np.minimum(costs.elements[kernels.read_as], costs.elements[kernels.buffer[kernels.read]])
+    whole = costs.elements[kernels.read]
+    read = sizes[kernels.read] * np.divide(share, whole, out=np.zeros_like(whole), where=whole != 0)
+    launches = costs.calls[kernels.lead]
+    traffic = sum_by(kernels.reader, read, count) + sum_by(kernels.writer, sizes[kernels.written], count)
+    runs = kernels.of_node != FREE
+    product_flops = sum_by(kernels.of_node[runs], 2 * costs.macs[runs], count)
+    return Workload(
+        kernels=kernels,
+        lane=lane,
+        launches=launches,
+        product_flops=product_flops,
+        padding=profile.padding,
+        vector_flops=sum_by(kernels.of_node[runs], costs.flops[runs], count) - product_flops,
+        bytes=np.where(launches == 0, 0.0, traffic * launches),
+        outputs=np.append(costs.elements, math.nan)[profile.result],
+        tensor_bytes=sizes,
+    )

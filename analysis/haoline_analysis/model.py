@@ -1,0 +1,72 @@
+"""A loaded model, with each stage of its analysis cached on what that stage depends on."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+from haoline_analysis.blocks.build import build_tree
+from haoline_analysis.blocks.motifs import find_motifs
+from haoline_analysis.blocks.walker import Walker
+from haoline_analysis.costs.compute import CostModel, Costs
+from haoline_analysis.costs.footprint import Lifetimes
+from haoline_analysis.costs.weights import Ownership
+from haoline_analysis.dimensions import Dimensions
+from haoline_analysis.flow import Flow
+from haoline_analysis.graph import Graph, Shape
+from haoline_analysis.scenario import Scenario
+
+T = TypeVar("T")
+
+_CACHED_TENSORS = 1_000_000  # across all the input sizes that are remembered
+
+
+class Model:
+    """What `load` returns and `analyze` takes. Its attributes are not part of the public API."""
+
+    def __init__(self, graph: Graph, progress: Callable[[str], object] = lambda stage: None) -> None:
+        self.graph = graph
+        progress("Resolving shapes")
+        self.flow = Flow(graph)
+        self.dimensions = Dimensions(graph.inputs)
+        self.ownership = Ownership(self.flow)
+        self.lifetimes = Lifetimes(self.flow)
+        cost_model = CostModel(self.flow)
+        remembered = max(2, min(64, _CACHED_TENSORS // (len(graph.tensors) + 1)))
+        self._costs = functools.lru_cache(remembered)(lambda shapes: cost_model.costs(dict(shapes)))
+        self._derived: dict[Hashable, Any] = {}
+        self.default_costs = self.costs(self.dimensions.bind(Scenario()).shapes)
+        progress("Finding blocks")
+        self.walker = Walker(self.flow, self.default_costs.types)
+        self.motifs = find_motifs(self.walker)
+        self.tree = build_tree(self.walker, self.motifs, self.ownership)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.graph.path.name}: {self.graph.label}>"
+
+    def costs(self, shapes: Mapping[str, Shape]) -> Costs:
+        return self._costs(tuple(sorted(shapes.items())))
+
+    def once(self, build: Callable[..., T], *arguments: Hashable) -> T:
+        """Compute something that depends only on this model and the arguments, the first time it is asked for."""
+        key = (build, *arguments)
+        if key not in self._derived:
+            self._derived[key] = build(self, *arguments)
+        return cast(T, self._derived[key])
+
+    @functools.cached_property
+    def keys(self) -> Sequence[str]:
+        """Each node's identity across files: its scope, its kind, and its place among like siblings."""
+        seen: Counter[str] = Counter()
+        keys = []
+        for node in self.graph.nodes:
+            stem = "/".join((*node.scope, node.kind))
+            keys.append(f"{stem}#{seen[stem]}")
+            seen[stem] += 1
+        return keys
+
+    def name_of(self, index: int) -> str:
+        """A name that the user can find in the file."""
+        return self.graph.nodes[index].name or self.tree.labels[index]

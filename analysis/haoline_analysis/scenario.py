@@ -1,0 +1,47 @@
+"""The what-if: where a model runs, at which precision, on inputs of which size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+
+from haoline_analysis.errors import HaolineError
+
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
+RUNTIMES = ("eager", "compiled", "tensorrt")
+LARGEST_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """Every field is optional. What is left out gets a default, which the report states."""
+
+    hardware: str | None = None
+    precision: str | None = None  # None: each tensor keeps the file's own
+    runtime: str | None = None
+    batch_size: int | None = None
+    sequence: int | None = None
+    past: int | None = None  # tokens already in a decoder's KV cache
+    resolution: tuple[int, int] | None = None  # height, width
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        for name, choices in (("precision", PRECISIONS), ("runtime", RUNTIMES)):
+            if (value := getattr(self, name)) is not None and value not in choices:
+                raise HaolineError(f"Unknown {name} {value!r}. Choose one of {', '.join(choices)}.")
+        for name, least in (("batch_size", 1), ("sequence", 1), ("past", 0)):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _size(value, least, f"The {name.replace('_', ' ')}"))
+        if self.resolution is not None:
+            if len(self.resolution) != 2:
+                raise HaolineError("The resolution needs a height and a width, such as 480x640.")
+            object.__setattr__(self, "resolution", tuple(_size(side, 1, "A resolution") for side in self.resolution))
+        shapes = {name: tuple(_size(n, 0, f"Each size of {name}") for n in dims) for name, dims in self.shapes.items()}
+        object.__setattr__(self, "shapes", shapes)
+
+
+def _size(value: object, least: int, what: str) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= LARGEST_SIZE:
+        raise HaolineError(f"{what} must be a whole number from {least} to {LARGEST_SIZE:,}, not {value!r}.")
+    return int(value)
