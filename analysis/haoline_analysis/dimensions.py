@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from haoline_analysis import text
 from haoline_analysis.errors import HaolineError, nearest
@@ -126,6 +126,42 @@ class Dimensions:
 
     def limits(self, axis: Axis) -> tuple[int, int] | None:
         return next((slot.limits for slot in self.slots if slot.axis is axis and slot.limits), None)
+
+    def resized(self, scenario: Scenario, changes: Mapping[Axis, int]) -> Scenario:
+        """The scenario with some axes changed, in its explicit shapes too."""
+        before = self.bind(scenario).sizes
+        sizes = {**before, **changes}
+        if Axis.TOTAL in self.dynamic and changes.keys() & {Axis.SEQUENCE, Axis.PAST}:
+            changes = {**changes, Axis.TOTAL: sizes.get(Axis.PAST, 0) + sizes.get(Axis.SEQUENCE, self._new_tokens())}
+        shapes = {name: list(dims) for name, dims in scenario.shapes.items()}
+        for slot in self.slots:
+            if slot.port in shapes and slot.axis in changes:
+                shapes[slot.port][slot.position] = changes[slot.axis]
+        resolution = scenario.resolution
+        if changes.keys() & {Axis.HEIGHT, Axis.WIDTH}:
+            resolution = (sizes[Axis.HEIGHT], sizes[Axis.WIDTH])
+        return replace(
+            scenario,
+            batch_size=changes.get(Axis.BATCH, scenario.batch_size),
+            sequence=changes.get(Axis.SEQUENCE, scenario.sequence),
+            past=changes.get(Axis.PAST, scenario.past),
+            resolution=resolution,
+            shapes=shapes,
+        )
+
+    def is_image(self) -> bool:
+        """Whether a resolution can be chosen."""
+        sides = {Axis.HEIGHT, Axis.WIDTH}
+        return bool(sides & self.dynamic) and sides <= self.dynamic | self.fixed.keys()
+
+    def at_height(self, native: Mapping[Axis, int], height: int, multiple: int = 32) -> dict[Axis, int]:
+        """An image of this height, with the native aspect ratio as nearly as whole multiples allow."""
+        width = max(multiple, round(native[Axis.WIDTH] * height / native[Axis.HEIGHT] / multiple) * multiple)
+        wanted = {Axis.HEIGHT: height, Axis.WIDTH: native[Axis.WIDTH] if height == native[Axis.HEIGHT] else width}
+        return {axis: size for axis, size in wanted.items() if axis in self.dynamic}
+
+    def admits(self, sizes: Mapping[Axis, int]) -> bool:
+        return all((span := self.limits(axis)) is None or span[0] <= size <= span[1] for axis, size in sizes.items())
 
     def bind(self, scenario: Scenario) -> Binding:
         asked = self._asked(scenario)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -145,6 +146,11 @@ class Node:
     def operand(self, role: str) -> int:
         position = self.roles.get(role, len(self.inputs))
         return self.inputs[position] if position < len(self.inputs) else ABSENT
+
+
+def shared_scope(scopes: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*scopes, strict=False))
+    return tuple(names[0] for names in levels)
 
 
 @dataclass(frozen=True, slots=True)

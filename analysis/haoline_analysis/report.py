@@ -1,0 +1,186 @@
+"""The result of an analysis. Every front end shows this, and computes nothing of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from haoline_analysis.blocks.tree import Item, Rollup
+from haoline_analysis.costs.compute import Costs
+from haoline_analysis.costs.footprint import Footprint
+from haoline_analysis.dimensions import Binding
+from haoline_analysis.flow import Floats, sum_by
+from haoline_analysis.graph import ABSENT, TensorType
+from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.model import Model
+from haoline_analysis.scenario import Scenario
+from haoline_analysis.settings import Settings
+
+if TYPE_CHECKING:
+    from haoline_analysis.hardware.generation import Generation
+
+
+class Severity(StrEnum):
+    HIGH = "high"
+    WARNING = "warning"
+    INFO = "info"
+
+    @property
+    def rank(self) -> int:
+        """0 for the most severe."""
+        return list(Severity).index(self)
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str  # of its rule
+    severity: Severity
+    title: str
+    description: str
+    recommendation: str
+    nodes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """Layer times from a profiler."""
+
+    path: Path
+    node_ms: Floats  # NaN for a node that the profile lacks
+    layer_sum_ms: float
+    runs: int | None
+    unmatched: int  # rows that name no node
+
+
+@dataclass(frozen=True)
+class Totals:
+    """None where nothing is known. A total named in `partial` is the sum of the parts that are."""
+
+    parameters: int | None
+    macs: int | None
+    flops: int | None
+    weight_bytes: int | None
+    peak_activation_bytes: int | None
+    complete: bool
+    partial: frozenset[str]
+
+
+@dataclass(frozen=True)
+class OpShare:
+    op: str
+    nodes: int
+    flops: float
+    time_ms: float
+
+
+def whole(value: float) -> int | None:
+    return int(value) if math.isfinite(value) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    model: Model
+    scenario: Scenario  # as given; `binding` and `estimate` hold what was filled in
+    binding: Binding
+    costs: Costs = field(repr=False)
+    footprint: Footprint = field(repr=False)
+    estimate: Estimate = field(repr=False)
+    assumptions: Sequence[str]
+    measured: Measured | None
+    settings: Settings
+    risks: Sequence[Finding] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `haoline inspect --json` prints."""
+        from haoline_analysis.exports.document import to_document
+
+        return to_document(self)
+
+    def to_markdown(self) -> str:
+        """What `haoline inspect --out-md` writes."""
+        from haoline_analysis.exports.markdown import to_markdown
+
+        return to_markdown(self)
+
+    @cached_property
+    def figures(self) -> Mapping[str, Rollup]:
+        """By node and block. `time_ms` is measured when there is a profile, and estimated otherwise."""
+        by_node = {
+            "parameters": self.model.ownership.parameters,
+            "macs": self.costs.macs,
+            "flops": self.costs.flops,
+            "weight_bytes": self.footprint.weight_bytes,
+            "activation_bytes": self.footprint.activation_bytes,
+            "estimated_ms": self.estimate.node_ms,
+        }
+        figures = {name: self.model.tree.rollup(values) for name, values in by_node.items()}
+        timed = self.model.tree.rollup(self.measured.node_ms) if self.measured else figures["estimated_ms"]
+        return figures | {"time_ms": timed}
+
+    @cached_property
+    def totals(self) -> Totals:
+        root, unread = self.model.tree.root, self.model.graph.top_level_nodes is None
+        names = ("parameters", "macs", "flops", "weight_bytes")
+        sums = {name: None if unread else whole(self.figures[name][root]) for name in names}
+        partial = {name for name in names if unread or not self.figures[name].complete(root)}
+        if self.costs.open_loops:
+            partial |= {"macs", "flops"}
+        peak = int(self.footprint.live_bytes.max(initial=0))
+        if unread or not self.footprint.complete:
+            partial.add("peak_activation_bytes")
+        return Totals(
+            **sums,
+            peak_activation_bytes=None if not peak and "peak_activation_bytes" in partial else peak,
+            complete="flops" not in partial,
+            partial=frozenset(partial),
+        )
+
+    @cached_property
+    def generation(self) -> Generation | None:
+        """Token rates, for a decoder."""
+        from haoline_analysis.hardware.generation import generation
+
+        return generation(self.model, self.binding, self.estimate)
+
+    @cached_property
+    def by_op(self) -> Sequence[OpShare]:
+        """The ops that cost anything, slowest first."""
+        ops, groups = self.model.once(_op_groups)
+        flops, times = (sum_by(groups, self.figures[n].nodes, len(ops)) for n in ("flops", "time_ms"))
+        known_flops, known_times = (
+            sum_by(groups, np.nan_to_num(self.figures[n].nodes), len(ops)) for n in ("flops", "time_ms")
+        )
+        counts = np.bincount(groups, minlength=len(ops))
+        shares = [
+            OpShare(op, int(counts[n]), float(known_flops[n] or flops[n]), float(known_times[n] or times[n]))
+            for n, op in enumerate(ops)
+            if flops[n] != 0 or times[n] != 0
+        ]
+        return sorted(shares, key=lambda share: (-np.nan_to_num(share.time_ms), -np.nan_to_num(share.flops)))
+
+    def alive_at_peak(self) -> list[tuple[int, int]]:
+        """The tensors alive at the peak and their bytes, largest first."""
+        node, sizes = self.footprint.peak_node, self.footprint.tensor_bytes
+        alive = [] if node is None else self.model.lifetimes.alive_at(node).tolist()
+        return sorted(((tensor, int(sizes[tensor])) for tensor in alive if sizes[tensor] > 0), key=lambda t: -t[1])
+
+    def type_of(self, tensor: int) -> TensorType:
+        return TensorType() if tensor == ABSENT else self.costs.types[tensor]
+
+    def share(self, figure: str, item: Item) -> float:
+        """Of the whole model's; NaN when either is unknown."""
+        total = self.figures[figure][self.model.tree.root]
+        return self.figures[figure][item] / total if total else 0.0
+
+
+def _op_groups(model: Model) -> tuple[list[str], Any]:
+    numbers: dict[str, int] = {}
+    groups = [numbers.setdefault(node.op, len(numbers)) for node in model.graph.nodes]
+    return list(numbers), np.array(groups, dtype=np.intp)

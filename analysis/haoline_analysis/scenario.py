@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -39,6 +40,18 @@ class Scenario:
             object.__setattr__(self, "resolution", tuple(_size(side, 1, "A resolution") for side in self.resolution))
         shapes = {name: tuple(_size(n, 0, f"Each size of {name}") for n in dims) for name, dims in self.shapes.items()}
         object.__setattr__(self, "shapes", shapes)
+
+
+def parse_sizes(value: str) -> tuple[int, ...] | None:
+    parts = [part.strip() for part in re.split(r"[xX×,]", value.strip(" []()"))]
+    return tuple(map(int, parts)) if all(part.isdecimal() and len(part) < 20 for part in parts) else None
+
+
+def parse_resolution(value: str) -> tuple[int, int]:
+    sizes = parse_sizes(value)
+    if sizes is None or len(sizes) > 2 or 0 in sizes:
+        raise HaolineError(f"The resolution {value!r} is not a positive height and width. Write it as 480x640.")
+    return sizes[0], sizes[-1]
 
 
 def _size(value: object, least: int, what: str) -> int:

@@ -135,7 +135,7 @@ def _with_projections(walker: Walker, core: set[int], sides: list[int], last: in
         projections.append(nearest if walker.is_projection(nearest) else ABSENT)
         if nearest != ABSENT:
             nodes |= walker.descendants([nearest], seen)
-    tail, step = [], walker.only_next(last)
+    tail, step = list[int](), walker.only_next(last)
     while walker.kind(step) is Kind.MOVEMENT and len(tail) < 4:
         tail.append(step)
         step = walker.only_next(step)

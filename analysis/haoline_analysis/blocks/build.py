@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -15,7 +14,7 @@ from haoline_analysis.blocks.walker import Walker
 from haoline_analysis.costs import products
 from haoline_analysis.costs.weights import Ownership
 from haoline_analysis.flow import Origin
-from haoline_analysis.graph import ABSENT, PRODUCTS, Kind
+from haoline_analysis.graph import ABSENT, PRODUCTS, Kind, shared_scope
 
 _COMPUTE = PRODUCTS | {Kind.NORM, Kind.SOFTMAX, Kind.ACTIVATION, Kind.POOL, Kind.OPAQUE}
 
@@ -37,7 +36,7 @@ def _is_plumbing(walker: Walker, index: int, ownership: Ownership) -> bool:
 
 
 def _shared(first: Scope, second: Scope) -> Scope:
-    return os.path.commonprefix([list(first), list(second)]) or ()
+    return first if first is second else shared_scope([first, second])
 
 
 def _join(path: str, name: str) -> str:

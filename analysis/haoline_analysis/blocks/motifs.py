@@ -101,7 +101,7 @@ class _Finder:
         walker = self.walker
         sides = {operands[0]: 1, operands[1]: 2}
         heap = sorted((-walker.maker(tensor), tensor) for tensor in operands)
-        passed = []
+        passed: list[int] = []
         while heap and len(passed) < _LONGEST_SKIP:
             _, tensor = heapq.heappop(heap)
             maker = walker.maker(tensor)

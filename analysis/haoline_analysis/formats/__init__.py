@@ -6,10 +6,14 @@ import importlib
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from haoline_analysis import files
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.graph import Graph
+
+if TYPE_CHECKING:
+    from haoline_analysis.report import Measured
 
 SUFFIXES = (".onnx", ".engine", ".plan", ".trt", ".json")  # for the file picker only
 
@@ -39,6 +43,12 @@ def read(path: Path) -> Graph:
         return reader(path)
     except OSError as error:
         raise files.unreadable(path, error) from None
+
+
+def read_profile(path: Path, graph: Graph) -> Measured:
+    from haoline_analysis.formats.tensorrt import profile
+
+    return profile.read_profile(path, graph)
 
 
 def _module_for(path: Path) -> str:

@@ -53,6 +53,10 @@ def _spellings(device: Device) -> set[str]:
     return names | {name.removeprefix("rtx") for name in names}
 
 
+def is_named(device: Device, name: str) -> bool:
+    return _plain(name) in _spellings(device)
+
+
 def find_device(name: str) -> tuple[Device, str | None]:
     """The device, and a remark if the name fitted several."""
     if name.lower().endswith(".json"):
@@ -60,7 +64,7 @@ def find_device(name: str) -> tuple[Device, str | None]:
     known, wanted = devices(), _plain(name)
     if name.strip().lower() in known:
         return known[name.strip().lower()], None
-    matches = [device for device in known.values() if wanted in _spellings(device)] or [
+    matches = [device for device in known.values() if is_named(device, name)] or [
         device
         for device in known.values()
         if wanted and any(_plain("-".join(device.id.split("-")[:words])) == wanted for words in (1, 2, 3))
@@ -77,12 +81,17 @@ def find_device(name: str) -> tuple[Device, str | None]:
 
 def built_for(engine: Engine) -> tuple[Device, bool] | None:
     """The device that an engine was built on, or else the most alike of its generation; and whether it is exact."""
-    alike = [d for d in devices().values() if engine.compute_capability and d.compute_capability == engine.compute_capability]
+    alike = [
+        d for d in devices().values() if engine.compute_capability and d.compute_capability == engine.compute_capability
+    ]
     if not alike:
         return None
 
     def distance(ours: float | None, theirs: float | None) -> float:
         return abs(math.log(ours / theirs)) if ours and theirs else 1.0
 
-    best = min(alike, key=lambda d: 4 * distance(d.sm_count, engine.sm_count) + distance(d.memory_bytes, engine.gpu_memory_bytes))
+    best = min(
+        alike,
+        key=lambda d: 4 * distance(d.sm_count, engine.sm_count) + distance(d.memory_bytes, engine.gpu_memory_bytes),
+    )
     return best, best.sm_count == engine.sm_count and distance(best.memory_bytes, engine.gpu_memory_bytes) < 0.2

@@ -11,7 +11,16 @@ from typing import Any
 from haoline_analysis.errors import HaolineError, nearest
 
 FORMAT_VERSION = 1
-KINDS = ("datacenter_gpu", "workstation_gpu", "consumer_gpu", "edge_soc", "apple_soc", "datacenter_tpu", "edge_npu", "cpu")
+KINDS = (
+    "datacenter_gpu",
+    "workstation_gpu",
+    "consumer_gpu",
+    "edge_soc",
+    "apple_soc",
+    "datacenter_tpu",
+    "edge_npu",
+    "cpu",
+)
 NUMBER_TYPES = ("fp32", "tf32", "fp16", "fp16_acc16", "bf16", "fp8", "fp4", "int8", "int4")
 
 # What runs in place of a type that the device lacks, in order of preference.

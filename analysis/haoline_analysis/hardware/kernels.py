@@ -160,7 +160,9 @@ class _Grouper:
                     reads.setdefault((kernel, tensor), node.outputs[0] if partly else tensor)
         kept = {self.buffer[tensor] for _, tensor in reads}
         kept.update(self.buffer[port.tensor] for port in self.model.graph.outputs)
-        kept.update(self.buffer[t] for node in self.nodes if node.kind is Kind.CONTROL for t in node.inputs if t != ABSENT)
+        kept.update(
+            self.buffer[t] for node in self.nodes if node.kind is Kind.CONTROL for t in node.inputs if t != ABSENT
+        )
         writes = [(self._source(tensor), tensor) for tensor in sorted(kept) if self._source(tensor) != FREE]
         passes = [(kernel, tensor, source) for (kernel, tensor), source in reads.items()]
         for index in self._separate_biases():

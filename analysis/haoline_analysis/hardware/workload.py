@@ -58,7 +58,10 @@ def _padding(model: Model, index: int, family: Family) -> float:
         return 1.0
     groups, axis = node.facts.get("groups", 1), node.facts.get("channel_axis", 1)
     waste = 1.0
-    for tensor, tile in ((products.operand(node, "x", types), _TILE_INPUTS), (products.result(node, types), _TILE_OUTPUTS)):
+    for tensor, tile in (
+        (products.operand(node, "x", types), _TILE_INPUTS),
+        (products.result(node, types), _TILE_OUTPUTS),
+    ):
         if (channels := tensor.dim(axis) / groups) > 0:
             waste *= math.ceil(channels / tile) * tile / channels
     return waste
@@ -69,9 +72,14 @@ def _lane(model: Model, index: int) -> int:
     flow, node, types = model.flow, model.graph.nodes[index], model.default_costs.types
     found = []
     for tensor in flow.data_inputs(index)[:1] + [t for t in [node.operand("weight")] if t != ABSENT]:
-        while (source := flow.producer[tensor]) != ABSENT and (
-            model.graph.nodes[source].kind is Kind.VIEW or model.graph.nodes[source].function in ("dequantize", "transpose")
-        ) and flow.value_inputs(source):
+        while (
+            (source := flow.producer[tensor]) != ABSENT
+            and (
+                model.graph.nodes[source].kind is Kind.VIEW
+                or model.graph.nodes[source].function in ("dequantize", "transpose")
+            )
+            and flow.value_inputs(source)
+        ):
             tensor = flow.value_inputs(source)[0]
         found.append(_LANE_OF.get(types[tensor].dtype or "", "fp32"))
     dynamic = node.function.startswith("dynamic_quantize")
@@ -100,9 +108,13 @@ def profile_kernels(model: Model, runtime: str) -> Profile:
     narrow[kernels.written[np.isin(kernels.family, (Family.CONV, Family.DEPTHWISE))[kernels.writer]]] = True
     return Profile(
         kernels=kernels,
-        lane=np.array([_lane(model, i) if p else 0 for i, p in zip(kernels.lead.tolist(), is_product, strict=True)], np.intp),
+        lane=np.array(
+            [_lane(model, i) if p else 0 for i, p in zip(kernels.lead.tolist(), is_product, strict=True)], np.intp
+        ),
         has_weights=has_weights,
-        padding=np.array([_padding(model, i, Family(f)) for i, f in zip(kernels.lead.tolist(), kernels.family.tolist(), strict=True)]),
+        padding=np.array(
+            [_padding(model, i, Family(f)) for i, f in zip(kernels.lead.tolist(), kernels.family.tolist(), strict=True)]
+        ),
         result=np.array([node.outputs[0] if node.outputs else ABSENT for node in leads], dtype=np.intp),
         constant_bytes=constant_bytes,
         is_matrix=is_matrix,

@@ -56,6 +56,10 @@ def _slice(a: Attributes, shape: object, x: Array, *operands: Array | None) -> A
     return x[tuple(index)]
 
 
+def _concat(a: Attributes, shape: object, *parts: Array) -> Array:
+    return np.concatenate(parts, axis=int(a.get("axis", 1)))
+
+
 def _fill(a: Attributes, shape: tuple[int, ...], _: Array) -> Array:
     return np.full(shape, numpy_helper.to_array(a["value"]).item() if "value" in a else 0)
 
@@ -76,10 +80,10 @@ def _clip(a: Attributes, shape: object, x: Array, low: Array | None = None, high
 _REARRANGING: dict[str, Rule] = {
     **dict.fromkeys(("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"), _first),
     "Gather": lambda a, shape, x, indices: np.take(x, indices, axis=a.get("axis", 0)),
-    "Concat": lambda a, shape, *parts: np.concatenate(parts, axis=a.get("axis", 1)),
+    "Concat": _concat,
     "Slice": _slice,
 }
-_UFUNCS = {
+_UFUNCS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,

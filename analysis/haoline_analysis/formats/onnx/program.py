@@ -96,7 +96,9 @@ class Program:
         inputs = tuple(self._new(port.name, context) for port in graph.input if port.name not in own)
         if feeds is not None and inputs:
             operation = Operation(ops.STANDARD, "BodyInputs", 1, Kind.VIEW, NodeProto(), {})
-            self._add(Node("body inputs", operation.op, Kind.VIEW, feeds, inputs, context.scope, "loop_input"), operation)
+            self._add(
+                Node("body inputs", operation.op, Kind.VIEW, feeds, inputs, context.scope, "loop_input"), operation
+            )
         steps = list(self._steps(graph.node, context))
         outputs = tuple(self._find(port.name, context) for port in graph.output)
         for port in (*graph.value_info, *graph.output):
@@ -106,7 +108,9 @@ class Program:
 
     def _add(self, node: Node, operation: Operation) -> int:
         if len(self.nodes) >= _MAX_NODES:
-            raise HaolineError(f"The model expands to over {_MAX_NODES:,} nodes. Check its functions for runaway calls.")
+            raise HaolineError(
+                f"The model expands to over {_MAX_NODES:,} nodes. Check its functions for runaway calls."
+            )
         self.nodes.append(node)
         self.operations.append(operation)
         return len(self.nodes) - 1

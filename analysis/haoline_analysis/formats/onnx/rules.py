@@ -284,5 +284,5 @@ def _reduced(call: Call) -> Dims | None:
     shape = call[0].shape
     if not shape:
         return shape
-    axis = call.attributes.get("axis", -1) % len(shape)
+    axis: int = call.attributes.get("axis", -1) % len(shape)
     return shape[:axis] + (1,) * (len(shape) - axis)

@@ -33,10 +33,11 @@ class Value:
 
     def __init__(self, code: int, shape: Dims | None, array: Array | None, items: tuple[Value, ...] | None) -> None:
         self.code = code  # the ONNX element type; 0 when unknown
-        self.shape = shape
+        self.shape: Dims | None = shape
         self.items = items  # the members of a sequence
         self.partial = array  # may hold HOLEs
         self.array = None if array is not None and array.dtype == np.int64 and (array == HOLE).any() else array
+        self.type: TensorType
         if items:
             self.type = TensorType(items[0].type.dtype, (_total_elements(items),))
         else:

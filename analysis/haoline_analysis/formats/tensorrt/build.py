@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,6 +24,7 @@ from haoline_analysis.graph import (
     Shape,
     TensorType,
     Weight,
+    shared_scope,
 )
 
 _WEIGHT_ROLES = {"Weights": "weight", "Bias": "bias", "weights": "", "Scale": "", "Shift": "", "Power": ""}
@@ -111,11 +111,11 @@ class _Builder:
     def port(self, binding: Binding) -> Port:
         tensor, profile = binding.tensor, binding.profile
         index = self._read(tensor, is_binding=True)[-1]
-        dims = tensor.dims and tuple(
+        dims = tuple(
             dim if dim >= 0 else Dim("", profile[1][n], (profile[0][n], profile[2][n])) if profile else Dim()
-            for n, dim in enumerate(tensor.dims)
+            for n, dim in enumerate(tensor.dims or ())
         )
-        return Port(text.clean(tensor.name), index, tensor.dtype, dims)
+        return Port(text.clean(tensor.name), index, tensor.dtype, None if tensor.dims is None else dims)
 
     def _read(self, tensor: Tensor, is_binding: bool = False) -> list[int]:
         if tensor.name not in self._writers:
@@ -136,7 +136,7 @@ class _Builder:
         inputs = [index for writers in ports for index in writers]
         outputs = [self._write(tensor) for tensor in layer.outputs]
         constants = [index for index in inputs if index in self.weights]
-        roles = {"x": position for position, index in reversed(list(enumerate(inputs))) if index not in self.weights}
+        roles = {"x": next((n for n, index in enumerate(inputs) if index not in self.weights), 0)}
         for key, role in _WEIGHT_ROLES.items():
             held = layer.fields.get(key)
             if not isinstance(held, dict) or not isinstance(count := held.get("Count"), int) or count <= 0:
@@ -173,7 +173,7 @@ def _scope(layer: Layer) -> tuple[str, ...]:
     names = _origins(layer) or _PATH.findall(layer.name)
     main = [name for name in names if re.match("Conv|Gemm|MatMul", name.rpartition("/")[2])]
     paths = [[part for part in text.clean(name).split("/")[:-1] if part] for name in main or names if "/" in name]
-    return tuple(os.path.commonprefix(paths))[:32]
+    return shared_scope(paths)[:32]
 
 
 def _shown(layer: Layer) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from haoline_analysis import text
 from haoline_analysis.formats.tensorrt.layers import Layer
@@ -64,7 +64,7 @@ def classify(layer: Layer, has_weights: bool, matrices: Sequence[Shape]) -> tupl
     return op, kind, "add" if adds else "", facts
 
 
-def _is_sizes(value: Any) -> bool:
+def _is_sizes(value: Any) -> TypeGuard[list[int]]:
     return isinstance(value, list) and all(isinstance(size, int) for size in value)
 
 

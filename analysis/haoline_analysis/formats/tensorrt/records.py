@@ -72,7 +72,7 @@ class Body:
 
     @staticmethod
     def _in_later_profile(layer: Layer) -> bool:
-        return any(_SECOND_PROFILE in part.name for part in (layer, *layer.inputs, *layer.outputs))
+        return any(_SECOND_PROFILE in name for name in (layer.name, *(t.name for t in (*layer.inputs, *layer.outputs))))
 
     def _layers(self) -> list[Layer] | None:
         layers, strings = [], self._strings

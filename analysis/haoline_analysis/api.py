@@ -1,0 +1,84 @@
+"""Load a model, and analyse it under a scenario."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from haoline_analysis import formats, text
+from haoline_analysis.costs.compute import Costs
+from haoline_analysis.costs.footprint import footprint
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.hardware.choice import choose_device
+from haoline_analysis.hardware.estimate import estimate
+from haoline_analysis.model import Model
+from haoline_analysis.report import Measured, Report
+from haoline_analysis.risks import find_risks
+from haoline_analysis.scenario import Scenario
+from haoline_analysis.settings import Settings
+
+PathLike = str | os.PathLike[str]
+
+
+def load(path: PathLike, *, progress: Callable[[str], object] = lambda stage: None) -> Model:
+    """Read a model's structure, not its weights. `progress` is told the name of each stage as it starts."""
+    progress("Reading the file")
+    return Model(formats.read(Path(path)), progress)
+
+
+def analyze(
+    model: Model,
+    scenario: Scenario | None = None,
+    *,
+    profile: PathLike | Measured | None = None,
+    settings: Settings | None = None,
+) -> Report:
+    """`profile` is the file of `trtexec --exportProfile`, for an engine. No settings file is read here."""
+    scenario, settings = scenario or Scenario(), settings or Settings()
+    device, remarks = choose_device(scenario.hardware, model.graph.engine)
+    measured = profile if isinstance(profile, Measured | None) else formats.read_profile(Path(profile), model.graph)
+    runtime = _runtime(model, scenario)
+    binding = model.dimensions.bind(scenario)
+    costs = model.costs(binding.shapes)
+    found = estimate(model, binding, costs, device, scenario.precision, runtime)
+    assumptions = (
+        *binding.assumptions,
+        *settings.remarks(scenario),
+        *remarks,
+        *found.assumptions,
+        *costs.assumptions,
+        *_gaps(model, costs, measured),
+        *model.graph.notes,
+    )
+    sizes = footprint(model.flow, costs, model.ownership, model.lifetimes, scenario.precision)
+    report = Report(model, scenario, binding, costs, sizes, found, assumptions, measured, settings)
+    return replace(report, risks=find_risks(report))
+
+
+def reanalyze(report: Report, scenario: Scenario) -> Report:
+    """The same model, evidence and settings under another scenario."""
+    return analyze(report.model, scenario, profile=report.measured, settings=report.settings)
+
+
+def _runtime(model: Model, scenario: Scenario) -> str:
+    if model.graph.engine is None:
+        return scenario.runtime or "eager"
+    for flag, refused in (("precision", scenario.precision), ("runtime", scenario.runtime not in (None, "tensorrt"))):
+        if refused:
+            raise HaolineError(
+                f"An engine's {flag} is fixed when it is built. Drop --{flag}, or open the ONNX model it came from."
+            )
+    return "tensorrt"
+
+
+def _gaps(model: Model, costs: Costs, measured: Measured | None) -> Iterator[str]:
+    if costs.conflicts:
+        index = min(costs.conflicts)
+        yield (
+            f"These input sizes do not suit {model.name_of(index)} ({costs.conflicts[index].rstrip('.')}), "
+            "so what follows it is unknown. Try other sizes."
+        )
+    if measured and measured.unmatched and model.graph.nodes:
+        yield f"{text.plural(measured.unmatched, 'row')} of {measured.path.name} matched no layer."

@@ -1,0 +1,1 @@
+"""A Report as JSON and as Markdown."""

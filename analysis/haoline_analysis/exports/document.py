@@ -1,0 +1,188 @@
+"""The JSON document. Its keys are public: add to them, never change them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from haoline_analysis.blocks.attention import Attention
+from haoline_analysis.blocks.tree import Block, Item
+from haoline_analysis.graph import ABSENT, Axis, Port
+from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.report import Report, whole
+from haoline_analysis.version import __version__
+
+SCHEMA_VERSION = 1
+_COUNTS = ("parameters", "macs", "flops", "weight_bytes", "activation_bytes")
+
+Json = dict[str, Any]
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None or not math.isfinite(value) else float(f"{value:.6g}")
+
+
+def to_document(report: Report) -> Json:
+    model, measured = report.model, report.measured
+    totals = asdict(report.totals) | {"partial": sorted(report.totals.partial)}
+    document = {
+        "schema_version": SCHEMA_VERSION,
+        "haoline_version": __version__,
+        "model": _model(report),
+        "scenario": scenario_document(report),
+        "assumptions": list(report.assumptions),
+        "totals": totals,
+        "peak_activation": _peak(report),
+        "estimate": estimate_document(report.estimate) | {"generation": generation_document(report)},
+        "risks": [
+            {
+                "id": finding.id,
+                "severity": str(finding.severity),
+                "title": finding.title,
+                "description": finding.description,
+                "recommendation": finding.recommendation,
+                "nodes": [model.name_of(index) for index in finding.nodes],
+            }
+            for finding in report.risks
+        ],
+        "blocks": [_block(report, item) for item in model.tree.root.children],
+        "nodes": [_node(report, index) for index in range(len(model.graph.nodes))],
+    }
+    if measured:
+        document["measured"] = {
+            "path": str(measured.path),
+            "layer_sum_ms": measured.layer_sum_ms,
+            "runs": measured.runs,
+            "unmatched_rows": measured.unmatched,
+        }
+    return document
+
+
+def _shape(report: Report, tensor: int) -> list[int | None] | None:
+    shape = report.type_of(tensor).shape
+    return None if shape is None else list(shape)
+
+
+def _port(report: Report, port: Port) -> Json:
+    dtype = port.dtype or report.type_of(port.tensor).dtype
+    return {"name": port.name, "dtype": dtype, "shape": _shape(report, port.tensor), "declared_shape": port.declared}
+
+
+def _model(report: Report) -> Json:
+    graph = report.model.graph
+    described = {
+        "path": str(graph.path),
+        "format": graph.format,
+        "nodes": graph.top_level_nodes,
+        "inputs": [_port(report, port) for port in graph.inputs],
+        "outputs": [_port(report, port) for port in graph.outputs],
+        "metadata": dict(graph.metadata),
+    }
+    return described | ({"engine": asdict(graph.engine)} if graph.engine else {})
+
+
+def scenario_document(report: Report) -> Json:
+    sizes, estimate = report.binding.sizes, report.estimate
+    has_image = Axis.HEIGHT in sizes and Axis.WIDTH in sizes
+    return {
+        "hardware": estimate.device.id,
+        "precision": estimate.precision,
+        "runtime": estimate.runtime,
+        "batch_size": sizes.get(Axis.BATCH),
+        "sequence": sizes.get(Axis.SEQUENCE),
+        "past": sizes.get(Axis.PAST),
+        "resolution": [sizes[Axis.HEIGHT], sizes[Axis.WIDTH]] if has_image else None,
+        "shapes": {name: list(shape) for name, shape in report.binding.shapes.items()},
+    }
+
+
+def _peak(report: Report) -> Json | None:
+    if (node := report.footprint.peak_node) is None:
+        return None
+    names = report.model.graph.tensors
+    tensors = [{"name": names[t], "shape": _shape(report, t), "bytes": size} for t, size in report.alive_at_peak()]
+    return {"node": report.model.name_of(node), "tensors": tensors}
+
+
+def estimate_document(estimate: Estimate) -> Json:
+    span, memory, bound = estimate.latency_range_ms, estimate.memory, estimate.bottleneck
+    return {
+        "hardware": estimate.device.id,
+        "latency_ms": rounded(estimate.latency_ms),
+        "latency_range_ms": span and [rounded(limit) for limit in span],
+        "throughput_per_s": rounded(estimate.throughput),
+        "bottleneck": bound and str(bound),
+        "kernels": None if estimate.latency_ms is None else int(estimate.work.launches.sum()),
+        "flops_by_type": {lane: rounded(share) for lane, share in estimate.flops_by_type().items()},
+        "memory_bytes": memory and memory.total,
+        "memory": memory and {f"{part}_bytes": size for part, size in memory.parts().items()},
+        "usable_bytes": estimate.usable_bytes,
+        "fits": estimate.fits,
+        "calibrated": estimate.calibration.calibrated,
+        "complete": estimate.complete,
+    }
+
+
+def generation_document(report: Report) -> Json | None:
+    if (found := report.generation) is None:
+        return None
+    return {
+        "context": found.context,
+        "kv_bytes_per_token": found.kv_bytes_per_token,
+        "time_to_first_token_ms": rounded(found.prefill_ms),
+        "decode_step_ms": rounded(found.decode_ms),
+        "decode_bottleneck": found.decode_bound and str(found.decode_bound),
+        "tokens_per_second": rounded(found.tokens_per_second),
+    }
+
+
+def _figures(report: Report, item: Item) -> Json:
+    figures = report.figures
+    found: Json = {name: whole(figures[name][item]) for name in _COUNTS}
+    found["latency_ms"] = rounded(figures["estimated_ms"][item])
+    if report.measured:
+        found["measured_ms"] = rounded(figures["time_ms"][item])
+    return found
+
+
+def _attention(attention: Attention) -> Json:
+    return {name: getattr(attention, name) for name in ("heads", "head_size", "kv_heads", "causal", "window")}
+
+
+def _block(report: Report, item: Item) -> Json:
+    """A node that stands beside blocks is listed as a block of its own, so that children sum to their parent."""
+    model = report.model
+    if not isinstance(item, Block):
+        head = {"name": model.tree.labels[item], "path": model.keys[item], "kind": str(model.graph.nodes[item].kind)}
+        return head | {"repeats": 1, **_figures(report, item), "children": []}
+    bound = report.estimate.bound_of(model.tree.nodes(item))
+    has_blocks = any(isinstance(child, Block) for child in item.children)
+    return {
+        "name": item.name,
+        "path": item.path,
+        "kind": item.kind,
+        "repeats": item.repeats,
+        **_figures(report, item),
+        "bottleneck": bound and str(bound),
+        **({"attention": _attention(item.attention)} if item.attention else {}),
+        "children": [_block(report, child) for child in item.children] if has_blocks else [],
+    }
+
+
+def _node(report: Report, index: int) -> Json:
+    model, node = report.model, report.model.graph.nodes[index]
+    return {
+        "key": model.keys[index],
+        "name": node.name,
+        "op": node.op,
+        "kind": str(node.kind),
+        "block": model.tree.home[index].path,
+        "dtype": report.type_of(node.outputs[0] if node.outputs else ABSENT).dtype,
+        "shapes": {
+            "inputs": [_shape(report, tensor) for tensor in node.inputs if tensor != ABSENT],
+            "outputs": [_shape(report, tensor) for tensor in node.outputs if tensor != ABSENT],
+        },
+        **({"tactic": node.attributes["tactic"]} if "tactic" in node.attributes else {}),
+        **_figures(report, index),
+    }

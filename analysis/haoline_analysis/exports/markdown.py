@@ -1,0 +1,75 @@
+"""A Report as a Markdown page."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from haoline_analysis import text
+from haoline_analysis.exports import outline
+from haoline_analysis.report import Report
+from haoline_analysis.version import __version__
+
+# Also what a renderer would turn into a link, a mention or an emoji.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def escape(value: str) -> str:
+    """Names come from the model file, and must stay text."""
+    return _SPECIAL.sub(lambda found: "\\" + found[0], text.clean(value))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    rule = ["---" if column < text_columns else "---:" for column in range(len(header))]
+    body = [[escape(cell) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+
+
+def _blocks(report: Report) -> str:
+    rows = [
+        [
+            "· " * line.depth + outline.label(report, line.item),
+            outline.kind_of(report, line.item),
+            *(outline.figure(report, name, line.item) for name in ("parameters", "flops", "time_ms")),
+            text.percent(report.share("time_ms", line.item)),
+        ]
+        for line in outline.main_blocks(report)
+    ]
+    return table(["Block", "Kind", "Parameters", "FLOPs", _time_title(report), "Share"], rows, 2)
+
+
+def _time_title(report: Report) -> str:
+    return "Measured time" if report.measured else "Estimated time"
+
+
+def _ops(report: Report) -> str:
+    rows = [[s.op, f"{s.nodes:,}", text.count(s.flops), text.duration(s.time_ms)] for s in report.by_op[:10]]
+    return table(["Op", "Nodes", "FLOPs", _time_title(report)], rows)
+
+
+def _risks(report: Report) -> str:
+    return (
+        "\n".join(
+            f"- **{finding.severity}: {escape(finding.title)}** (`{finding.id}`). {escape(finding.description)} "
+            f"*Fix:* {escape(finding.recommendation)}"
+            for finding in report.risks
+        )
+        or "No rule fired."
+    )
+
+
+def to_markdown(report: Report) -> str:
+    has_nodes = bool(report.model.graph.nodes)
+    sections = {
+        "Model": table(["Fact", "Value"], outline.total_facts(report) + outline.model_facts(report), 2),
+        "Estimate": f"{escape(outline.scenario_line(report))}\n\n"
+        + table(["Figure", "Estimate"], outline.estimate_facts(report), 2),
+        "Measured": table(["Figure", "Value"], outline.measured_facts(report), 2) if report.measured else "",
+        "Main blocks": _blocks(report) if has_nodes else "",
+        "Cost by op": _ops(report) if report.by_op else "",
+        "Risks": _risks(report),
+        "Assumptions": "\n".join(f"- {escape(sentence)}" for sentence in report.assumptions),
+    }
+    parts = [f"# {escape(report.model.graph.path.name)}", escape(outline.heading(report))]
+    parts += [f"## {title}\n\n{body}" for title, body in sections.items() if body]
+    return "\n\n".join([*parts, f"*Made with HaoLine {__version__}.*"]) + "\n"

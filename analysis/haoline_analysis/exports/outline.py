@@ -1,0 +1,198 @@
+"""A Report's main facts as plain text, for the terminal summary, the Markdown file and the explorer to lay out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from haoline_analysis import text
+from haoline_analysis.blocks.tree import PLUMBING, Block, Item
+from haoline_analysis.graph import Axis, Port
+from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.report import Report, Severity
+
+Facts = list[tuple[str, str]]
+
+FORMATS: dict[str, Callable[[float | None], str]] = {
+    "parameters": text.parameters,
+    "macs": text.count,
+    "flops": text.count,
+    "weight_bytes": text.size,
+    "activation_bytes": text.size,
+    "peak_activation_bytes": text.size,
+    "time_ms": text.duration,
+    "estimated_ms": text.duration,
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    item: Item
+    depth: int
+
+
+def total(report: Report, name: str, prefix: str = "at least ") -> str:
+    return text.at_least(FORMATS[name](getattr(report.totals, name)), name not in report.totals.partial, prefix)
+
+
+def figure(report: Report, name: str, item: Item, prefix: str = "≥") -> str:
+    rollup = report.figures[name]
+    return text.at_least(FORMATS[name](rollup[item]), rollup.complete(item), prefix)
+
+
+def label(report: Report, item: Item) -> str:
+    if isinstance(item, Block):
+        return f"{item.name} ×{item.repeats}" if item.repeats > 1 else item.name
+    return report.model.tree.labels[item]
+
+
+def kind_of(report: Report, item: Item) -> str:
+    """What an item is, when its name does not say."""
+    if not isinstance(item, Block):
+        kind = report.model.graph.nodes[item].op
+    elif item.kind == PLUMBING:
+        return text.plural(len(item.children), "node")
+    else:
+        kind = item.children[0].kind if item.repeats > 1 and isinstance(item.children[0], Block) else item.kind
+    return "" if kind == "module" or label(report, item).lower().startswith(kind.lower()) else kind
+
+
+def heading(report: Report) -> str:
+    graph = report.model.graph
+    noun = "layer" if graph.engine else "node"
+    nodes = f"{noun}s unread" if graph.top_level_nodes is None else text.plural(graph.top_level_nodes, noun)
+    return f"{graph.label} · {nodes}"
+
+
+def risk_counts(report: Report) -> str:
+    counts = Counter(finding.severity for finding in report.risks)
+    return ", ".join(f"{counts[severity]} {severity}" for severity in Severity if counts[severity]) or "none"
+
+
+def port(report: Report, port: Port) -> str:
+    found = report.type_of(port.tensor)
+    is_open = port.dims is not None and any(not isinstance(dim, int) for dim in port.dims) and any(port.declared or ())
+    declared = f" ({text.shape(port.declared)})" if is_open else ""
+    return f"{port.name}  {text.shape(found.shape)} {port.dtype or found.dtype or ''}".rstrip() + declared
+
+
+def built_for(report: Report) -> str | None:
+    engine = report.model.graph.engine
+    if engine is None or engine.compute_capability is None:
+        return None
+    memory = text.size(engine.gpu_memory_bytes)
+    return f"compute capability {engine.compute_capability}, {text.plural(engine.sm_count or 0, 'SM')}, {memory}"
+
+
+def model_facts(report: Report, most_ports: int = 6) -> Facts:
+    graph = report.model.graph
+    facts = [(key.capitalize(), value) for key, value in graph.metadata.items()]
+    if target := built_for(report):
+        facts.append(("Built for", target))
+    for title, ports in (("Input", graph.inputs), ("Output", graph.outputs)):
+        facts += [(title, port(report, each)) for each in ports[:most_ports]]
+        if len(ports) > most_ports:
+            facts.append((title, f"and {len(ports) - most_ports} more"))
+    kinds = Counter(str(attention) for attention in report.model.motifs.attentions)
+    return facts + [("Attention", f"{text.plural(number, 'layer')}: {kind}") for kind, number in kinds.most_common(4)]
+
+
+def total_facts(report: Report) -> Facts:
+    node = report.footprint.peak_node
+    where = "" if node is None else f" at {report.model.name_of(node)}"
+    return [
+        ("Parameters", total(report, "parameters")),
+        ("MACs", total(report, "macs")),
+        ("FLOPs", total(report, "flops")),
+        ("Weights", total(report, "weight_bytes")),
+        ("Peak activations", total(report, "peak_activation_bytes") + where),
+    ]
+
+
+def scenario_line(report: Report) -> str:
+    estimate, sizes = report.estimate, report.binding.sizes
+    parts = [estimate.device.name, estimate.precision or "file's precision", estimate.runtime]
+    parts += [f"{axis} {sizes[axis]:,}" for axis in (Axis.BATCH, Axis.SEQUENCE, Axis.PAST) if axis in sizes]
+    if Axis.HEIGHT in sizes and Axis.WIDTH in sizes:
+        parts.append(f"{sizes[Axis.HEIGHT]}×{sizes[Axis.WIDTH]}")
+    return " · ".join(parts)
+
+
+def latency(estimate: Estimate) -> str:
+    """With its range, or as the lower bound that it is."""
+    shown, span = text.duration(estimate.latency_ms), estimate.latency_range_ms
+    return f"{shown} ({text.duration_range(*span)})" if span and estimate.complete else text.at_least(shown, False)
+
+
+def throughput(estimate: Estimate) -> str:
+    if estimate.throughput is None:
+        return text.UNKNOWN
+    return f"{'' if estimate.complete else 'at most '}{text.rate(estimate.throughput)}/s"
+
+
+def memory(estimate: Estimate, prefix: str = "at least ") -> str:
+    needed = text.at_least(text.size(estimate.memory_bytes), estimate.complete, prefix)
+    return needed if estimate.usable_bytes is None else f"{needed} of {text.size(estimate.usable_bytes)}"
+
+
+def verdict(estimate: Estimate) -> str:
+    return {True: "fits", False: "does not fit", None: "fit unknown"}[estimate.fits]
+
+
+def memory_parts(estimate: Estimate) -> Facts:
+    parts = estimate.memory.parts() if estimate.memory else {}
+    return [(name.replace("kv_", "KV "), text.size(size)) for name, size in parts.items() if size]
+
+
+def generation_facts(report: Report) -> Facts:
+    if (found := report.generation) is None:
+        return []
+    bound = f", {found.decode_bound}-bound" if found.decode_bound else ""
+    return [
+        ("KV cache", f"{text.size(found.kv_bytes_per_token)} a token"),
+        ("First token", text.duration(found.prefill_ms)),
+        ("Decode", f"{text.rate(found.tokens_per_second)} tokens/s at context {found.context:,}{bound}"),
+    ]
+
+
+def estimate_facts(report: Report) -> Facts:
+    estimate = report.estimate
+    bound = f", {estimate.bottleneck}-bound" if estimate.bottleneck else ""
+    parts = ", ".join(f"{name} {size}" for name, size in memory_parts(estimate))
+    facts = [
+        ("Latency", latency(estimate) + bound + ("" if estimate.calibration.calibrated else ", uncalibrated")),
+        ("Throughput", throughput(estimate)),
+        ("Memory", f"{memory(estimate)}, {verdict(estimate)}" + (f" ({parts})" if parts else "")),
+    ]
+    return facts + generation_facts(report)
+
+
+def measured_facts(report: Report) -> Facts:
+    if (measured := report.measured) is None:
+        return []
+    runs = f" over {text.plural(measured.runs, 'run')}" if measured.runs else ""
+    return [("Layer times", f"{text.duration(measured.layer_sum_ms)} in sum{runs}, from {measured.path.name}")]
+
+
+def main_blocks(report: Report, most: int = 28) -> list[Line]:
+    """The tree, opened where the time is and cut where it is not, in about this many lines."""
+    root = report.model.tree.root
+
+    def weight(item: Item) -> float:
+        shares = [report.share(name, item) for name in ("time_ms", "flops", "parameters")]
+        return max((share for share in shares if share > 0), default=0.0)
+
+    def lines(block: Block, depth: int, least: float) -> Iterator[Line]:
+        for child in block.children[:1] if block.repeats > 1 else block.children:
+            scale = max((outer.repeats for outer in (block, *block.ancestors())), default=1)
+            if weight(child) * scale >= least and not (isinstance(child, Block) and child.kind == PLUMBING):
+                yield Line(child, depth)
+                if isinstance(child, Block) and depth < 3:
+                    yield from lines(child, depth + 1, least)
+
+    for least in (0.0, 0.005, 0.01, 0.02, 0.05, 0.1):
+        if len(found := list(lines(root, 0, least))) <= most and found:
+            return found
+    ranked = sorted(root.children, key=weight, reverse=True)[:most]
+    return [Line(child, 0) for child in root.children if child in ranked]

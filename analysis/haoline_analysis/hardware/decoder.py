@@ -1,0 +1,72 @@
+"""What a decoder keeps between tokens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from haoline_analysis.blocks.attention import Attention
+from haoline_analysis.costs import products
+from haoline_analysis.graph import ABSENT, DTYPE_BITS, Axis
+from haoline_analysis.model import Model
+
+
+@dataclass(frozen=True)
+class CachedLayer:
+    attention: Attention
+    query_width: int
+    kv_width: int  # of keys and values together
+
+    def tokens(self, context: int) -> int:
+        return min(context, self.attention.window or context)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    layers: tuple[CachedLayer, ...]
+    native_bits: int
+    cache_tensors: tuple[int, ...]  # past inputs and present outputs, which are the cache and not activations
+
+    def elements(self, context: int) -> int:
+        """In the cache of one sequence."""
+        return sum(layer.kv_width * layer.tokens(context) for layer in self.layers)
+
+
+def find_decoder(model: Model) -> Decoder | None:
+    """A model with a past input, or with causal attention over token ids. An encoder has neither."""
+    graph, types = model.graph, model.default_costs.types
+    past = {slot.port for slot in model.dimensions.slots if slot.axis is Axis.PAST}
+    attentions = list(model.motifs.attentions)
+    cache = [port.tensor for port in graph.inputs if port.name in past]
+    if not any(attention.causal for attention in attentions):
+        # The mask may come from outside; then the layers that read a past input are the ones with a cache.
+        attentions = [attention for attention in attentions if _reads(model, attention, set(cache))]
+    else:
+        attentions = [attention for attention in attentions if attention.causal]
+    if not past and not _predicts_tokens(model):
+        return None
+    layers = tuple(
+        CachedLayer(a, a.heads * a.head_size, 2 * (a.kv_heads or a.heads) * a.head_size)
+        for a in attentions
+        if a.heads and a.head_size
+    )
+    if not layers or len(layers) < len(attentions):
+        return None
+    dtype = types[cache[0]].dtype if cache else products.result(graph.nodes[attentions[0].core.last], types).dtype
+    cache += [port.tensor for port in graph.outputs if (types[port.tensor].rank or 0) >= 4]
+    return Decoder(layers, DTYPE_BITS.get(dtype or "", 32), tuple(cache))
+
+
+def _reads(model: Model, attention: Attention, tensors: set[int]) -> bool:
+    nodes, walker = model.graph.nodes, model.walker
+    inputs = [tensor for index in attention.block.nodes for tensor in nodes[index].inputs if tensor != ABSENT]
+    feeders = [maker for tensor in inputs if (maker := walker.maker(tensor)) != ABSENT]
+    return bool(tensors.intersection(walker.root[t] for t in inputs + [t for i in feeders for t in walker.inputs[i]]))
+
+
+def _predicts_tokens(model: Model) -> bool:
+    """Some encoders mask causally too (CLIP's text tower); a decoder's output is as wide as its vocabulary."""
+    types = model.default_costs.types
+    widest = max((types[port.tensor].dim(-1) for port in model.graph.outputs), default=0)
+    tables = [w.shape[0] for w in model.graph.weights.values() if len(w.shape) == 2 and w.parameters]
+    widths = {a.heads * a.head_size for a in model.motifs.attentions if a.heads and a.head_size}
+    return widest not in widths and widest in tables

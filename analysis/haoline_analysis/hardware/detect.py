@@ -1,0 +1,126 @@
+"""This machine's GPUs and CPU, as devices."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from haoline_analysis import text
+from haoline_analysis.hardware import catalog, probes
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.probes import Gpu, file_text
+
+PROC = Path("/proc")
+
+# The RX 470 to 590 share 0x67df; the 7900 XT and GRE share 0x744c, and are told apart by their memory.
+_PCI_IDS = {"0x67df": "rx580", "0x744c": "rx7900xtx", "0x7408": "mi250x", "0x740c": "mi250x", "0x74a1": "mi300x"}
+_SMALLEST_GPU_BYTES = 2**31  # anything less is a display adapter's carve-out
+_FLOPS_PER_CLOCK = {"avx512f": 64, "avx2": 32, "asimd": 16}
+_BANDWIDTH_PER_CORE_GBS, _MOST_BANDWIDTH_GBS, _USUAL_GHZ = 10.0, 200.0, 2.5
+
+
+@functools.cache
+def gpus() -> tuple[Gpu, ...]:
+    return (*probes.nvml(), *(probes.amd_smi() or probes.rocm_smi() or probes.amd_sysfs()))
+
+
+def best_gpu() -> Device | None:
+    """The one with the most free memory, which is where the next job would go."""
+    usable = [gpu for gpu in gpus() if (gpu.total_bytes or math.inf) >= _SMALLEST_GPU_BYTES]
+    if usable:
+        return as_device(max(usable, key=lambda gpu: gpu.free_bytes or 0))
+    if sys.platform == "darwin":
+        chip = probes.output_of("sysctl", "-n", "machdep.cpu.brand_string").strip()
+        if known := catalog.devices().get(chip.removeprefix("Apple ").lower().replace(" ", "-")):
+            return replace(known, memory_bytes=_host_memory()[0])
+    return None
+
+
+def _apart(ours: float | None, theirs: float | None) -> float:
+    return abs(math.log(ours / theirs)) if ours and theirs else 0.0
+
+
+def as_device(gpu: Gpu) -> Device:
+    total, free = (gpu.total_bytes, gpu.free_bytes) if gpu.total_bytes or gpu.vendor != "NVIDIA" else _host_memory()
+    known = [device for device in catalog.devices().values() if device.vendor in (gpu.vendor, "")]
+    named = [d for d in known if catalog.is_named(d, gpu.name) or _PCI_IDS.get(gpu.pci_id or "") == d.id]
+    match = min(named, key=lambda device: _apart(device.memory_bytes, total), default=None)
+    if match and _apart(match.memory_bytes, total) < 0.15:
+        return replace(match, free_bytes=free)
+    kin = named or [d for d in known if gpu.compute_capability and d.compute_capability == gpu.compute_capability]
+    relative = min(
+        kin or known,
+        key=lambda d: (
+            _apart(d.memory_bytes, total) + _apart(d.tdp_w, gpu.power_w) + _apart(d.bandwidth_gbs, gpu.bandwidth_gbs)
+        ),
+    )
+    scale, peaks = 1.0, dict(relative.peak_tops)
+    note = f"It has no profile, so its peaks are those of the {relative.name}"
+    if gpu.cores and gpu.clock_mhz and "fp32" in peaks:
+        scale = 2 * gpu.cores * gpu.clock_mhz / 1e6 / peaks["fp32"]
+        note += ", scaled by cores and clock"
+    if gpu.vendor == "NVIDIA" and float(gpu.compute_capability or 7) < 7:
+        peaks = {"fp32": peaks["fp32"]}  # from before tensor cores
+    return Device(
+        id="local-gpu",
+        name=text.clean(gpu.name),
+        vendor=gpu.vendor,
+        kind=relative.kind,
+        memory_bytes=total,
+        free_bytes=free,
+        bandwidth_gbs=gpu.bandwidth_gbs or relative.bandwidth_gbs,
+        peak_tops={name: peak * scale for name, peak in peaks.items()},
+        sm_count=relative.sm_count and max(round(relative.sm_count * scale), 1),
+        tdp_w=gpu.power_w or relative.tdp_w,
+        compute_capability=gpu.compute_capability,
+        note=f"{note}.",
+    )
+
+
+def _host_memory() -> tuple[int | None, int | None]:
+    """Total and available."""
+    found = re.search(r"MemAvailable:\s*(\d+) kB", file_text(PROC / "meminfo"))
+    try:
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError, OSError):
+        total = None
+    return total, int(found[1]) * 1024 if found else None
+
+
+@functools.cache
+def cpu() -> Device:
+    info = file_text(PROC / "cpuinfo")
+
+    def field(name: str) -> str:
+        found = re.search(rf"^(?:{name})\s*:\s*(.*)$", info, re.MULTILINE)
+        return text.clean(found[1]).strip() if found else ""
+
+    name = re.sub(r"\((R|TM)\)| CPU| @.*", "", field("Model") or field("model name")) or "CPU"
+    total, free = _host_memory()
+    for device in catalog.devices().values():
+        if device.kind == "cpu" and device.name.removesuffix(" 8GB").lower() in name.lower():
+            return replace(device, memory_bytes=total, free_bytes=free)
+    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    per_core = int(field("siblings") or 1) // int(field("cpu cores") or field("siblings") or 1)
+    cores = max(threads // max(per_core, 1), 1)
+    ghz = float(field("cpu MHz") or 0) / 1000 or _USUAL_GHZ
+    flags = field("flags|Features").split()
+    fp32 = cores * ghz * next((flops for flag, flops in _FLOPS_PER_CLOCK.items() if flag in flags), 8) / 1000
+    has_dot_product = {"avx512_vnni", "avx_vnni", "asimddp"}.intersection(flags)
+    return Device(
+        id="local-cpu",
+        name=name,
+        vendor=field("vendor_id") or "unknown",
+        kind="cpu",
+        memory_bytes=total,
+        free_bytes=free,
+        bandwidth_gbs=min(cores * _BANDWIDTH_PER_CORE_GBS, _MOST_BANDWIDTH_GBS),
+        peak_tops={"fp32": fp32, "int8": fp32 * (4 if has_dot_product else 1)},
+        sm_count=cores,
+        note=f"It has no profile: its peak follows from {text.plural(cores, 'core')}, and its bandwidth is a guess.",
+    )

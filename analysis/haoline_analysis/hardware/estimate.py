@@ -1,0 +1,168 @@
+"""Latency and memory of one model, at given input sizes, on one device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from haoline_analysis.costs.compute import Costs
+from haoline_analysis.costs.footprint import stored_bytes
+from haoline_analysis.dimensions import Binding
+from haoline_analysis.flow import Floats, Ints, sum_by
+from haoline_analysis.graph import FLOAT_BITS, Axis
+from haoline_analysis.hardware.calibration import Calibration, calibration_for
+from haoline_analysis.hardware.decoder import Decoder, find_decoder
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.kernels import FREE
+from haoline_analysis.hardware.latency import Bound, Timing, time_kernels
+from haoline_analysis.hardware.memory import Memory, estimate_memory, usable_bytes
+from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_kernels, workload
+from haoline_analysis.model import Model
+
+_DEVICE_BOUNDS = (Bound.COMPUTE, Bound.MEMORY, Bound.LAUNCH)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """When `complete` is false, latency and memory are lower bounds."""
+
+    device: Device
+    precision: str | None
+    runtime: str
+    batch: int | None
+    work: Workload
+    timing: Timing
+    calibration: Calibration
+    latency_ms: float | None
+    node_ms: Floats  # sums to latency_ms
+    memory: Memory | None
+    kv_bits: int | None
+    complete: bool
+    assumptions: Sequence[str]
+
+    @property
+    def latency_range_ms(self) -> tuple[float, float] | None:
+        spread = self.calibration.spread
+        return None if self.latency_ms is None else (self.latency_ms / spread, self.latency_ms * spread)
+
+    @property
+    def throughput(self) -> float | None:
+        """Samples a second."""
+        return 1000 * (self.batch or 1) / self.latency_ms if self.latency_ms else None
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return self.memory.total if self.memory else None
+
+    @property
+    def usable_bytes(self) -> int | None:
+        return usable_bytes(self.device)
+
+    @property
+    def fits(self) -> bool | None:
+        """A lower bound can show that a model does not fit, never that it does."""
+        if self.memory is None or self.usable_bytes is None:
+            return None
+        return False if self.memory.total > self.usable_bytes else True if self.complete else None
+
+    @property
+    def bottleneck(self) -> Bound | None:
+        return self.bound_of(np.arange(len(self.node_ms)))
+
+    def bound_of(self, nodes: Ints) -> Bound | None:
+        """What limits the kernels that take most of these nodes' time."""
+        timing = self.timing
+        chosen = np.isin(self.work.kernels.lead, nodes) & (timing.device > 0)
+        if not chosen.any():
+            return None
+        if timing.host_ms > timing.device_ms:
+            return Bound.HOST
+        limits = np.argmax([timing.compute[chosen], timing.memory[chosen], timing.launch[chosen]], axis=0)
+        return _DEVICE_BOUNDS[int(sum_by(limits, timing.device[chosen], 3).argmax())]
+
+    def fused_into(self, index: int) -> int | None:
+        """The node that is charged for this one's work, if it is another."""
+        kernels = self.work.kernels
+        lead = int(kernels.lead[kernels.of_node[index]]) if kernels.of_node[index] != FREE else index
+        return None if lead == index else lead
+
+    def flops_by_type(self) -> dict[str, float]:
+        """The share of the products that runs in each number type."""
+        sums = sum_by(self.work.lane, np.nan_to_num(self.work.product_flops), len(LANES))
+        return {lane: float(part / sums.sum()) for lane, part in zip(LANES, sums, strict=True) if part}
+
+
+def context_of(sizes: Mapping[Axis, int]) -> int:
+    return sizes.get(Axis.TOTAL) or sizes.get(Axis.PAST, 0) + sizes.get(Axis.SEQUENCE, 1)
+
+
+def _kv_bits(decoder: Decoder, device: Device, precision: str | None) -> int:
+    """Quantizing a model leaves its cache in 16 bits, as serving stacks do by default."""
+    return decoder.native_bits if precision is None else FLOAT_BITS.get(activation_type(device, precision), 32)
+
+
+def estimate(
+    model: Model, binding: Binding, costs: Costs, device: Device, precision: str | None, runtime: str
+) -> Estimate:
+    work = workload(model, costs, runtime, device, precision)
+    calibration = calibration_for(device, runtime)
+    timing = time_kernels(work, device, calibration.constants)
+    known = ~np.isnan(timing.device)
+    latency_ms = timing.total_ms if model.graph.nodes and (known.any() or not len(known)) else None
+    # When the host is the limit, every kernel waits for it about equally.
+    waiting = (timing.total_ms - timing.device_ms) * work.launches / max(work.launches[known].sum(), 1)
+    weights = model.ownership.by_node(stored_bytes(model.ownership, precision))
+    decoder, batch = model.once(find_decoder), binding.sizes.get(Axis.BATCH)
+    kv_bits = _kv_bits(decoder, device, precision) if decoder else None
+    kv_cache = decoder.elements(context_of(binding.sizes)) * (batch or 1) * kv_bits / 8 if decoder and kv_bits else 0
+    memory = estimate_memory(model, work, runtime, device, float(np.nansum(weights)), kv_cache, decoder)
+    return Estimate(
+        device=device,
+        precision=precision,
+        runtime=runtime,
+        batch=batch,
+        work=work,
+        timing=timing,
+        calibration=calibration,
+        latency_ms=latency_ms,
+        node_ms=sum_by(work.kernels.lead, timing.device + waiting, len(model.graph.nodes)),
+        memory=memory if model.graph.nodes and (memory.weights or memory.activations) else None,
+        kv_bits=kv_bits,
+        complete=latency_ms is not None
+        and bool(known.all())
+        and not costs.open_loops
+        and not math.isnan(weights.sum()),
+        assumptions=list(_assumptions(model, work, device, precision, runtime, calibration)),
+    )
+
+
+def missing_types(model: Model, device: Device, precision: str | None, runtime: str) -> dict[str, str]:
+    """The number types that the model asks for and the device lacks, each with the one that runs instead."""
+    if precision is None:
+        profile = model.once(profile_kernels, runtime)
+        asked = [LANES[lane] for lane in np.unique(profile.lane[profile.has_weights])]
+    else:
+        asked = ["fp16" if precision == "int4" else precision]
+    return {lane: device.runs_as(lane) for lane in asked if lane not in device.peak_tops}
+
+
+def _assumptions(
+    model: Model, work: Workload, device: Device, precision: str | None, runtime: str, calibration: Calibration
+) -> Iterator[str]:
+    if calibration.remark:
+        yield calibration.remark
+    for asked, used in missing_types(model, device, precision, runtime).items():
+        yield f"The {device.name} has no {asked}, so that work is costed as {used}."
+    if precision in ("int8", "fp8") and precision in device.peak_tops:
+        wide = activation_type(device, precision)
+        if wide != precision:
+            yield f"Products with weights run in {precision}; attention, norms and the rest stay in {wide}."
+    elif precision == "int4":
+        yield f"int4 applies to weight matrices only; arithmetic stays in {activation_type(device, precision)}."
+    if runtime == "tensorrt" and device.vendor not in ("NVIDIA", ""):
+        yield f"TensorRT does not run on the {device.name}; the estimate stands for a compiler that fuses as it does."
+    if device.bandwidth_gbs is None:
+        yield f"The {device.name} has no published bandwidth, so the estimate leaves out memory time."

@@ -1,0 +1,84 @@
+"""The memory that a runtime needs, part by part."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from haoline_analysis.costs.footprint import live_curve
+from haoline_analysis.flow import Ints
+from haoline_analysis.hardware.decoder import Decoder
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.kernels import Family, Kernels
+from haoline_analysis.hardware.workload import Workload, profile_kernels
+from haoline_analysis.model import Model
+
+MIB = 2**20
+
+# Round figures for a context and its libraries. No measurement stands behind them.
+_OVERHEAD_BYTES = {"eager": 512 * MIB, "compiled": 512 * MIB, "tensorrt": 320 * MIB}
+_HOST_OVERHEAD_BYTES = 128 * MIB
+_MATMUL_WORKSPACE_BYTES = 32 * MIB
+_LARGEST_WORKSPACE_BYTES = 1024 * MIB
+# Drivers and ECC keep part of a GPU's memory; on a shared-memory system the OS keeps more.
+_USABLE = {"edge_soc": 0.8, "apple_soc": 0.75, "cpu": 0.85, "edge_npu": 1.0}
+_USABLE_ON_GPU = 0.94
+
+
+@dataclass(frozen=True)
+class Memory:
+    weights: int
+    activations: int
+    kv_cache: int
+    workspace: int
+    overhead: int
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.activations + self.kv_cache + self.workspace + self.overhead
+
+    def parts(self) -> dict[str, int]:
+        return dict(vars(self))
+
+
+def usable_bytes(device: Device) -> int | None:
+    """None where memory is the host's to choose, or is a cache that larger models stream through."""
+    if device.free_bytes is not None:
+        return device.free_bytes
+    if device.memory_bytes is None or device.kind == "edge_npu":
+        return None
+    return int(device.memory_bytes * _USABLE.get(device.kind, _USABLE_ON_GPU))
+
+
+def _buffers(model: Model, runtime: str) -> tuple[Ints, Ints, Ints]:
+    """The tensors that get memory of their own once views and fusion are applied, and when each is alive."""
+    kernels: Kernels = model.once(profile_kernels, runtime).kernels
+    first, last = model.lifetimes.first, model.lifetimes.last.copy()
+    np.maximum.at(last, kernels.buffer, model.lifetimes.last)
+    # A fused kernel holds its inputs until its last node.
+    ends = np.zeros(len(kernels.lead) + 1, dtype=np.intp)
+    np.maximum.at(ends, kernels.of_node, np.arange(len(kernels.of_node)))
+    np.maximum.at(last, kernels.buffer[kernels.read], ends[kernels.reader])
+    held = np.union1d(kernels.written, np.array([port.tensor for port in model.graph.inputs], dtype=np.intp))
+    return held, first[held], last[held]
+
+
+def estimate_memory(
+    model: Model, work: Workload, runtime: str, device: Device, weights: float, kv_cache: float, decoder: Decoder | None
+) -> Memory:
+    held, first, last = model.once(_buffers, runtime)
+    kernels, sizes = work.kernels, np.nan_to_num(work.tensor_bytes)
+    sizes[kernels.written[work.launches[kernels.writer] == 0]] = 0
+    if decoder:
+        sizes[kernels.buffer[list(decoder.cache_tensors)]] = 0
+    activations = live_curve(first, last, sizes[held], model.lifetimes.steps).max(initial=0)
+    # Convolution libraries lay an image out afresh for some algorithms.
+    images = sizes[kernels.written[kernels.family[kernels.writer] == Family.CONV]]
+    workspace = max(min(images.max(initial=0), _LARGEST_WORKSPACE_BYTES), _MATMUL_WORKSPACE_BYTES)
+    on_gpu = device.kind.endswith("_gpu") or device.kind == "edge_soc"
+    overhead = _OVERHEAD_BYTES[runtime] if on_gpu else _HOST_OVERHEAD_BYTES
+    if device.kind == "edge_npu":
+        workspace = overhead = 0
+    return Memory(*(math.ceil(part) for part in (weights, activations, kv_cache, workspace, overhead)))

@@ -1,0 +1,177 @@
+"""Ask this machine which GPUs it has. Every probe only reads, and one that fails finds nothing."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+DRM = Path("/sys/class/drm")
+_TIMEOUT_S = 5
+_UNITS = {"B": 1, "KB": 2**10, "MB": 2**20, "GB": 2**30}  # amd-smi's are binary
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: str
+    name: str
+    via: str
+    total_bytes: int | None = None
+    free_bytes: int | None = None
+    compute_capability: str | None = None
+    pci_id: str | None = None
+    cores: int | None = None
+    clock_mhz: int | None = None
+    bandwidth_gbs: float | None = None
+    power_w: float | None = None
+
+
+def output_of(*command: str) -> str:
+    if shutil.which(command[0]) is None:
+        return ""
+    try:
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_TIMEOUT_S, check=False)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.decode("utf-8", "replace")
+
+
+def file_text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip("\0\n ")
+    except OSError:
+        return ""
+
+
+def nvml() -> list[Gpu]:
+    import pynvml
+
+    def ask(query: Callable[..., T], *arguments: Any) -> T | None:
+        """Older drivers and Jetsons lack some queries."""
+        try:
+            return query(*arguments)
+        except pynvml.NVMLError:
+            return None
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return []
+    found = []
+    for index in range(ask(pynvml.nvmlDeviceGetCount) or 0):
+        handle = ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+        if handle is None or not _is_visible(index, ask(pynvml.nvmlDeviceGetUUID, handle) or ""):
+            continue
+        memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+        bus_bits = ask(pynvml.nvmlDeviceGetMemoryBusWidth, handle)
+        memory_mhz = ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_MEM)
+        milliwatts = ask(pynvml.nvmlDeviceGetPowerManagementLimit, handle)
+        gpu = Gpu(
+            vendor="NVIDIA",
+            name=str(ask(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"),
+            via="NVML",
+            total_bytes=memory and memory.total,
+            free_bytes=memory and memory.free,
+            compute_capability=capability and "{}.{}".format(*capability),
+            cores=ask(pynvml.nvmlDeviceGetNumGpuCores, handle),
+            clock_mhz=ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
+            bandwidth_gbs=2 * memory_mhz * bus_bits / 8000 if memory_mhz and bus_bits else None,
+            power_w=milliwatts and milliwatts / 1000,
+        )
+        found.append(gpu)
+    ask(pynvml.nvmlShutdown)
+    return found
+
+
+def _is_visible(index: int, uuid: str) -> bool:
+    """NVML lists every GPU, whatever a job has been given."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return True
+    names = [name.strip() for name in listed.split(",")]
+    return any(name == str(index) or (name.startswith("GPU-") and uuid.startswith(name)) for name in names)
+
+
+def _json_of(*command: str) -> Any:
+    """These tools may print warnings before their JSON."""
+    output = output_of(*command)
+    for start in re.finditer(r"^\s*[\[{]", output, re.MULTILINE):
+        try:
+            return json.JSONDecoder().raw_decode(output[start.start() :].lstrip())[0]
+        except ValueError:
+            continue
+    return None
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return None if value == "N/A" else value
+
+
+def _bytes(value: Any, unit: str) -> int | None:
+    if isinstance(value, dict):
+        value = f"{value.get('value')} {value.get('unit', unit)}"
+    found = re.fullmatch(r"(\d+) ?([KMG]?B)?", str(value))
+    return int(found[1]) * _UNITS[found[2] or unit] if found else None
+
+
+def _amd(name: Any, via: str, total: int | None, used: int | None, gfx: Any = None, pci_id: Any = None) -> Gpu:
+    free = None if total is None or used is None else max(total - used, 0)
+    pci = str(pci_id).lower() if pci_id else None
+    return Gpu("AMD", str(name or f"AMD GPU {pci or ''}".strip()), via, total, free, gfx and str(gfx).lower(), pci)
+
+
+def amd_smi() -> list[Gpu]:
+    def rows(*arguments: str) -> list[Any]:
+        document = _json_of("amd-smi", *arguments, "--json")
+        listed = _at(document, "gpu_data") or document  # ROCm 7 wraps the list
+        return [row for row in listed if isinstance(row, dict)] if isinstance(listed, list) else []
+
+    found = rows("static", "--asic")
+    usage = {str(row.get("gpu")): row.get("mem_usage") for row in (rows("metric", "--mem-usage") if found else ())}
+    return [
+        _amd(
+            _at(row, "asic", "market_name"),
+            "amd-smi",
+            _bytes(_at(usage, str(row.get("gpu")), "total_vram"), "MB"),
+            _bytes(_at(usage, str(row.get("gpu")), "used_vram"), "MB"),
+            _at(row, "asic", "target_graphics_version"),
+            _at(row, "asic", "device_id"),
+        )
+        for row in found
+    ]
+
+
+def rocm_smi() -> list[Gpu]:
+    document = _json_of("rocm-smi", "--showproductname", "--showid", "--showmeminfo", "vram", "--json")
+    found = []
+    for key, card in document.items() if isinstance(document, dict) else ():
+        if key.startswith("card") and isinstance(card, dict):
+            fields = {name.lower(): value for name, value in card.items()}  # the case changes between releases
+            total, used = (_bytes(fields.get(f"vram total {part}memory (b)"), "B") for part in ("", "used "))
+            pci_id = _at(fields, "device id") or _at(fields, "gpu id")
+            found.append(_amd(_at(fields, "card series"), "rocm-smi", total, used, _at(fields, "gfx version"), pci_id))
+    return found
+
+
+def amd_sysfs() -> list[Gpu]:
+    """The kernel's amdgpu driver, for a Radeon without ROCm."""
+    found = []
+    for card in sorted(DRM.glob("card*")):
+        folder = card / "device"
+        if card.name[4:].isdecimal() and file_text(folder / "vendor") == "0x1002":
+            total, used = (_bytes(file_text(folder / f"mem_info_vram_{part}"), "B") for part in ("total", "used"))
+            if total:
+                name, pci_id = file_text(folder / "product_name"), file_text(folder / "device")
+                found.append(_amd(name, "sysfs", total, used, pci_id=pci_id))
+    return found

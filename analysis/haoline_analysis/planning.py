@@ -1,0 +1,239 @@
+"""The reverse questions: how large a batch, how long a context, which resolution, which device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from haoline_analysis import text
+from haoline_analysis.graph import Axis
+from haoline_analysis.hardware.catalog import devices
+from haoline_analysis.hardware.decoder import find_decoder
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.estimate import Estimate, context_of, estimate
+from haoline_analysis.hardware.latency import Bound
+from haoline_analysis.report import Report
+
+LARGEST_BATCH = 2**20
+LONGEST_CONTEXT = 2**24
+KNEE_SHARE = 0.9  # of the best throughput
+_SWEPT_BATCH, _SWEPT_SEQUENCE = 1024, 32_768
+_MOST_GPUS = 64
+
+
+@dataclass(frozen=True)
+class Point:
+    """An estimate's headline figures, without its arrays."""
+
+    sizes: Mapping[Axis, int]
+    device: Device
+    latency_ms: float | None
+    latency_range_ms: tuple[float, float] | None
+    throughput: float | None
+    memory_bytes: int | None
+    fits: bool | None
+    bottleneck: Bound | None
+    calibrated: bool
+    complete: bool
+
+    @property
+    def usable(self) -> bool:
+        return self.complete and self.fits is not False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A field is None, or empty, where the model has no such dimension or the answer cannot be known."""
+
+    report: Report
+    batches: Sequence[Point]
+    knee: int | None  # the smallest batch with nearly the best throughput
+    largest_batch: int | None  # 0: not even one fits
+    sequences: Sequence[Point]
+    resolutions: Sequence[Point]
+    devices: Sequence[Point]
+    longest_context: int | None
+    gpus_needed: int | None
+    remedies: Sequence[str]  # when the scenario does not fit
+    target_fps: float | None
+    best_resolution: Point | None
+    target_latency_ms: float | None
+    smallest_device: Point | None
+
+
+def plan(
+    report: Report,
+    *,
+    target_fps: float | None = None,
+    target_latency_ms: float | None = None,
+    checkpoint: Callable[[], object] = lambda: None,
+) -> Plan:
+    """`checkpoint` is called between steps, and may raise to abandon the work."""
+    planner = _Planner(report, checkpoint)
+    table = planner.device_table()
+    largest = planner.largest(Axis.BATCH, LARGEST_BATCH)
+    batches, resolutions = planner.batch_sweep(largest), planner.resolution_sweep()
+    fitting = [point for point in batches if point.usable and point.throughput]
+    best = max((point.throughput or 0 for point in fitting), default=0)
+    fast_enough = [p for p in resolutions if target_fps and p.usable and (p.throughput or 0) >= target_fps]
+    candidates = [point for point in table if point.usable and planner.can_run_on(point.device)]
+    quick = [p for p in candidates if target_latency_ms and (p.latency_ms or 0) <= target_latency_ms]
+    gpus = planner.gpus_needed()
+    return Plan(
+        report=report,
+        batches=batches,
+        knee=next((p.sizes[Axis.BATCH] for p in fitting if (p.throughput or 0) >= KNEE_SHARE * best), None),
+        largest_batch=largest,
+        sequences=planner.sequence_sweep(),
+        resolutions=resolutions,
+        devices=table,
+        longest_context=planner.longest_context(),
+        gpus_needed=gpus,
+        remedies=list(planner.remedies(largest, resolutions, candidates, gpus))
+        if report.estimate.fits is False
+        else [],
+        target_fps=target_fps,
+        best_resolution=fast_enough[-1] if fast_enough else None,
+        target_latency_ms=target_latency_ms,
+        smallest_device=min(quick, key=_smallness, default=None),
+    )
+
+
+def _smallness(point: Point) -> tuple[float, float]:
+    """By power, as the nearest thing to cost that a datasheet states."""
+    return point.device.tdp_w or float("inf"), point.device.memory_bytes or 0
+
+
+def _point(sizes: Mapping[Axis, int], found: Estimate) -> Point:
+    return Point(
+        sizes,
+        found.device,
+        found.latency_ms,
+        found.latency_range_ms,
+        found.throughput,
+        found.memory_bytes,
+        found.fits,
+        found.bottleneck,
+        found.calibration.calibrated,
+        found.complete,
+    )
+
+
+def _last_true(holds: Callable[[int], bool], low: int, high: int) -> int:
+    """The largest size in low..high for which something holds that stops holding as sizes grow; low - 1 if none."""
+    good, probe = low - 1, low
+    while holds(probe):
+        if probe == high:
+            return high
+        good, probe = probe, min(2 * probe, high)
+    while probe - good > 1:
+        middle = (good + probe) // 2
+        good, probe = (middle, probe) if holds(middle) else (good, middle)
+    return good
+
+
+class _Planner:
+    def __init__(self, report: Report, checkpoint: Callable[[], object]) -> None:
+        self.report, self.checkpoint = report, checkpoint
+        self.model, self.dimensions, self.base = report.model, report.model.dimensions, report.estimate
+        self.decoder = self.model.once(find_decoder)
+        self._points: dict[object, Point] = {}
+
+    def at(self, changes: Mapping[Axis, int], device: Device | None = None, precision: str | None = None) -> Point:
+        key = (tuple(changes.items()), device, precision)
+        if key not in self._points:
+            self.checkpoint()
+            binding = self.dimensions.bind(self.dimensions.resized(self.report.scenario, changes))
+            target = (device or self.base.device, precision or self.base.precision, self.base.runtime)
+            self._points[key] = _point(
+                binding.sizes, estimate(self.model, binding, self.model.costs(binding.shapes), *target)
+            )
+        return self._points[key]
+
+    def largest(self, axis: Axis, ceiling: int) -> int | None:
+        if axis not in self.dimensions.dynamic or self.base.fits is None or not self.base.complete:
+            return None
+        low, high = self.dimensions.limits(axis) or (1, ceiling)
+        found = _last_true(lambda size: self.at({axis: size}).fits is True, max(low, 1), high)
+        return found if found >= low else 0
+
+    def _sweep(self, axis: Axis, sizes: Iterable[int]) -> list[Point]:
+        """Up to the first size that does not fit, or that the graph cannot take."""
+        if axis not in self.dimensions.dynamic:
+            return []
+        current, points = self.report.binding.sizes[axis], []
+        for size in sorted({current, *sizes, *(self.dimensions.limits(axis) or ())} - {0}):
+            if not self.dimensions.admits({axis: size}):
+                continue
+            point = self.at({axis: size})
+            if point.latency_ms is not None and point.complete >= self.base.complete:
+                points.append(point)
+            if size >= current and (point.fits is False or point.complete < self.base.complete):
+                break
+        return points
+
+    def batch_sweep(self, largest: int | None) -> list[Point]:
+        last = [largest] if largest and largest < _SWEPT_BATCH else []
+        return self._sweep(Axis.BATCH, [2**power for power in range(_SWEPT_BATCH.bit_length())] + last)
+
+    def sequence_sweep(self) -> list[Point]:
+        return self._sweep(Axis.SEQUENCE, [2**power for power in range(4, _SWEPT_SEQUENCE.bit_length())])
+
+    def resolution_sweep(self) -> list[Point]:
+        """The scenario's resolution is the native one: there is no point in upscaling."""
+        if not self.dimensions.is_image() or Axis.HEIGHT not in self.dimensions.dynamic:
+            return []
+        native = self.report.binding.sizes
+        step = 32 * max(1, native[Axis.HEIGHT] // (32 * 64))
+        sizes = [self.dimensions.at_height(native, height) for height in range(step, native[Axis.HEIGHT], step)]
+        smaller = [s for s in sizes if self.dimensions.admits(s) and s.get(Axis.WIDTH, 0) <= native[Axis.WIDTH]]
+        points = [self.at(size) for size in (*smaller, {})]
+        return [point for point in points if point.latency_ms is not None and point.complete >= self.base.complete]
+
+    def device_table(self) -> list[Point]:
+        return [self.at({}, device) for device in (devices() | {self.base.device.id: self.base.device}).values()]
+
+    def can_run_on(self, device: Device) -> bool:
+        """An NPU takes only what its own compiler maps, and TensorRT runs only on NVIDIA GPUs."""
+        return device.kind != "edge_npu" and (self.base.runtime != "tensorrt" or device.vendor in ("NVIDIA", ""))
+
+    def longest_context(self) -> int | None:
+        """By memory, with a long prompt fed in pieces of the scenario's length."""
+        decoder, memory, usable, bits = self.decoder, self.base.memory, self.base.usable_bytes, self.base.kv_bits
+        if not (decoder and memory and usable and bits and self.base.complete):
+            return None
+        room = (usable - replace(memory, kv_cache=0).total) / (self.base.batch or 1)
+        return _last_true(lambda tokens: decoder.elements(tokens) * bits / 8 <= room, 1, LONGEST_CONTEXT)
+
+    def gpus_needed(self) -> int | None:
+        """Tensor parallelism splits weights and heads; each GPU keeps its own activations and overhead."""
+        decoder, memory, usable = self.decoder, self.base.memory, self.base.usable_bytes
+        if not (decoder and memory and usable and self.base.complete):
+            return None
+        attention = decoder.layers[0].attention
+        heads, own = attention.heads or 1, memory.activations + memory.workspace + memory.overhead
+        for gpus in (count for count in range(1, _MOST_GPUS + 1) if heads % count == 0):
+            if memory.weights / gpus + memory.kv_cache / min(gpus, attention.kv_heads or heads) + own <= usable:
+                return gpus
+        return None
+
+    def remedies(
+        self, largest_batch: int | None, resolutions: Sequence[Point], candidates: Sequence[Point], gpus: int | None
+    ) -> Iterator[str]:
+        """Changes of which each is enough by itself."""
+        for precision in () if self.model.graph.engine else ("fp16", "int8", "int4"):
+            if (point := self.at({}, precision=precision)).fits:
+                yield f"Use {precision}, which needs {text.size(point.memory_bytes)}."
+                break
+        if largest_batch:
+            yield f"Lower the batch to {largest_batch:,}."
+        if longest := self.largest(Axis.SEQUENCE, context_of(self.report.binding.sizes)):
+            yield f"Shorten the sequence to {longest:,}."
+        if fitting := [point.sizes for point in resolutions if point.fits]:
+            yield f"Lower the resolution to {fitting[-1][Axis.HEIGHT]}×{fitting[-1][Axis.WIDTH]}."
+        if gpus:
+            yield f"Split it across {gpus} of these GPUs with tensor parallelism."
+        roomy = [p for p in candidates if p.fits and p.device.vendor == self.base.device.vendor]
+        if roomy := roomy or [point for point in candidates if point.fits]:
+            device = min(roomy, key=lambda point: (point.device.memory_bytes or 0, point.latency_ms or 0)).device
+            yield f"Move to the {device.name} ({device.id}), with {text.size(device.memory_bytes)}."

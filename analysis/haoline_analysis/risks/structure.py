@@ -1,0 +1,107 @@
+"""Risks in how a network is put together."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from haoline_analysis import text
+from haoline_analysis.graph import PRODUCTS, Axis, Kind
+from haoline_analysis.model import Model
+from haoline_analysis.report import Finding, Report, Severity
+
+DEEP_LAYERS = 20
+DENSE_PARAMETERS = 50_000_000
+DENSE_SHARE = 0.25
+
+
+def _longest_plain_run(model: Model) -> tuple[int, int]:
+    """The most weighted layers in a row with no branch rejoining, and the last of them."""
+    walker, run = model.walker, [0] * len(model.graph.nodes)
+    for index in walker.data:
+        makers = {walker.maker(tensor) for tensor in walker.inputs[index]}
+        rejoins = len(set(walker.operands(index))) > 1 and walker.function(index) in ("add", "add_norm", "concat")
+        before = 0 if rejoins else max((run[maker] for maker in makers if maker >= 0), default=0)
+        run[index] = before + (walker.kind(index) in PRODUCTS and not rejoins)
+    return max(run, default=0), int(np.argmax(run)) if run else 0
+
+
+def no_skips(report: Report) -> Iterator[Finding]:
+    depth, last = report.model.once(_longest_plain_run)
+    if depth >= DEEP_LAYERS:
+        yield Finding(
+            "no-skips",
+            Severity.INFO,
+            f"{depth} layers in a row with no skip connection",
+            f"Up to {report.model.name_of(last)}, {depth} weighted layers each feed only the next. Rounding error "
+            "passes through all of them, so such networks tend to lose more accuracy when quantized.",
+            "Check accuracy after quantizing, and prefer per-channel scales or quantization-aware training.",
+            (last,),
+        )
+
+
+def oversized_dense(report: Report) -> Iterator[Finding]:
+    model, total = report.model, report.totals.parameters or 0
+    counts = model.ownership.parameters
+    large = np.flatnonzero(counts >= max(DENSE_PARAMETERS, DENSE_SHARE * total)).tolist()
+    nodes = tuple(index for index in large if model.graph.nodes[index].kind is Kind.MATMUL)
+    if nodes:
+        held, stored = counts[list(nodes)].sum(), report.footprint.weight_bytes[list(nodes)].sum()
+        yield Finding(
+            "oversized-dense",
+            Severity.WARNING,
+            f"{text.percent(held / total)} of the weights are in {text.plural(len(nodes), 'dense layer')}",
+            f"{text.listing([model.name_of(index) for index in nodes])}: {text.parameters(held)} parameters, "
+            f"{text.size(stored)} that must be read on every run however small the batch.",
+            "Quantize these weights, factorize the layer, or pool before it to narrow its input.",
+            nodes,
+        )
+
+
+def dynamic_shapes(report: Report) -> Iterator[Finding]:
+    """A dynamic batch or sequence is routine, and an engine's profile already bounds its sizes."""
+    model = report.model
+    slots = [s for s in model.dimensions.slots if s.axis in (Axis.HEIGHT, Axis.WIDTH, Axis.OTHER) and not s.limits]
+    shapeless = [port for port in model.graph.inputs if port.dims is None and port.dtype]
+    ports = dict.fromkeys([*(slot.port for slot in slots), *(port.name for port in shapeless)])
+    if not ports:
+        return
+    inputs = [model.dimensions.inputs[name] for name in ports]
+    only_spatial = not shapeless and all(slot.axis is not Axis.OTHER for slot in slots)
+    yield Finding(
+        "dynamic-shapes",
+        Severity.INFO if only_spatial else Severity.WARNING,
+        "Image size is dynamic" if only_spatial else "An input's rank or feature size is not declared",
+        text.listing([f"{port.name} is {text.shape(port.declared)}" for port in inputs])
+        + ". Runtimes choose kernels for each new size, and reserve memory for the largest.",
+        "Fix the sizes that do not vary in production, and give TensorRT a narrow profile for the rest.",
+        tuple(dict.fromkeys(reader for port in inputs for reader in model.flow.consumers[port.tensor][:1])),
+    )
+
+
+def uncosted_ops(report: Report) -> Iterator[Finding]:
+    nodes = report.model.graph.nodes
+    unknown = np.flatnonzero(np.isnan(report.costs.flops)).tolist() + list(report.costs.open_loops)
+    if not unknown:
+        return
+    opaque = [index for index in unknown if nodes[index].kind is Kind.OPAQUE]
+    causes = [
+        f"{op} ×{number}" if number > 1 else op for op, number in Counter(nodes[i].op for i in opaque).most_common()
+    ]
+    parts = [f"No cost rule covers {text.listing(causes, 5)}."] if opaque else []
+    if sizeless := len(unknown) - len(opaque) - len(report.costs.open_loops):
+        parts.append(f"The tensor sizes of {text.plural(sizeless, 'node')} are unknown.")
+    if report.costs.open_loops:
+        parts.append(f"The length of {text.plural(len(report.costs.open_loops), 'loop')} depends on the data.")
+    yield Finding(
+        "uncosted-ops",
+        Severity.WARNING,
+        f"{len(unknown):,} of {text.plural(len(nodes), 'node')} could not be costed",
+        " ".join([*parts, "FLOPs, latency and memory are lower bounds."]),
+        "Pass the layer times of trtexec --exportProfile with --profile."
+        if report.model.graph.engine
+        else "Give real input sizes with --shape, and profile the model for what remains.",
+        tuple(dict.fromkeys(opaque + unknown)),
+    )

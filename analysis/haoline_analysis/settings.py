@@ -1,0 +1,162 @@
+"""Settings: defaults, then the user's file, the project's file, and HAOLINE_* variables. Flags override them all."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from haoline_analysis import files, folders
+from haoline_analysis.errors import HaolineError, nearest
+from haoline_analysis.scenario import PRECISIONS, RUNTIMES, Scenario, parse_resolution
+
+if TYPE_CHECKING:
+    from haoline_analysis.model import Model
+
+FORMAT_VERSION = 1
+PROJECT_FILE = "haoline.toml"
+DEFAULT = "default"
+
+_SCENARIO_KEYS = ("hardware", "precision", "runtime", "batch_size", "sequence", "resolution")
+_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+@dataclass(frozen=True)
+class Option:
+    default: Any
+    parse: Callable[[str], Any]  # raises ValueError or LookupError
+    expected: str
+
+
+def _choice(choices: tuple[str, ...]) -> Option:
+    return Option(None, lambda value: choices[choices.index(value.lower())], f"one of {', '.join(choices)}")
+
+
+def _switch(default: bool) -> Option:
+    return Option(default, lambda value: _SWITCH[value.lower()], "true or false")
+
+
+def _count(value: str) -> int:
+    if not 0 < int(value) < 2**31:
+        raise ValueError(value)
+    return int(value)
+
+
+OPTIONS: dict[str, Option] = {
+    "hardware": Option(None, str, "a device"),
+    "precision": _choice(PRECISIONS),
+    "runtime": _choice(RUNTIMES),
+    "batch_size": Option(None, _count, "a positive whole number"),
+    "sequence": Option(None, _count, "a positive whole number"),
+    "resolution": Option(None, parse_resolution, 'a height and a width, such as "480x640"'),
+    "ascii": _switch(False),
+    "mouse": _switch(True),
+}
+
+
+def variable(key: str) -> str:
+    return "HAOLINE_" + key.upper().replace(".", "_")
+
+
+def shown(value: Any) -> str:
+    return (
+        "x".join(map(str, value))
+        if isinstance(value, tuple)
+        else str(value).lower()
+        if isinstance(value, bool)
+        else str(value)
+    )
+
+
+@dataclass(frozen=True)
+class Settings:
+    values: Mapping[str, Any] = field(default_factory=dict)
+    origins: Mapping[str, str] = field(default_factory=dict)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values.get(key, OPTIONS[key].default)
+
+    def origin(self, key: str) -> str:
+        return self.origins.get(key, DEFAULT)
+
+    def fill(self, scenario: Scenario, model: Model) -> Scenario:
+        """A setting is a preference for any model, so unlike a flag it is passed over where it cannot apply."""
+        for key in _SCENARIO_KEYS:
+            built_in = model.graph.engine and key in ("precision", "runtime")
+            if key in self.values and getattr(scenario, key) is None and not built_in:
+                try:
+                    filled = replace(scenario, **{key: self[key]})
+                    model.dimensions.bind(filled)
+                except HaolineError:
+                    continue
+                scenario = filled
+        return scenario
+
+    def remarks(self, scenario: Scenario) -> Iterator[str]:
+        for key in (key for key in _SCENARIO_KEYS if key in self.values):
+            stated = f"{key} = {shown(self[key])}, from {Path(self.origin(key)).name},"
+            if getattr(scenario, key) == self[key]:
+                yield f"The setting {stated} is in use."
+            elif getattr(scenario, key) is None:
+                yield f"The setting {stated} is not applied here."
+
+
+def user_file() -> Path:
+    return folders.config() / "settings.toml"
+
+
+def project_file() -> Path | None:
+    """In the working directory or above it, as far as the repository's root."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if os.path.isfile(folder / PROJECT_FILE):  # noqa: PTH113 (Path.is_file raises in a forbidden folder)
+            return folder / PROJECT_FILE
+        if os.path.exists(folder / ".git"):  # noqa: PTH110
+            break
+    return None
+
+
+def load_settings() -> Settings:
+    values, origins = {}, {}
+    given = [entry for path in (user_file(), project_file()) if path and path.exists() for entry in _from_file(path)]
+    for key, raw, origin in (*given, *_from_environment()):
+        try:
+            values[key], origins[key] = OPTIONS[key].parse(raw), origin
+        except (ValueError, LookupError, HaolineError):
+            raise HaolineError(f"{origin}: {key} cannot be {raw!r}. Make it {OPTIONS[key].expected}.") from None
+    return Settings(values, origins)
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        key = prefix + re.sub(r"[- ]", "_", name.strip().lower())
+        yield from _flattened(value, f"{key}.") if isinstance(value, dict) else [(key, value)]
+
+
+def _from_file(path: Path) -> Iterator[tuple[str, str, str]]:
+    source = files.read_text(path).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    try:
+        entries = dict(_flattened(tomllib.loads(source)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise HaolineError(f'{path} is not valid TOML: {error}. Write each line as hardware = "t4".') from None
+    if str(entries.pop("format_version", FORMAT_VERSION)).strip() != str(FORMAT_VERSION):
+        raise HaolineError(f"{path} has a format_version that this HaoLine does not know. Upgrade to read it.")
+    for key, value in entries.items():
+        if key not in OPTIONS:
+            guess = nearest(key, OPTIONS)
+            remedy = f"Did you mean {guess}?" if guess else "`haoline doctor` lists the settings."
+            raise HaolineError(f"{path}: there is no setting named {key}. {remedy}")
+        raw = "x".join(map(str, value)) if isinstance(value, list) else str(value).strip()
+        if raw.lower().endswith((".json", ".yaml", ".yml")):
+            raw = str(path.parent / Path(raw).expanduser())  # a file is named from where the settings are
+        if raw:
+            yield key, raw, str(path)
+
+
+def _from_environment() -> Iterator[tuple[str, str, str]]:
+    for key in OPTIONS:
+        if raw := os.environ.get(variable(key), "").strip():
+            yield key, raw, variable(key)

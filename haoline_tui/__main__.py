@@ -1,0 +1,3 @@
+from haoline_tui.cli import main
+
+main()

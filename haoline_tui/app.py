@@ -1,0 +1,96 @@
+"""The Textual app: paint at once, load in the background, then hand over to the explorer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.filter import LineFilter
+from textual.message import Message
+from textual.screen import Screen
+
+from haoline_analysis import HaolineError
+from haoline_tui.request import Request
+from haoline_tui.screens.loading import LoadingScreen
+from haoline_tui.screens.picker import Picked, PickerScreen
+from haoline_tui.state.background import Latest
+from haoline_tui.terminal import AsciiFilter
+
+if TYPE_CHECKING:
+    from haoline_analysis import Report
+
+
+@dataclass
+class Progress(Message):
+    stage: str
+
+
+@dataclass
+class Loaded(Message):
+    result: Report | Exception
+
+
+class HaolineApp(App[HaolineError]):
+    """Returns the error that kept the model from opening, if one did."""
+
+    CSS_PATH = "style.tcss"
+    TITLE = "HaoLine"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("q", "quit"), Binding("ctrl+c", "quit", priority=True)]
+
+    def __init__(self, path: Path | None, request: Request, ascii_only: bool = False) -> None:
+        # ANSI colours must be chosen here: switching later draws black on black under NO_COLOR.
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"
+        self.path, self.request = path, request
+        self.loader: Latest[Report] = Latest(lambda result: self.post_message(Loaded(result)))
+        self._ascii = [AsciiFilter()] if ascii_only else []
+        self._picker = PickerScreen()
+        self._loading: LoadingScreen | None = None
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._ascii]
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        yield from getattr(screen, "palette", tuple)()
+        yield SystemCommand("Quit", "key q", self.action_quit)
+
+    async def on_mount(self) -> None:
+        await (self._open(self.path) if self.path else self.push_screen(self._picker))
+
+    async def on_picked(self, message: Picked) -> None:
+        await self._open(message.path)
+
+    async def _open(self, path: Path) -> None:
+        self._loading = LoadingScreen(path)
+        await self.push_screen(self._loading)
+        self._loading.call_after_refresh(self.loader.submit, lambda: self._load(path))
+
+    def _load(self, path: Path) -> Report:
+        # Imported here, off the screen's thread and after the first frame: numpy and onnx are slow to load.
+        import haoline_tui.screens.explorer  # noqa: F401
+
+        return self.request.report(path, lambda stage: self.post_message(Progress(stage)))
+
+    def on_progress(self, message: Progress) -> None:
+        if self._loading:
+            self._loading.show_stage(message.stage)
+
+    async def on_loaded(self, message: Loaded) -> None:
+        result = message.result
+        while self.screen is not self._loading:
+            await self.pop_screen()  # the palette, opened while waiting
+        if isinstance(result, HaolineError) and self.path:
+            self.exit(result)
+        elif isinstance(result, HaolineError):
+            await self.pop_screen()
+            self._picker.complain(str(result))
+        elif isinstance(result, Exception):
+            raise result
+        else:
+            from haoline_tui.screens.explorer import ExplorerScreen
+
+            await self.switch_screen(ExplorerScreen(result))

@@ -1,0 +1,70 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.scenario import PRECISIONS, RUNTIMES, parse_resolution, parse_sizes
+
+Command = Callable[..., Any]
+
+PATH = click.Path(path_type=Path, readable=False)
+
+_SCENARIO = [
+    click.option("--hardware", metavar="ID", help="A device of list-hardware, `auto`, or a profile's JSON file."),
+    click.option("--precision", type=click.Choice(PRECISIONS, False), help="Default: the file's own, per tensor."),
+    click.option("--runtime", type=click.Choice(RUNTIMES, False), help="Default: tensorrt for engines, else eager."),
+    click.option("--batch-size", type=int, metavar="N", help="Size of the batch dimension."),
+    click.option("--sequence", type=int, metavar="N", help="Tokens, frames or samples in each sequence."),
+    click.option("--past", type=int, metavar="N", help="Tokens already cached, for a model with past inputs."),
+    click.option("--resolution", metavar="HxW", help="Image height and width."),
+    click.option("--shape", multiple=True, metavar="INPUT=1x3x224x224", help="One input's whole shape. Repeatable."),
+]
+_OUTPUT = [
+    click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout."),
+    click.option("--out-json", type=PATH, metavar="FILE", help="Write the JSON to a file."),
+    click.option("--out-md", type=PATH, metavar="FILE", help="Write a Markdown summary to a file."),
+]
+
+profile = click.option("--profile", type=PATH, metavar="FILE", help="An engine's trtexec --exportProfile times.")
+ascii_only = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")
+
+
+def _applied(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def outputs(command: Command) -> Command:
+    return _applied(_OUTPUT, command)
+
+
+def scenario(command: Command) -> Command:
+    """Add the scenario flags, and pass them on as one `scenario` argument."""
+
+    @functools.wraps(command)
+    def wrapper(*, resolution: str | None, shape: Sequence[str], **arguments: Any) -> Any:
+        plain = {
+            name: arguments.pop(name) for name in ("hardware", "precision", "runtime", "batch_size", "sequence", "past")
+        }
+        size = None if resolution is None else parse_resolution(resolution)
+        return command(scenario=Scenario(**plain, resolution=size, shapes=_shapes(shape)), **arguments)
+
+    return _applied(_SCENARIO, wrapper)
+
+
+def _shapes(values: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for value in values:
+        name, _, dims = (part.strip() for part in value.rpartition("="))
+        sizes = parse_sizes(dims) if dims else ()
+        if not name or sizes is None:
+            raise HaolineError(f"--shape {value!r} is not a name and sizes. Write it as images=1x3x224x224.")
+        if shapes.setdefault(name, sizes) != sizes:
+            raise HaolineError(f"--shape gives {name} two different shapes. Keep one.")
+    return shapes

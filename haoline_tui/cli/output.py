@@ -1,0 +1,58 @@
+"""Printing and saving, for the headless commands."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from haoline_analysis import HaolineError, files, text
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+def _encodable(message: str, ascii_only: bool = False) -> str:
+    from haoline_tui import charset
+
+    return message if charset.has_unicode() and not ascii_only else charset.to_ascii(message)
+
+
+def note(message: str) -> None:
+    print(_encodable(text.clean(message)), file=sys.stderr)
+
+
+def complain(message: str) -> None:
+    note(f"haoline: {message}")
+
+
+def dumps(document: Any) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def show(parts: Iterable[RenderableType], ascii_only: bool = False) -> None:
+    from rich.console import Console
+
+    # In a log or a pipe there is no width to fit.
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part, crop=False)
+    sys.stdout.write(_encodable("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()), ascii_only))
+
+
+def check_targets(targets: Sequence[Path | None], sources: Sequence[Path | None]) -> None:
+    """Refuse, before any work is done, an output that would replace an input or another output."""
+    taken = {path.resolve() for path in sources if path}
+    for target in filter(None, targets):
+        if target.resolve() in taken:
+            raise HaolineError(f"{target} is already an input or output of this command. Choose another file.")
+        taken.add(target.resolve())
+
+
+def save(target: Path | None, content: Callable[[], str]) -> None:
+    if target is not None:
+        files.write_atomic(target, content())
+        note(f"Wrote {target}")

@@ -1,0 +1,98 @@
+"""A Report and a Plan, laid out for a terminal or a log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from haoline_analysis import text
+from haoline_analysis.exports import outline, plans
+from haoline_analysis.planning import Plan
+from haoline_analysis.report import Report
+from haoline_tui.views import look
+
+
+def title(name: str, detail: str = "") -> Text:
+    return Text.assemble("\n", (name, "bold"), (f"  {detail}", look.DIM))
+
+
+def facts(rows: Iterable[tuple[str, str]]) -> RenderableType:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style=look.DIM, no_wrap=True, min_width=16)
+    grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    return Padding(grid, (0, 0, 0, 2))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = (0,)) -> RenderableType:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style=look.DIM, border_style=look.DIM)
+    grid.collapse_padding = True
+    for position, name in enumerate(header):
+        grid.add_column(name, justify="left" if position in left else "right", no_wrap=True, max_width=44)
+    for row in rows:
+        grid.add_row(*row)
+    return Padding(grid, (0, 0, 0, 2))
+
+
+def _head(report: Report) -> Text:
+    return Text.assemble((text.clean(report.model.graph.path.name), "bold"), (f"  {outline.heading(report)}", look.DIM))
+
+
+def _assumptions(report: Report) -> Iterator[RenderableType]:
+    if report.assumptions:
+        yield title("Assumptions")
+    for sentence in report.assumptions:
+        # A command is printed unwrapped, so that it can be copied.
+        prose, marker, command = sentence.partition(": trtexec ")
+        yield Padding(Text(prose + ":" * bool(marker)), (0, 0, 0, 2))
+        if marker:
+            yield Text(f"    trtexec {command}", no_wrap=True, overflow="ignore")
+
+
+def _blocks(report: Report) -> RenderableType:
+    rows: list[Sequence[str | Text]] = []
+    for line in outline.main_blocks(report):
+        name = look.fit("  " * line.depth + outline.label(report, line.item), 30).rstrip()
+        share = report.share("time_ms", line.item)
+        rows.append(
+            [
+                Text.assemble(name, (f" {outline.kind_of(report, line.item)}"[: 37 - len(name)], look.DIM)),
+                *(outline.figure(report, figure, line.item) for figure in ("parameters", "flops", "time_ms")),
+                Text.assemble((look.bar(share, 6), look.ACCENT), f" {text.percent(share):>4}"),
+            ]
+        )
+    return table(["Block", "Params", "FLOPs", "Measured" if report.measured else "Est. time", "Share"], rows)
+
+
+def report_summary(report: Report) -> Iterator[RenderableType]:
+    yield _head(report)
+    yield facts(outline.total_facts(report) + outline.model_facts(report))
+    yield title("Estimate", outline.scenario_line(report))
+    yield facts(outline.estimate_facts(report))
+    if report.measured:
+        yield title("Measured")
+        yield facts(outline.measured_facts(report))
+    if report.model.graph.nodes:
+        yield title("Main blocks")
+        yield _blocks(report)
+    yield title("Risks", outline.risk_counts(report))
+    for finding in report.risks:
+        yield Text.assemble("  ", (f"{finding.severity}: ", look.SEVERITY[finding.severity]), finding.title)
+        yield Padding(Text.assemble(finding.description, ("\nFix: ", look.DIM), finding.recommendation), (0, 0, 0, 4))
+    yield from _assumptions(report)
+
+
+def plan_summary(plan: Plan) -> Iterator[RenderableType]:
+    yield _head(plan.report)
+    yield title("Estimate", outline.scenario_line(plan.report))
+    yield facts([*outline.estimate_facts(plan.report), *plans.answers(plan)])
+    for name, rows in plans.tables(plan).items():
+        yield Text()
+        yield table([name, *plans.COLUMNS], rows, left=(0, 5))
+    yield from _assumptions(plan.report)

@@ -1,0 +1,48 @@
+"""`haoline tui`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from haoline_analysis import HaolineError, Scenario
+from haoline_tui.cli import options, output
+from haoline_tui.examples import EXAMPLE
+from haoline_tui.request import Request
+
+
+@click.command("tui")
+@click.argument("model", type=options.PATH, required=False)
+@click.option("--example", is_flag=True, help="Open the bundled BERT-base.")
+@options.scenario
+@options.profile
+@options.ascii_only
+@click.option("--no-mouse", is_flag=True, help="Leave the mouse to the terminal, for selecting text.")
+def command(
+    model: Path | None, example: bool, scenario: Scenario, profile: Path | None, ascii_only: bool, no_mouse: bool
+) -> int:
+    """Explore a model in the terminal. With no MODEL, choose one."""
+    if example and model:
+        raise HaolineError("Both a model and --example were given. Drop one.")
+    model = EXAMPLE if example else model
+    request = Request(scenario, profile)
+    ascii_only = ascii_only or request.settings["ascii"]
+    if not (sys.stdout.isatty() and sys.stdin.isatty()) or os.environ.get("TERM") == "dumb":
+        if model is None:
+            raise HaolineError("No model was named, and there is no terminal to pick one in. Try `haoline --help`.")
+        from haoline_tui.cli.summary import report_summary
+
+        output.show(report_summary(request.report(model)), ascii_only)
+        return 0
+
+    from haoline_tui import charset, terminal
+    from haoline_tui.app import HaolineApp
+
+    terminal.tolerate_bad_bytes()
+    app = HaolineApp(model, request, ascii_only=ascii_only or not charset.has_unicode())
+    if failure := app.run(mouse=request.settings["mouse"] and not no_mouse):
+        raise failure
+    return app.return_code or 0

@@ -1,0 +1,250 @@
+"""The main screen: tabs, sliders and the keys that work everywhere."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.screen import Screen
+
+from haoline_analysis import HaolineError, Report, Scenario, files
+from haoline_analysis.api import reanalyze
+from haoline_analysis.hardware.catalog import devices
+from haoline_tui import terminal
+from haoline_tui.screens.help import HelpScreen
+from haoline_tui.state.background import Latest
+from haoline_tui.state.controls import Control, Controls
+from haoline_tui.views import chrome, look
+from haoline_tui.widgets.explore import ExploreTab
+from haoline_tui.widgets.hardware import DeviceTable, HardwareTab
+from haoline_tui.widgets.lines import Banner, Pager
+from haoline_tui.widgets.prompt import Ask, Prompt
+from haoline_tui.widgets.risks import RisksTab
+from haoline_tui.widgets.sliders import Sliders
+from haoline_tui.widgets.tab import Notice, Tab
+
+_SLIDER_KEYS = {
+    "d": "device",
+    "p": "precision",
+    "r": "runtime",
+    "b": "batch",
+    "t": "sequence",
+    "u": "past",
+    "z": "resolution",
+}
+_ALWAYS = [("tab", "pane"), ("e", "export"), ("?", "help"), ("q", "quit")]
+
+
+class ExplorerScreen(Screen[None]):
+    AUTO_FOCUS = ""
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(Binding(str(number + 1), f"tab({number})") for number in range(3)),
+        *(Binding(key, f"step('{key}', 1)") for key in _SLIDER_KEYS),
+        *(Binding(key.upper(), f"step('{key}', -1)") for key in _SLIDER_KEYS),
+        Binding("tab", "pane(1)"),
+        Binding("shift+tab", "pane(-1)"),
+        Binding("escape,backspace", "back"),
+        Binding("m", "pin"),
+        Binding("e", "export"),
+        Binding("y", "copy"),
+        Binding("question_mark", "help"),
+    ]
+
+    @dataclass
+    class Analysed(Message):
+        result: Report | Exception
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.report = report
+        self.pinned: Report | None = None
+        self.controls = Controls(report)
+        self.analyst = Latest[Report](lambda result: self.post_message(self.Analysed(result)))
+        self.explore, self.hardware = ExploreTab(report), HardwareTab(report)
+        self.tabs: list[Tab] = [self.explore, RisksTab(report), self.hardware]
+        self.active = 0
+        self.came_from: int | None = None  # the tab that Esc returns to after a jump
+        self.notice: Notice | None = None
+        self.top = Banner(self._top_lines, id="top")
+        self.sliders = Sliders(self.controls)
+        self.foot = Banner(lambda width: [chrome.estimate(self.report, self.pinned, width)])
+        self.hints = Banner(self._hint_lines, id="hints")
+        self.prompt = Prompt()
+
+    def compose(self) -> ComposeResult:
+        yield from (self.top, *self.tabs, self.sliders, self.foot, self.hints, self.prompt)
+
+    def on_mount(self) -> None:
+        self.action_tab(0)
+
+    @property
+    def tab(self) -> Tab:
+        return self.tabs[self.active]
+
+    def _top_lines(self, width: int) -> Sequence[look.Line]:
+        titles = [tab.TITLE for tab in self.tabs]
+        return [chrome.title(self.report, width), chrome.tabs(self.report, titles, self.active, width)]
+
+    def _hint_lines(self, width: int) -> Sequence[look.Line]:
+        if self.notice:
+            style = look.BAD if self.notice.is_error else look.BOLD
+            return [[(line, style)] for line in look.wrapped(self.notice.text, width)]
+        own = list(getattr(self.focused, "HINTS", ()))
+        if self.focused is self.explore.view:
+            own += [("d/p/b", "what-if"), ("c", "charts"), ("y", "copy")]
+        while own and look.width_of(look.keys(own + _ALWAYS)) > width + 2:
+            own.pop()
+        return [look.keys(own + _ALWAYS)]
+
+    def say(self, text: str | None, is_error: bool = False) -> None:
+        self.notice = Notice(text, is_error) if text else None
+        self.hints.redraw()
+
+    def on_notice(self, notice: Notice) -> None:
+        self.say(notice.text, notice.is_error)
+
+    def on_key(self) -> None:
+        if self.notice:
+            self.say(None)
+
+    def on_descendant_focus(self) -> None:
+        self.hints.redraw()
+
+    def on_ask(self, question: Ask) -> None:
+        self.prompt.ask(question)
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self.top and event.y == 1:
+            edges = accumulate(map(len, chrome.tab_labels([tab.TITLE for tab in self.tabs])))
+            number = bisect(list(edges), event.x - self.top.gutter.left)
+            if number < len(self.tabs):
+                self.action_tab(number)
+
+    def action_tab(self, number: int) -> None:
+        self.active, self.came_from = number, None
+        for tab in self.tabs:
+            tab.display = tab is self.tab
+        self.tab.show_report(self.report, self.pinned)
+        self.tab.show_pane()
+        self.top.redraw()
+
+    def action_pane(self, steps: int) -> None:
+        ring = [*self.tab.panes, self.sliders]
+        position = (next((n for n, widget in enumerate(ring) if widget is self.focused), 0) + steps) % len(ring)
+        if ring[position] is self.sliders:
+            self.set_focus(self.sliders, scroll_visible=False)
+        else:
+            self.tab.show_pane(position)
+
+    def action_back(self) -> None:
+        if not self.tab.back() and self.came_from is not None:
+            self.action_tab(self.came_from)
+
+    def on_pager_followed(self, message: Pager.Followed) -> None:
+        origin = self.active
+        self.action_tab(0)
+        self.explore.jump(message.node, remember=False)
+        self.came_from = origin
+
+    def action_step(self, key: str, steps: int) -> None:
+        if control := next((control for control in self.controls.all() if control.key == key), None):
+            self._choose(control, control.stepped(steps))
+        else:
+            self.say(f"This model has no {_SLIDER_KEYS[key]} dimension.")
+
+    def on_sliders_chosen(self, message: Sliders.Chosen) -> None:
+        self._choose(message.slider, message.value)
+
+    def on_device_table_picked(self, message: DeviceTable.Picked) -> None:
+        self._request(self.controls.on_device(message.device))
+
+    def _choose(self, control: Control, value: str | None) -> None:
+        if control.fixed:
+            self.say(control.fixed)
+        elif value is None:
+            self.prompt.ask(Ask(f"{control.name}: ", control.value, on_submit=partial(self._choose, control)))
+        elif value:
+            try:
+                scenario = control.choose(value)
+                self.controls.dimensions.bind(scenario)
+            except HaolineError as error:
+                self.say(str(error), is_error=True)
+            else:
+                self._request(scenario)
+
+    def _request(self, scenario: Scenario) -> None:
+        if scenario != self.controls.scenario:
+            self.controls.scenario = scenario
+            self.sliders.redraw()
+            self.analyst.submit(partial(reanalyze, self.report, scenario))
+
+    def on_explorer_screen_analysed(self, message: Analysed) -> None:
+        if isinstance(message.result, HaolineError):
+            self.controls.scenario = self.report.scenario
+            self.sliders.redraw()
+            self.say(str(message.result), is_error=True)
+        elif isinstance(message.result, Exception):
+            raise message.result
+        else:
+            self.report = message.result
+            self._show_report()
+            if conflicts := self.report.costs.conflicts:
+                name = self.report.model.name_of(min(conflicts))
+                self.say(f"These sizes do not suit {name}, so what follows it is unknown.", is_error=True)
+
+    def _show_report(self) -> None:
+        self.tab.show_report(self.report, self.pinned)
+        self.top.redraw()
+        self.foot.redraw()
+
+    def action_pin(self) -> None:
+        self.pinned = None if self.pinned else self.report
+        self.say("Pinned. Move a slider to see the change; m unpins." if self.pinned else "Unpinned.")
+        self._show_report()
+
+    def _current_report(self) -> Report:
+        """The one for the sliders as they stand, even if it has not reached the screen yet."""
+        if self.controls.scenario == self.report.scenario:
+            return self.report
+        return reanalyze(self.report, self.controls.scenario)
+
+    def action_export(self) -> None:
+        try:
+            name = f"{self.report.model.graph.path.stem[:120]}.haoline.md"
+            written = files.write_new(Path(name), self._current_report().to_markdown())
+        except HaolineError as error:
+            self.say(str(error), is_error=True)
+        else:
+            self.say(f"Wrote {written.absolute()}")
+
+    def action_copy(self) -> None:
+        what, content = self.tab.clipping()
+        self.say(f"{terminal.copy(self.app, content)}: {what}.")
+
+    def action_help(self) -> None:
+        self.app.push_screen(HelpScreen())
+
+    def palette(self) -> Iterator[SystemCommand]:
+        for number, tab in enumerate(self.tabs):
+            yield SystemCommand(f"Go to {tab.TITLE}", f"key {number + 1}", partial(self.action_tab, number))
+        yield SystemCommand("Export Markdown", "key e", self.action_export)
+        yield SystemCommand("Copy", "key y", self.action_copy)
+        yield SystemCommand("Pin or unpin this scenario", "key m", self.action_pin)
+        yield SystemCommand("Help", "key ?", self.action_help)
+        for control in self.controls.all():
+            yield SystemCommand(f"Set {control.name.lower()}", "type a value", partial(self._choose, control, None))
+        for device in devices().values():
+            use = partial(self._request, self.controls.on_device(device))
+            yield SystemCommand(
+                f"Device: {device.name}".replace("[", "("), device.id.replace("[", "("), use, discover=False
+            )

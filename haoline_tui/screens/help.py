@@ -1,0 +1,75 @@
+"""The keys."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+
+from haoline_tui.views import look
+from haoline_tui.widgets.lines import Banner, Pager
+
+SECTIONS = {
+    "Everywhere": [
+        ("1 2 3", "Explore, Risks, Hardware"),
+        ("tab", "next pane, then the sliders"),
+        ("j k ↓ ↑ g G", "move; first and last"),
+        ("esc", "back"),
+        ("e", "export Markdown to this folder"),
+        ("y", "copy, through tmux or OSC 52"),
+        ("ctrl+p", "command palette"),
+        ("q", "quit"),
+    ],
+    "What-if (capitals step back)": [
+        ("d p r", "device, precision, runtime"),
+        ("b t z u", "batch, sequence, resolution, past"),
+        ("m", "pin this scenario, to see changes"),
+        ("mouse", "click, drag or scroll a slider"),
+    ],
+    "Explore": [
+        ("enter h l", "fold and unfold; + and - do all"),
+        ("/ n N", "filter; next and previous match"),
+        ("s", "sort by time, FLOPs, params, output"),
+        ("f", "flat list of the hottest nodes"),
+        ("[ ]", "jump to the producer, the consumer"),
+        ("c", "charts"),
+    ],
+    "Risks": [("enter", "show in the tree; esc returns")],
+    "Hardware": [("v", "roofline and sweep curves"), ("enter s", "in the table: use a device, sort")],
+    "Reading the figures": [
+        ("?  ≥  ·", "unknown, at least, zero"),
+        ("×12", "12 alike; figures cover them all"),
+        ("H W", "a high risk or a warning inside"),
+    ],
+}
+_COLUMN = 50
+
+
+def _page(width: int, height: int) -> look.Page:
+    column = min(width, _COLUMN)
+    sections = [
+        [
+            look.heading(title, column - 2),
+            *([(keys.ljust(13), look.KEY), (action, look.PLAIN)] for keys, action in rows),
+            [],
+        ]
+        for title, rows in SECTIONS.items()
+    ]
+    lines = [line for section in sections for line in section]
+    if width < 2 * _COLUMN:
+        return list(lines)
+    split = sum(map(len, sections[: len(sections) // 2]))
+    left, right = lines[:split], lines[split:]
+    left += [[]] * (len(right) - len(left))
+    return [look.spread(line, [], column) + (right[n] if n < len(right) else []) for n, line in enumerate(left)]
+
+
+class HelpScreen(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q", "dismiss")]
+
+    def compose(self) -> ComposeResult:
+        yield Banner(lambda _: [[("HaoLine keys", look.BOLD)], []])
+        yield Pager(_page, id="page")
+        yield Banner(lambda _: [look.keys([("j/k", "scroll"), ("esc", "close")])])

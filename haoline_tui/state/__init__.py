@@ -1,0 +1,1 @@
+"""What the explorer remembers, apart from any widget."""

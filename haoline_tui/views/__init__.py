@@ -1,0 +1,1 @@
+"""Pure functions from a Report to lines of styled text."""

@@ -1,0 +1,130 @@
+"""The estimate, the memory bar and the table of devices."""
+
+from __future__ import annotations
+
+from haoline_analysis import Report, text
+from haoline_analysis.exports import outline, plans
+from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.planning import Plan, Point
+from haoline_tui.views import look
+from haoline_tui.views.details import assumptions
+from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, Line, Page
+
+# A texture as well as a colour for each part.
+_PARTS = {
+    "weights": ("█", ACCENT),
+    "activations": ("▓", "magenta"),
+    "kv_cache": ("▒", "green"),
+    "workspace": ("▄", "blue"),
+    "overhead": ("░", PLAIN),
+}
+_LABEL = 15
+_WIDTHS = (9, 9, 10, 5, 9)
+
+
+def change(now: float | None, before: float | None, more_is_better: bool = False) -> look.Span:
+    if not now or not before:
+        return ("", PLAIN)
+    ratio = now / before
+    if abs(ratio - 1) < 0.005:
+        return (" =", DIM)
+    shown = f" ×{text.rate(ratio)}" if ratio >= 2 else f" {ratio - 1:+.0%}".replace("-100%", "-99%")
+    return (shown, GOOD if (ratio > 1) == more_is_better else "red")
+
+
+def verdict(estimate: Estimate) -> look.Span:
+    return (outline.verdict(estimate), {True: GOOD, False: BAD, None: DIM}[estimate.fits])
+
+
+def memory_bar(estimate: Estimate, width: int) -> Line:
+    if estimate.memory is None:
+        return []
+    scale = max(estimate.memory.total, estimate.usable_bytes or 0)
+    line, used, cells = Line(), 0, 0
+    for name, size in estimate.memory.parts().items():
+        used += size
+        end = max(round(used / scale * width), 1 if size else 0, cells)
+        line.append((_PARTS[name][0] * (end - cells), _PARTS[name][1]))
+        cells = end
+    return [*line, ("·" * (width - cells), DIM)]
+
+
+def _memory(estimate: Estimate, width: int) -> Page:
+    page: Page = [[], look.heading("Memory", width, "estimated")]
+    page.append([(f"{outline.memory(estimate)}{' usable' * bool(estimate.usable_bytes)}, ", PLAIN), verdict(estimate)])
+    if estimate.memory is None:
+        return page
+    page.append(memory_bar(estimate, width))
+    if estimate.fits is False and estimate.usable_bytes:
+        page.append([("▴ limit".rjust(round(estimate.usable_bytes / estimate.memory.total * width) + 6), BAD)])
+    for name, size in estimate.memory.parts().items():
+        if size:
+            label = name.replace("kv_", "KV ").ljust(_LABEL)
+            page.append([(f"{_PARTS[name][0]} ", _PARTS[name][1]), (label, DIM), (text.size(size), PLAIN)])
+    return page
+
+
+def _against(report: Report, pinned: Report, width: int) -> Page:
+    now, then = report.estimate, pinned.estimate
+    rows = [
+        ("Latency", now.latency_ms, then.latency_ms, text.duration, False),
+        ("Throughput", now.throughput, then.throughput, text.rate, True),
+        ("Memory", now.memory_bytes, then.memory_bytes, text.size, False),
+    ]
+    page: Page = [[], look.heading("Against the pin", width), *look.prose(outline.scenario_line(pinned), width, DIM)]
+    for name, value, before, shown, more_is_better in rows:
+        figures = f"{shown(before)} → {shown(value)}"
+        page.append([(name.ljust(_LABEL + 2), DIM), (figures, PLAIN), change(value, before, more_is_better)])
+    return page
+
+
+def estimate_page(report: Report, plan: Plan | None, pinned: Report | None, width: int) -> Page:
+    estimate = report.estimate
+    rows = [row for row in outline.estimate_facts(report) if row[0] != "Memory"] + outline.measured_facts(report)
+    if shares := estimate.flops_by_type():
+        rows.append(("Products", ", ".join(f"{text.percent(share)} {lane}" for lane, share in shares.items())))
+    answers = look.facts(plans.answers(plan), width, _LABEL) if plan else [[("Working it out…", DIM)]]
+    return [
+        look.heading(estimate.device.name, width, "estimated"),
+        *look.facts(rows, width, _LABEL),
+        *(_against(report, pinned, width) if pinned else []),
+        *_memory(estimate, width),
+        *([[], look.heading("Limits", width), *answers] if answers else []),
+        *([[], look.heading("Assumptions", width), *assumptions(report, width)] if report.assumptions else []),
+    ]
+
+
+def _name_width(width: int) -> int:
+    return width - sum(_WIDTHS) - 2
+
+
+def device_header(pinned: bool, width: int) -> Line:
+    titles = ("Latency", "Per sec", "Memory", "Fits", "vs pin" if pinned else "Bound")
+    cells = "".join(title.rjust(size) for title, size in zip(titles, _WIDTHS, strict=True))
+    return [
+        (
+            look.fit(
+                "  Device (* uncalibrated)" if _name_width(width) > 22 else "  Device *uncal.", _name_width(width) + 2
+            )
+            + cells,
+            DIM,
+        )
+    ]
+
+
+def device_line(point: Point, report: Report, pinned: Report | None, width: int) -> Line:
+    is_current = point.device.id == report.estimate.device.id
+    name = point.device.name if _name_width(width) > 32 else point.device.id
+    style = BOLD if is_current else DIM if point.fits is False else PLAIN
+    line = [
+        ("● " if is_current else "  ", ACCENT),
+        (look.fit(name + "*" * (not point.calibrated), _name_width(width)), style),
+    ]
+    line += [
+        (cell.rjust(size), BAD if cell == "NO" else style)
+        for cell, size in zip(plans.cells(point), _WIDTHS, strict=True)
+    ]
+    if pinned:
+        shown, colour = change(point.latency_ms, pinned.estimate.latency_ms)
+        line[-1] = (shown.rjust(_WIDTHS[-1]), colour)
+    return line

@@ -1,0 +1,93 @@
+"""The roofline and the sweep curves of the Hardware tab."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from haoline_analysis import Report, text
+from haoline_analysis.graph import Axis
+from haoline_analysis.hardware.roofline import roofline
+from haoline_analysis.planning import Point
+from haoline_tui.views import look
+from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, Line, Page
+
+_GUTTER = 8  # for the labels of the vertical axis
+
+
+class _Canvas:
+    """Positions are shares of the width and height, from the bottom left."""
+
+    def __init__(self, width: int, height: int) -> None:
+        self.width, self.height = max(width - _GUTTER - 1, 8), max(height - 4, 3)
+        self.cells: list[Line] = [[(" ", PLAIN)] * self.width for _ in range(self.height)]
+
+    def put(self, x: float, y: float, glyph: str, style: str) -> None:
+        if 0 <= x <= 1 and 0 <= y <= 1:
+            self.cells[round((1 - y) * (self.height - 1))][round(x * (self.width - 1))] = (glyph, style)
+
+    def page(self, y_labels: Sequence[str], x_labels: Sequence[tuple[float, str]]) -> Page:
+        """`y_labels` are the bottom's and the top's."""
+        sides = {self.height - 1: y_labels[0], 0: y_labels[1]}
+        page: Page = [
+            [(f"{sides.get(n, ''):>{_GUTTER - 1}} {'┤' if n in sides else '│'}", DIM), *cells]
+            for n, cells in enumerate(self.cells)
+        ]
+        ticks = ""
+        for x, label in x_labels:
+            at = min(
+                max(_GUTTER + 1 + round(x * (self.width - 1)) - len(label) // 2, 0),
+                _GUTTER + 1 + self.width - len(label),
+            )
+            if at > len(ticks):
+                ticks = ticks.ljust(at) + label
+        return [*page, [(" " * _GUTTER + "└" + "─" * self.width, DIM)], [(ticks, DIM)]]
+
+
+def roofline_plot(report: Report, width: int, height: int) -> Page:
+    title = look.heading("Roofline", width, "TFLOPS against FLOPs per byte")
+    found = roofline(report.estimate)
+    if found is None:
+        return [title, [("There is no kernel with known work to plot on this device.", DIM)]]
+    canvas = _Canvas(width, height)
+    left, right = -1, max(3, math.ceil(math.log10(max(found.ridge * 3, *(k.intensity for k in found.kernels)))))
+    top = math.log10(found.peak_tflops)
+    bottom = top - 3.5
+
+    def place(intensity: float, tflops: float, glyph: str, style: str) -> None:
+        x, y = (math.log10(intensity) - left) / (right - left), (math.log10(tflops) - bottom) / (top - bottom)
+        canvas.put(max(x, 0), min(max(y, 0), 1), glyph, style)
+
+    for column in range(canvas.width):
+        intensity = 10 ** (left + (right - left) * column / (canvas.width - 1))
+        place(intensity, found.roof(intensity), "─" if intensity >= found.ridge else "·", DIM)
+    for kernel in sorted(found.kernels, key=lambda kernel: kernel.share):
+        place(kernel.intensity, kernel.tflops, *(("●", ACCENT) if kernel.share >= 0.05 else ("○", DIM)))
+    place(found.whole.intensity, found.whole.tflops, "◆", BOLD)
+    ticks = [((power - left) / (right - left), f"{10.0**power:g}") for power in range(left, right + 1)]
+    legend = [(" " * _GUTTER, PLAIN), ("◆", BOLD), (" model  ", DIM), ("●", ACCENT), (" 5%+ of the time  ○ less", DIM)]
+    return [title, *canvas.page([f"{10**bottom:.1g}", text.rate(found.peak_tflops)], ticks), legend]
+
+
+def sweep_plot(report: Report, name: str, points: Sequence[tuple[str, Point]], width: int, height: int) -> Page:
+    by_rate = name != "Sequence"
+    axis = {"Batch": Axis.BATCH, "Sequence": Axis.SEQUENCE}.get(name, Axis.HEIGHT)
+    values = [(point.throughput if by_rate else point.latency_ms) or 0 for _, point in points]
+    sizes = [math.log(point.sizes[axis]) if axis is not Axis.HEIGHT else point.sizes[axis] for _, point in points]
+    xs = [(size - sizes[0]) / ((sizes[-1] - sizes[0]) or 1) for size in sizes]
+    ys = [value / (max(values) or 1) for value in values]
+    canvas = _Canvas(width, height)
+    for (x0, y0), (x1, y1) in pairwise(zip(xs, ys, strict=True)):
+        steps = max(round((x1 - x0) * canvas.width), 1)
+        for step in range(steps):
+            canvas.put(x0 + (x1 - x0) * step / steps, y0 + (y1 - y0) * step / steps, "·", DIM)
+    for x, y, (_, point) in zip(xs, ys, points, strict=True):
+        is_now = point.sizes[axis] == report.binding.sizes[axis]
+        canvas.put(x, y, *(("×", BAD) if point.fits is False else ("◆", BOLD) if is_now else ("●", ACCENT)))
+    top = text.rate(max(values)) if by_rate else text.duration(max(values))
+    return [
+        look.heading(f"{name} sweep", width, "samples a second" if by_rate else "latency"),
+        *canvas.page(["0", top], [(x, label) for x, (label, _) in zip(xs, points, strict=True)]),
+        [(" " * _GUTTER, PLAIN), ("◆", BOLD), (" now  ", DIM), ("×", BAD), (" does not fit", DIM)],
+    ]

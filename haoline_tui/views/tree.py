@@ -1,0 +1,98 @@
+"""The rows of the block tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from haoline_analysis import Report, text
+from haoline_analysis.blocks.tree import PLUMBING, Block, Item, Rollup
+from haoline_analysis.exports import outline
+from haoline_analysis.report import Severity
+from haoline_tui.state.tree import Row, TreeState
+from haoline_tui.views import look
+from haoline_tui.views.look import DIM, PLAIN, Line
+
+_TITLES = {"parameters": "Params", "activation_bytes": "Output", "flops": "FLOPs"}
+_CELL, _PERCENT, _MARK = 9, 5, 2
+
+
+def risk_marks(report: Report) -> dict[Severity, Rollup]:
+    """Where the findings that deserve attention are, most severe first."""
+    marks = {}
+    for severity in (Severity.HIGH, Severity.WARNING):
+        if nodes := [index for finding in report.risks if finding.severity is severity for index in finding.nodes]:
+            flagged = np.zeros(len(report.model.graph.nodes))
+            flagged[nodes] = 1
+            marks[severity] = report.model.tree.rollup(flagged)
+    return marks
+
+
+def _columns(state: TreeState, width: int) -> tuple[list[str], int, int]:
+    """The figures shown, and the widths of the name and of the bar."""
+    figures = ["activation_bytes" if state.sort == "activation_bytes" else "parameters", "flops", "time_ms"]
+    if width < 60:
+        figures = [state.figure]
+    bar = min(max((width - 52) // 3, 4), 16)
+    return figures, width - _CELL * len(figures) - bar - _PERCENT - _MARK - 1, bar
+
+
+def header(state: TreeState, width: int) -> Line:
+    figures, name_width, bar = _columns(state, width)
+    title = "Hottest nodes" if state.flat else "Block"
+    if state.query:
+        title = f"/{state.query}  {len(state.matches):,} found"
+    line = [(look.fit(title, name_width + _MARK), look.KEY if state.query else DIM)]
+    for figure in figures:
+        name = _TITLES.get(figure) or ("Measured" if state.report.measured else "Est.time")
+        is_sorted = figure == (state.figure if state.flat else state.sort)
+        line.append((f"{'▾' * is_sorted}{name}".rjust(_CELL), look.BOLD if is_sorted else DIM))
+    return [*line, ("Share".rjust(bar + _PERCENT + 1), DIM)]
+
+
+def _name(state: TreeState, row: Row, width: int) -> Line:
+    report, item = state.report, row.item
+    indent = " " * min(2 * max(row.depth - 1, 0), width // 2)
+    if not isinstance(item, Block):
+        marker, name, style = "" if state.flat else "  ", outline.label(report, item), PLAIN
+        if state.flat and (path := state.tree.home[item].path):
+            name = f"{path}.{name}"
+    elif item is state.tree.root:
+        marker, name, style = "", "Whole model", look.BOLD
+    else:
+        marker, name = "▾ " if item in state.open else "▸ ", outline.label(report, item)
+        style = DIM if item.kind == PLUMBING else look.BOLD if item.repeats > 1 else PLAIN
+    room = width - len(indent) - len(marker)
+    kind = "" if item is state.tree.root else outline.kind_of(report, item)
+    name = look.fit(name, room).rstrip()
+    room -= look.width_of([(name, PLAIN)])
+    return [
+        (indent + marker, DIM),
+        (name, f"{style} underline" if item in state.matches else style),
+        ((f" {kind}" if len(kind) < room else "").ljust(room), DIM),
+    ]
+
+
+def _mark(item: Item, marks: Mapping[Severity, Rollup]) -> look.Span:
+    severity = next((severity for severity, rollup in marks.items() if rollup[item]), None)
+    return (" " * _MARK, PLAIN) if severity is None else (f" {severity[0].upper()}", look.SEVERITY[severity])
+
+
+def row_line(state: TreeState, row: Row, marks: Mapping[Severity, Rollup], width: int) -> Line:
+    if row.more:
+        return [(f"{'  ' * (row.depth - 1)}… {row.more} more alike", DIM)]
+    report = state.report
+    figures, name_width, bar = _columns(state, width)
+    line = [*_name(state, row, name_width), _mark(row.item, marks)]
+    for figure in figures:
+        is_zero = report.figures[figure][row.item] == 0
+        line.append(
+            ("·".rjust(_CELL), DIM) if is_zero else (outline.figure(report, figure, row.item).rjust(_CELL), PLAIN)
+        )
+    share = report.share(state.figure, row.item)
+    return [
+        *line,
+        (" " + look.bar(share, bar), look.ACCENT),
+        ((text.percent(share) if share else "").rjust(_PERCENT), DIM),
+    ]

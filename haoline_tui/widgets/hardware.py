@@ -1,0 +1,139 @@
+"""The Hardware tab: the estimate, a plot, and every device side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.message import Message
+
+from haoline_analysis import Report
+from haoline_analysis.exports import plans
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.planning import Plan, Point, plan
+from haoline_tui.state.background import Latest, SupersededError
+from haoline_tui.views import hardware, look, plots
+from haoline_tui.widgets.lines import Hints, Pager, RowList
+from haoline_tui.widgets.tab import Tab
+
+_SHARED_HINTS = [("v", "next plot"), ("m", "pin")]
+
+
+class Panel(Pager):
+    HINTS: ClassVar[Hints] = [("d/p/b", "device, precision, batch"), *_SHARED_HINTS]
+
+
+class DeviceTable(RowList):
+    HINTS: ClassVar[Hints] = [("enter", "use this device"), ("s", "sort"), *_SHARED_HINTS]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("s", "sort")]
+    empty = "Working it out…"
+
+    @dataclass
+    class Picked(Message):
+        device: Device
+
+    def __init__(self, tab: HardwareTab) -> None:
+        super().__init__()
+        self.tab = tab
+        self.by_speed = False
+        self.points: Sequence[Point] = ()
+
+    def count(self) -> int:
+        return len(self.points)
+
+    def header(self) -> look.Line:
+        return hardware.device_header(self.tab.pinned is not None, self.width)
+
+    def row(self, index: int) -> look.Line:
+        return hardware.device_line(self.points[index], self.tab.report, self.tab.pinned, self.width)
+
+    def show(self, points: Sequence[Point]) -> None:
+        self.points = sorted(points, key=lambda point: point.latency_ms or 0) if self.by_speed else points
+        self.redraw(
+            [point.device.id for point in self.points].index(self.tab.report.estimate.device.id) if points else 0
+        )
+
+    def action_sort(self) -> None:
+        self.by_speed = not self.by_speed
+        self.show(self.tab.plan.devices if self.tab.plan else ())
+        self.move_to(0)
+
+    def action_choose(self) -> None:
+        if self.points:
+            self.post_message(self.Picked(self.points[self.cursor].device))
+
+
+class HardwareTab(Tab):
+    TITLE = "Hardware"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("v", "next_plot")]
+
+    @dataclass
+    class Planned(Message):
+        result: Plan | Exception
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.plan: Plan | None = None
+        self.planner = Latest[Plan](lambda result: self.post_message(self.Planned(result)))
+        self.plot_number = 0
+        self.summary = Panel(lambda width, _: hardware.estimate_page(self.report, self.plan, self.pinned, width))
+        self.plot = Panel(self._plot, id="plot")
+        self.table = DeviceTable(self)
+
+    def compose(self) -> ComposeResult:
+        yield self.summary
+        with Vertical(classes="side"):
+            yield self.plot
+            yield self.table
+
+    @property
+    def busy(self) -> bool:
+        return self.planner.busy
+
+    def _plot(self, width: int, height: int) -> look.Page:
+        sweeps = list(plans.sweeps(self.plan).items()) if self.plan else []
+        if self.plot_number and not self.plan:
+            return [[("Working it out…", look.DIM)]]
+        if not 0 < self.plot_number <= len(sweeps):
+            return plots.roofline_plot(self.report, width, height)
+        return plots.sweep_plot(self.report, *sweeps[self.plot_number - 1], width, height)
+
+    def action_next_plot(self) -> None:
+        if self.plan and self.plot.region:
+            self.plot_number = (self.plot_number + 1) % (len(plans.sweeps(self.plan)) + 1)
+        if not self.plot.region:
+            self.show_pane(1)
+        self.plot.redraw()
+
+    def refresh_report(self) -> None:
+        """Sweeps take many analyses, so they run only while this tab is on show, and are dropped when outdated."""
+        report = self.report
+        if self.plan and self.plan.report is not report:
+            self.plan = None
+
+        def checkpoint() -> None:
+            if self.report is not report or not self.display:
+                raise SupersededError
+
+        if self.plan is None and self.display:
+            self.planner.submit(lambda: plan(report, checkpoint=checkpoint))
+        self._redraw()
+
+    def on_hardware_tab_planned(self, message: Planned) -> None:
+        if isinstance(message.result, Exception):
+            raise message.result
+        if message.result.report is self.report:
+            self.plan = message.result
+            self._redraw()
+
+    def _redraw(self) -> None:
+        self.table.show(self.plan.devices if self.plan else ())
+        self.summary.redraw()
+        self.plot.redraw()
+
+    def clipping(self) -> tuple[str, str]:
+        return ("the plan, as Markdown", plans.to_markdown(self.plan)) if self.plan else super().clipping()

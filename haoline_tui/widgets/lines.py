@@ -1,0 +1,262 @@
+"""The two ways in which everything is drawn: a list with a cursor, and a page that scrolls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from haoline_tui.views import look
+from haoline_tui.views.look import Line, Link, Page
+
+Hints = Sequence[tuple[str, str]]
+
+_style = functools.cache(lambda name: Style.parse(name.strip() or "none"))
+_FAR = 10**9
+
+
+def to_strip(line: Line, width: int) -> Strip:
+    segments = [Segment(text, _style(style)) for text, style in line if text]
+    return Strip(segments).adjust_cell_length(max(width, 0), _style("")).simplify()
+
+
+def highlighted(line: Line, width: int) -> Line:
+    """Reverse video needs no colour. Bars keep their own look, since reversing one would invert its meaning."""
+    padded = [*line, (" " * max(width - look.width_of(line), 0), look.PLAIN)]
+    end = next((n for n, (text, style) in enumerate(padded) if style == look.ACCENT and n > 1), len(padded))
+    return [(text, "reverse") for text, _ in padded[:end]] + padded[end:]
+
+
+class Scrolling(Widget, can_focus=True):
+    """Draws only the visible lines, so that their number does not matter."""
+
+    ALLOW_SELECT = False
+    HINTS: ClassVar[Hints] = ()
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "move(1)"),
+        Binding("up,k", "move(-1)"),
+        Binding("pagedown,ctrl+d", "page(1)"),
+        Binding("pageup,ctrl+u", "page(-1)"),
+        Binding("home,g", f"move({-_FAR})"),
+        Binding("end,G", f"move({_FAR})"),
+    ]
+    header_lines = 0
+    top = 0
+
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def action_move(self, steps: int) -> None:
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """Without the scroll bar."""
+        return max(self.size.width - 1, 1)
+
+    @property
+    def height(self) -> int:
+        return max(self.size.height - self.header_lines, 1)
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(self.height - 1, 1))
+
+    def scroll_lines(self, top: int) -> None:
+        top = max(0, min(top, self.count() - self.height))
+        if top != self.top:
+            self.top = top
+            self.refresh()
+
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll_lines(self.top + 3)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll_lines(self.top - 3)
+
+    def with_scroll_bar(self, line: Line, y: int) -> Strip:
+        total, height = self.count(), self.height
+        size = max(height * height // max(total, 1), 1)
+        start = round(self.top / max(total - height, 1) * (height - size))
+        is_thumb = total > height and start <= y < start + size
+        return Strip.join([to_strip(line, self.width), to_strip([("▕" if is_thumb else " ", look.PLAIN)], 1)])
+
+
+class RowList(Scrolling):
+    """A header, and rows with a cursor."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,space", "choose")]
+    header_lines = 1
+    cursor = 0
+    empty = ""  # shown when there are no rows
+
+    class Moved(Message):
+        """The cursor is on another row."""
+
+    def header(self) -> Line:
+        raise NotImplementedError
+
+    def row(self, index: int) -> Line:
+        raise NotImplementedError
+
+    def action_choose(self) -> None:
+        raise NotImplementedError
+
+    def render_line(self, y: int) -> Strip:
+        if y == 0:
+            return to_strip(self.header(), self.size.width)
+        index = self.top + y - 1
+        line = self.row(index) if index < self.count() else [(self.empty * (index == 0), look.DIM)]
+        if index == self.cursor and index < self.count():
+            line = highlighted(line, self.width) if self.has_focus else [(t, f"{s} bold underline") for t, s in line]
+        return self.with_scroll_bar(line, y - 1)
+
+    def action_move(self, steps: int) -> None:
+        self.move_to(self.cursor + steps)
+
+    def move_to(self, index: int) -> None:
+        before, self.cursor = self.cursor, max(0, min(index, self.count() - 1))
+        if not self.top <= self.cursor < self.top + self.height:
+            # A jump of half a page sends far fewer bytes over SSH than scrolling on every key.
+            self.scroll_lines(self.cursor - self.height // 2)
+        for row in (before, self.cursor):
+            if 0 <= row - self.top < self.height:
+                self.refresh(Region(0, row - self.top + 1, self.size.width, 1))
+        self.post_message(self.Moved())
+
+    def redraw(self, cursor: int | None = None) -> None:
+        """After the rows have changed."""
+        self.scroll_lines(self.top)
+        self.move_to(self.cursor if cursor is None else cursor)
+        self.refresh()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def on_focus(self) -> None:
+        self.refresh()
+
+    def on_blur(self) -> None:
+        self.refresh()
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset and offset.y and (index := self.top + offset.y - 1) < self.count():
+            if index == self.cursor:
+                self.action_choose()
+            else:
+                self.move_to(index)
+
+
+class Pager(Scrolling):
+    """A page made for the widget's size. If it has links, the cursor steps through them as it scrolls."""
+
+    HINTS: ClassVar[Hints] = [("j/k", "scroll")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "follow")]
+
+    class Followed(Message):
+        def __init__(self, node: int) -> None:
+            super().__init__()
+            self.node = node
+
+    def __init__(self, compose: Callable[[int, int], Page], id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._compose_page = compose
+        self._page: Page | None = None
+        self._link: int | None = None
+
+    @property
+    def page(self) -> Page:
+        """Made when first needed, so that a hidden pane costs nothing."""
+        if self._page is None:
+            self._page = self._compose_page(self.width, self.height)
+            self.top = max(0, min(self.top, len(self._page) - self.height))
+        return self._page
+
+    def count(self) -> int:
+        return len(self.page)
+
+    def redraw(self, rewind: bool = False) -> None:
+        self._page = None
+        if rewind:
+            self.top, self._link = 0, None
+        self.refresh()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def _links(self) -> list[int]:
+        """Those in view."""
+        return [n for n in range(self.top, min(self.top + self.height, self.count())) if isinstance(self.page[n], Link)]
+
+    def _current(self) -> int | None:
+        links = self._links()
+        return self._link if self._link in links else next(iter(links), None)
+
+    def render_line(self, y: int) -> Strip:
+        page, index = self.page, self.top + y
+        entry = page[index] if index < len(page) else []
+        if not isinstance(entry, Link):
+            return self.with_scroll_bar(entry, y)
+        is_chosen = self.has_focus and index == self._current()
+        return self.with_scroll_bar(highlighted(entry.line, self.width) if is_chosen else entry.line, y)
+
+    def action_move(self, steps: int) -> None:
+        current = self._current()
+        ahead = [
+            n
+            for n in self._links()[:: steps if abs(steps) == 1 else 1]
+            if current is not None and (n - current) * steps > 0
+        ]
+        if ahead and abs(steps) == 1:
+            self._link = ahead[0]
+        else:
+            self._link = current
+            self.scroll_lines(self.top + steps)
+        self.refresh()
+
+    def _follow(self, index: int | None) -> None:
+        if index is not None and index < self.count() and isinstance(entry := self.page[index], Link):
+            self.post_message(self.Followed(entry.node))
+
+    def action_follow(self) -> None:
+        self._follow(self._current())
+
+    def on_click(self, event: events.Click) -> None:
+        if offset := event.get_content_offset(self):
+            self._follow(self.top + offset.y)
+
+
+class Banner(Widget):
+    """A few fixed lines, as many as their content needs."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, compose: Callable[[int], Sequence[Line]], id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._compose_lines = compose
+        self._lines: Sequence[Line] = ()
+
+    def redraw(self) -> None:
+        lines = self._compose_lines(self.size.width or self.app.size.width)
+        if lines != self._lines:
+            self._lines = lines
+            self.styles.height = len(lines)
+            self.refresh()
+
+    def on_mount(self) -> None:
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        return to_strip(self._lines[y] if y < len(self._lines) else [], self.size.width)

@@ -1,0 +1,140 @@
+"""The row of sliders."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.message import Message
+
+from haoline_tui.state.controls import Control, Controls
+from haoline_tui.views import look
+from haoline_tui.views.look import ACCENT, BOLD, DIM, PLAIN, Line
+from haoline_tui.widgets.lines import Banner, Hints
+
+_TRACK, _GAP = 9, 3
+
+
+@dataclass(frozen=True)
+class _Place:
+    control: Control
+    y: int
+    start: int
+    handle: int  # where the track, or the left arrow, begins
+    end: int
+
+
+class Sliders(Banner, can_focus=True):
+    HINTS: ClassVar[Hints] = [("←/→", "change"), ("↑/↓", "choose"), ("enter", "type a value")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("right,l", "step(1)"),
+        Binding("left,h", "step(-1)"),
+        Binding("down,j", "select(1)"),
+        Binding("up,k", "select(-1)"),
+        Binding("enter", "type"),
+    ]
+
+    class Chosen(Message):
+        """A value of None asks for one to be typed."""
+
+        def __init__(self, control: Control, value: str | None) -> None:
+            super().__init__()
+            self.slider, self.value = control, value
+
+    def __init__(self, controls: Controls) -> None:
+        super().__init__(self._layout)
+        self.controls = controls
+        self.selected = 0
+        self._places: list[_Place] = []
+        self._dragging = False
+
+    def _spans(self, control: Control, is_selected: bool) -> Line:
+        name = (control.name, "reverse" if is_selected and self.has_focus else DIM)
+        if control.fixed:
+            return [name, (f" {control.value}", PLAIN), (" (fixed)", DIM)]
+        if not control.is_scale:
+            return [name, (" ◂ ", ACCENT), (control.value, BOLD), (" ▸", ACCENT)]
+        at = round(control.position / max(len(control.stops) - 1, 1) * (_TRACK - 1))
+        track = [(" " + "━" * at + "●", ACCENT), ("─" * (_TRACK - 1 - at), DIM)]
+        return [name, *track, (f" {control.value}".ljust(max(map(len, control.stops[:-3] or ["0"])) + 1), BOLD)]
+
+    def _layout(self, width: int) -> list[Line]:
+        """On one line if there is room, else the choices on one and the sizes on the next."""
+        controls = self.controls.all()
+        drawn = [self._spans(control, n == self.selected) for n, control in enumerate(controls)]
+        # Measured for the longest values, so that the line does not jump as they change.
+        slack = sum(max(map(len, c.stops)) - len(c.value) for c in controls if not c.is_scale)
+        one_line = sum(look.width_of(spans) + _GAP for spans in drawn) + slack - _GAP <= width
+        lines: list[Line] = [[]]
+        self._places = []
+        for position, (control, spans) in enumerate(zip(controls, drawn, strict=True)):
+            if lines[-1] and ((position == 3 and not one_line) or look.width_of(lines[-1] + spans) > width):
+                lines.append([])
+            start = look.width_of(lines[-1])
+            handle = start + len(control.name) + 1
+            self._places.append(_Place(control, len(lines) - 1, start, handle, start + look.width_of(spans)))
+            lines[-1] += [*spans, (" " * _GAP, PLAIN)]
+        return lines
+
+    def on_focus(self) -> None:
+        self.call_later(self.redraw)
+
+    def on_blur(self) -> None:
+        self.call_later(self.redraw)
+
+    def action_select(self, steps: int) -> None:
+        self.selected = (self.selected + steps) % len(self._places)
+        self.redraw()
+
+    def action_step(self, steps: int) -> None:
+        control = self.controls.all()[self.selected]
+        self.post_message(self.Chosen(control, control.stepped(steps)))
+
+    def action_type(self) -> None:
+        self.post_message(self.Chosen(self.controls.all()[self.selected], None))
+
+    def _select_under(self, event: events.MouseEvent) -> _Place | None:
+        at = event.get_content_offset_capture(self)
+        for position, place in enumerate(self._places):
+            if place.y == at.y and place.start <= at.x < place.end:
+                self.selected = position
+                self.redraw()
+                return place
+        return None
+
+    def _slide(self, place: _Place, x: int) -> None:
+        stops = place.control.stops
+        share = min(max((x - place.handle) / (_TRACK - 1), 0), 1)
+        self.post_message(self.Chosen(place.control, stops[round(share * (len(stops) - 1))]))
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        place, x = self._select_under(event), event.get_content_offset_capture(self).x
+        if place is None or x < place.handle:
+            return
+        if not place.control.is_scale:
+            self.action_step(-1 if x <= place.handle + 1 else 1)
+        elif x < place.handle + _TRACK:
+            self._dragging = True
+            self.capture_mouse()
+            self._slide(place, x)
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._dragging:
+            self._slide(self._places[self.selected], event.get_content_offset_capture(self).x)
+
+    def on_mouse_up(self) -> None:
+        self._dragging = False
+        self.release_mouse()
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        if self._select_under(event):
+            self.action_step(1)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        if self._select_under(event):
+            self.action_step(-1)
+
+    def focus_on_click(self) -> bool:
+        return False  # a click on a slider should not take the keys away from the tree

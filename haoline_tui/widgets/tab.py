@@ -1,0 +1,65 @@
+"""What the tabs have in common."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from textual.containers import Horizontal
+from textual.message import Message
+
+from haoline_analysis import Report
+from haoline_tui.widgets.lines import Scrolling
+
+
+class Notice(Message):
+    """A line for the user, shown until the next key."""
+
+    def __init__(self, text: str, is_error: bool = False) -> None:
+        super().__init__()
+        self.text, self.is_error = text, is_error
+
+
+class Tab(Horizontal):
+    """Panes side by side. On a narrow screen the stylesheet shows only the current one."""
+
+    TITLE: ClassVar[str]
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.report = report
+        self.pinned: Report | None = None
+        self._current = 0
+
+    @property
+    def panes(self) -> list[Scrolling]:
+        return list(self.query(Scrolling))
+
+    @property
+    def busy(self) -> bool:
+        """Whether what is drawn is about to change by itself."""
+        return False
+
+    def show_pane(self, position: int | None = None) -> None:
+        self._current = self._current if position is None else position
+        pane = self.panes[self._current]
+        for child in self.walk_children():
+            child.set_class(child is pane or child in pane.ancestors, "current")
+        self.screen.set_focus(pane, scroll_visible=False)
+
+    def show_report(self, report: Report, pinned: Report | None) -> None:
+        self.report, self.pinned = report, pinned
+        self.refresh_report()
+
+    def refresh_report(self) -> None:
+        raise NotImplementedError
+
+    def clipping(self) -> tuple[str, str]:
+        """What `y` copies, and a name for it."""
+        return "the Markdown summary", self.report.to_markdown()
+
+    def back(self) -> bool:
+        """Undo one step for Esc. False if there was none."""
+        if self.screen.focused is self.panes[0]:
+            return False
+        self.show_pane(0)
+        return True
