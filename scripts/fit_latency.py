@@ -38,7 +38,7 @@ OUTPUT = Path(__file__).parents[1] / "profiles/calibration/latency.json"
 PRIOR: dict[str, Any] = {
     "shared": {"vector": 0.7, "fill": 4000, "stall": 0.2, "padding": 1.0},
     "families": {
-        "matmul": {"compute": 0.8, "memory": 0.7},
+        "matmul": {"compute": 0.9, "memory": 0.7},
         "conv": {"compute": 0.7, "memory": 0.6},
         "depthwise": {"compute": 0.3, "memory": 0.7},
         "attention": {"compute": 0.6, "memory": 0.7},
@@ -46,15 +46,15 @@ PRIOR: dict[str, Any] = {
         "pointwise": {"memory": 0.8},
     },
     "runtimes": {
-        "eager": {"compute": 1, "memory": 1, "launch_us": 5, "host_us": 40},
-        "compiled": {"compute": 1, "memory": 1, "launch_us": 5, "host_us": 20},
-        "tensorrt": {"compute": 1, "memory": 1, "launch_us": 5},
+        "eager": {"layout": 0.7, "launch_us": 5, "host_us": 40},
+        "compiled": {"launch_us": 5, "host_us": 20},
+        "tensorrt": {"launch_us": 5},
     },
 }
 PULL = 0.4
 # Variants of one architecture are left out together.
 RELATIVES = {"deit": "vit", "resnext": "resnet", "efficientnet": "mobilenet", "mobilenetv": "mobilenet"}
-COVERAGE = 90  # percent of measurements that a range should hold
+COVERAGE = 80  # percent of measurements that a range should hold
 
 Table = dict[str, Any]
 
@@ -101,7 +101,7 @@ def log_errors(table: Table, rows: Sequence[Row]) -> Floats:
 
 def fit(rows: Sequence[Row]) -> Table:
     table = copy.deepcopy(PRIOR)
-    table["devices"] = {name: {"compute": 1, "memory": 1} for name in sorted({row.hardware for row in rows})}
+    table["devices"] = {name: {"compute": 0.8, "memory": 0.9} for name in sorted({row.hardware for row in rows})}
     sections = [table["shared"], *(part for key in ("families", "runtimes", "devices") for part in table[key].values())]
     slots = [(section, key) for section in sections for key in section]
     start = np.log([section[key] for section, key in slots])
@@ -111,7 +111,9 @@ def fit(rows: Sequence[Row]) -> Table:
             section[key] = float(value)
         return np.concatenate([log_errors(table, rows), PULL * (values - start)])
 
-    best = least_squares(residuals, start, loss="soft_l1", f_scale=0.2, ftol=1e-3).x
+    # A share of a peak cannot pass 1.
+    upper = [0.0 if key in ("compute", "memory", "layout", "vector", "stall") else np.inf for _, key in slots]
+    best = least_squares(residuals, start, bounds=(-np.inf, upper), loss="soft_l1", f_scale=0.2, ftol=1e-3).x
     for (section, key), value in zip(slots, np.exp(best), strict=True):
         section[key] = float(f"{value:.3g}")
     return table
@@ -147,7 +149,7 @@ def main() -> None:
     for group, members in sorted(groups.items()):
         cells = [np.percentile(100 * np.abs(np.expm1(errors[members])), [50, 90]) for errors in columns]
         families = len({rows[member].family for member in members})
-        print(f"| {group} | {len(members)} | {families} | " + " | ".join(f"{a:.0f} / {b:.0f}" for a, b in cells) + " |")
+        print(f"| {group} | {len(members)} | {families} | " + " | ".join(f"{a:.1f} / {b:.0f}" for a, b in cells) + " |")
     for name, device in table["devices"].items():
         device["measured"] = sorted({row.runtime for row in rows if row.hardware == name})
     runtimes = np.array([row.runtime for row in rows])

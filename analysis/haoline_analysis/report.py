@@ -16,7 +16,7 @@ from haoline_analysis.blocks.tree import Item, Rollup
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import Footprint
 from haoline_analysis.dimensions import Binding
-from haoline_analysis.flow import Floats, sum_by
+from haoline_analysis.flow import Floats, Ints, sum_by
 from haoline_analysis.graph import ABSENT, TensorType
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.model import Model
@@ -75,7 +75,7 @@ class Totals:
 @dataclass(frozen=True)
 class OpShare:
     op: str
-    nodes: int
+    count: int
     flops: float
     time_ms: float
 
@@ -152,12 +152,11 @@ class Report:
     @cached_property
     def by_op(self) -> Sequence[OpShare]:
         """The ops that cost anything, slowest first."""
-        ops, groups = self.model.once(_op_groups)
+        ops, groups, counts = self.model.once(_op_groups)
         flops, times = (sum_by(groups, self.figures[n].nodes, len(ops)) for n in ("flops", "time_ms"))
         known_flops, known_times = (
             sum_by(groups, np.nan_to_num(self.figures[n].nodes), len(ops)) for n in ("flops", "time_ms")
         )
-        counts = np.bincount(groups, minlength=len(ops))
         shares = [
             OpShare(op, int(counts[n]), float(known_flops[n] or flops[n]), float(known_times[n] or times[n]))
             for n, op in enumerate(ops)
@@ -180,7 +179,13 @@ class Report:
         return self.figures[figure][item] / total if total else 0.0
 
 
-def _op_groups(model: Model) -> tuple[list[str], Any]:
+def _op_groups(model: Model) -> tuple[list[str], Ints, Floats]:
+    """An op that is spelled out in several nodes counts once, under its own name."""
+    names = [node.op for node in model.graph.nodes]
+    counted = np.ones(len(names))
+    for motif in (*model.motifs.spelled, *(attention.core for attention in model.motifs.attentions)):
+        for index in motif.nodes if len(motif.nodes) > 1 else ():
+            names[index], counted[index] = motif.kind, index == motif.last
     numbers: dict[str, int] = {}
-    groups = [numbers.setdefault(node.op, len(numbers)) for node in model.graph.nodes]
-    return list(numbers), np.array(groups, dtype=np.intp)
+    groups = np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
+    return list(numbers), groups, sum_by(groups, counted, len(numbers))

@@ -124,9 +124,9 @@ class ExplorerScreen(Screen[None]):
         self.prompt.ask(question)
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self.top and event.y == 1:
+        if event.screen_y == 1:
             edges = accumulate(map(len, chrome.tab_labels([tab.TITLE for tab in self.tabs])))
-            number = bisect(list(edges), event.x - self.top.gutter.left)
+            number = bisect(list(edges), event.screen_x - self.top.gutter.left)
             if number < len(self.tabs):
                 self.action_tab(number)
 

@@ -18,7 +18,7 @@ _LEVELS = " ▁▂▃▄▅▆▇█"
 def charts(report: Report, selected: Item, width: int, height: int) -> Page:
     if not report.model.graph.nodes:
         return []
-    rows = max(1, min((height - 7) // 3, 5))
+    rows = max(1, min((height - 4) // 4, 5))
     return [*_by_op(report, width, max(height - 2 * rows - 3, 2)), *_along_depth(report, selected, width, rows)]
 
 
@@ -30,7 +30,7 @@ def _by_op(report: Report, width: int, rows: int) -> Page:
         page.append(
             [
                 (look.fit(share.op, 15), PLAIN),
-                (f"{f'×{share.nodes}':>5} ", DIM),
+                (f"{f'×{share.count}':>5} ", DIM),
                 (look.bar(part, width - 35), ACCENT),
                 (f"{text.duration(share.time_ms):>9}", PLAIN),
                 (f"{text.percent(part):>5}", DIM),

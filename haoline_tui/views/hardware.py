@@ -104,7 +104,7 @@ def device_header(pinned: bool, width: int) -> Line:
     return [
         (
             look.fit(
-                "  Device (* uncalibrated)" if _name_width(width) > 22 else "  Device *uncal.", _name_width(width) + 2
+                "  Device (* uncalibrated)" if _name_width(width) > 22 else "  *uncalibrated", _name_width(width) + 2
             )
             + cells,
             DIM,

@@ -15,7 +15,7 @@ from haoline_tui.views import look
 from haoline_tui.views.look import DIM, PLAIN, Line
 
 _TITLES = {"parameters": "Params", "activation_bytes": "Output", "flops": "FLOPs"}
-_CELL, _PERCENT, _MARK = 9, 5, 2
+_CELL, _PERCENT, _MARK = 10, 5, 2
 
 
 def risk_marks(report: Report) -> dict[Severity, Rollup]:
@@ -34,7 +34,7 @@ def _columns(state: TreeState, width: int) -> tuple[list[str], int, int]:
     figures = ["activation_bytes" if state.sort == "activation_bytes" else "parameters", "flops", "time_ms"]
     if width < 60:
         figures = [state.figure]
-    bar = min(max((width - 52) // 3, 4), 16)
+    bar = min(max((width - 56) // 3, 4), 16)
     return figures, width - _CELL * len(figures) - bar - _PERCENT - _MARK - 1, bar
 
 
@@ -45,7 +45,7 @@ def header(state: TreeState, width: int) -> Line:
         title = f"/{state.query}  {len(state.matches):,} found"
     line = [(look.fit(title, name_width + _MARK), look.KEY if state.query else DIM)]
     for figure in figures:
-        name = _TITLES.get(figure) or ("Measured" if state.report.measured else "Est.time")
+        name = _TITLES.get(figure) or ("Measured" if state.report.measured else "Estimate")
         is_sorted = figure == (state.figure if state.flat else state.sort)
         line.append((f"{'▾' * is_sorted}{name}".rjust(_CELL), look.BOLD if is_sorted else DIM))
     return [*line, ("Share".rjust(bar + _PERCENT + 1), DIM)]
@@ -91,8 +91,10 @@ def row_line(state: TreeState, row: Row, marks: Mapping[Severity, Rollup], width
             ("·".rjust(_CELL), DIM) if is_zero else (outline.figure(report, figure, row.item).rjust(_CELL), PLAIN)
         )
     share = report.share(state.figure, row.item)
+    # Single nodes are all slivers of the whole, so the flat view draws them against the largest.
+    scale = report.share(state.figure, state.rows[0].item) or 1 if state.flat else 1
     return [
         *line,
-        (" " + look.bar(share, bar), look.ACCENT),
+        (" " + look.bar(share / scale, bar), look.ACCENT),
         ((text.percent(share) if share else "").rjust(_PERCENT), DIM),
     ]

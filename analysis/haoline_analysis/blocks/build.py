@@ -32,7 +32,7 @@ def _is_plumbing(walker: Walker, index: int, ownership: Ownership) -> bool:
         return False
     if node.kind is Kind.CAST and walker.inputs[index]:
         return walker.types[walker.inputs[index][0]].dtype == products.result(node, walker.types).dtype
-    return node.kind is Kind.VIEW or walker.flow.node_origin[index] is not Origin.DATA
+    return node.kind is Kind.VIEW or walker.flow.node_origin[index] is not Origin.DATA or index in walker.rescaling
 
 
 def _shared(first: Scope, second: Scope) -> Scope:
@@ -86,6 +86,9 @@ class _Builder:
             following[index] = self.nodes[index].scope or following.get(self.after[index], ())
         for index in visible:
             scope = self.nodes[index].scope
+            if self.nodes[index].kind is Kind.QUANTIZE and (served := self.walker.following(index)):
+                # Quantizers name it after the tensor, but it is there for the sake of what reads it.
+                scope = shared_scope([self.nodes[reader].scope for reader in served]) or scope
             previous[index] = scope or previous.get(self.before[index], ())
             yield index, scope or _shared(previous[index], following[index])
 
@@ -93,6 +96,7 @@ class _Builder:
         motifs = self.motifs
         in_layers = {index for layer in motifs.layers for index in layer.nodes}
         for motif in (
+            motifs.mask,
             *motifs.spelled,
             *motifs.conv_units,
             *(attention.block for attention in motifs.attentions),
@@ -150,7 +154,8 @@ class _Builder:
         block.children = fold(items, f"{path}." * bool(path), self._signature)
         only = block.children[0] if len(block.children) == 1 else None
         if isinstance(only, Block) and only.kind == STACK and block.name:
-            block.name = block.name if block.name.endswith(only.name) else _join(block.name, only.name)
+            if not (block.name.endswith(only.name) or only.name[0].isdecimal()):
+                block.name = _join(block.name, only.name)
             block.kind, block.repeats, block.children = STACK, only.repeats, only.children
         self.home.update((item, block) for item in items if isinstance(item, int))
 

@@ -22,6 +22,7 @@ class Motifs:
     feed_forwards: Sequence[Motif]
     residuals: Sequence[Motif]
     layers: Sequence[Motif]
+    mask: Motif
 
 
 def find_motifs(walker: Walker) -> Motifs:
@@ -32,7 +33,7 @@ def find_motifs(walker: Walker) -> Motifs:
     in_cores = {index for attention in found for index in attention.core.nodes}
     residuals = list(finder.residuals(in_cores))
     layers = list(finder.layers(residuals, found, feed_forwards))
-    return Motifs(spelled, list(finder.conv_units()), found, feed_forwards, residuals, layers)
+    return Motifs(spelled, list(finder.conv_units()), found, feed_forwards, residuals, layers, finder.mask(in_cores))
 
 
 class _Finder:
@@ -86,6 +87,19 @@ class _Finder:
                 continue  # something else reads the hidden layer
             taken.update(ups, [down])
             yield walker.motif("feed-forward", [*nodes, *walker.with_bias(down)])
+
+    def mask(self, cores: set[int]) -> Motif:
+        """What turns the mask input into the tensor that every attention layer reads."""
+        walker, weighted, found = self.walker, set[int](), set[int]()
+        for index in walker.data if cores else ():
+            is_layer = walker.kind(index) in PRODUCTS or walker.is_embedding(index) or self.is_norm(index)
+            if is_layer or any(walker.flow.producer[tensor] in weighted for tensor in walker.inputs[index]):
+                weighted.add(index)
+        for index in reversed(walker.data) if cores else ():
+            readers = walker.readers[index]
+            if index not in weighted and readers and all(reader in cores or reader in found for reader in readers):
+                found.add(index)
+        return Motif("attention mask", frozenset(found))
 
     def residuals(self, excluded: set[int]) -> Iterator[Motif]:
         walker = self.walker

@@ -34,9 +34,17 @@ class Walker:
         self.readers: list[list[int]] = [[] for _ in self.nodes]
         self.passive = [False] * len(self.nodes)
         self.root = list(range(len(flow.producer)))  # each tensor, before any passive nodes
+        # Dynamic quantization computes scales from the data. They are settings, not part of the data flow.
+        scales: set[int] = set()
+        self.rescaling: set[int] = set()  # nodes that only combine such scales
         for index in self.data:
-            node = self.nodes[index]
-            inputs = self.inputs[index] = flow.data_inputs(index)
+            node, read = self.nodes[index], flow.data_inputs(index)
+            inputs = self.inputs[index] = [tensor for tensor in read if tensor not in scales]
+            if node.kind is Kind.QUANTIZE:
+                scales.update(node.outputs[1:])
+            elif read and not inputs:
+                scales.update(node.outputs)
+                self.rescaling.add(index)
             for source in dict.fromkeys(flow.producer[tensor] for tensor in inputs):
                 if source != ABSENT:
                     self.readers[source].append(index)
@@ -81,9 +89,16 @@ class Walker:
         """A matmul with a stored weight."""
         return self.kind(index) is Kind.MATMUL and self.flow.is_constant(self.nodes[index].operand("weight"))
 
+    def is_embedding(self, index: int) -> bool:
+        return self.kind(index) is Kind.LOOKUP and self.flow.is_constant(self.nodes[index].inputs[0])
+
     def with_bias(self, index: int) -> list[int]:
-        after = self.only_next(index)
-        return [index, after] if self.with_constant(after, "add") else [index]
+        """A product with the rescaling and the bias that complete it."""
+        nodes, after = [index], self.only_next(index)
+        if self.with_constant(after, "mul") and self.rescaling.intersection(self.flow.sources(after)):
+            nodes.append(after)
+            after = self.only_next(after)
+        return [*nodes, after] if self.with_constant(after, "add") else nodes
 
     def upstream(self, tensors: Iterable[int], stop: Callable[[int], bool], limit: int) -> tuple[set[int], set[int]]:
         """The nodes before some tensors, up to and including those that `stop` names; and those, apart."""

@@ -43,8 +43,8 @@ def _time_title(report: Report) -> str:
 
 
 def _ops(report: Report) -> str:
-    rows = [[s.op, f"{s.nodes:,}", text.count(s.flops), text.duration(s.time_ms)] for s in report.by_op[:10]]
-    return table(["Op", "Nodes", "FLOPs", _time_title(report)], rows)
+    rows = [[s.op, f"{s.count:,}", text.count(s.flops), text.duration(s.time_ms)] for s in report.by_op[:10]]
+    return table(["Op", "Count", "FLOPs", _time_title(report)], rows)
 
 
 def _risks(report: Report) -> str:

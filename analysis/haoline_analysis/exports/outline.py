@@ -72,7 +72,7 @@ def risk_counts(report: Report) -> str:
 
 def port(report: Report, port: Port) -> str:
     found = report.type_of(port.tensor)
-    is_open = port.dims is not None and any(not isinstance(dim, int) for dim in port.dims) and any(port.declared or ())
+    is_open = port in report.model.graph.inputs and any(not isinstance(dim, int) for dim in port.dims or ())
     declared = f" ({text.shape(port.declared)})" if is_open else ""
     return f"{port.name}  {text.shape(found.shape)} {port.dtype or found.dtype or ''}".rstrip() + declared
 

@@ -17,6 +17,8 @@ from haoline_analysis.hardware.catalog import built_in
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import Family
 
+_LAYOUT_SENSITIVE = (Family.MATMUL, Family.CONV, Family.NORM)
+
 
 @dataclass(frozen=True, eq=False)
 class Constants:
@@ -43,9 +45,11 @@ def constants_from(table: Mapping[str, Any], device_id: str, runtime: str) -> Co
     families = [table["families"][family.name.lower()] for family in Family]
     compute = np.array([family.get("compute", 1.0) for family in families])
     memory = np.array([family["memory"] for family in families])
+    # Eager PyTorch keeps the model's own layout, and converts to and from the one that these kernels want.
+    layout = np.where(np.isin(list(Family), _LAYOUT_SENSITIVE), software.get("layout", 1.0), 1.0)
     return Constants(
-        compute=np.minimum(compute * device["compute"] * software["compute"], 1),
-        memory=np.minimum(memory * device["memory"] * software["memory"], 1),
+        compute=compute * device["compute"],
+        memory=memory * device["memory"] * layout,
         launch_us=software["launch_us"],
         host_us=software.get("host_us", 0.0),
         **table["shared"],

@@ -53,6 +53,9 @@ def as_device(gpu: Gpu) -> Device:
     if match and _apart(match.memory_bytes, total) < 0.15:
         return replace(match, free_bytes=free)
     kin = named or [d for d in known if gpu.compute_capability and d.compute_capability == gpu.compute_capability]
+    # GeForce cards have slower matrix units than their datacenter twins.
+    is_consumer = bool(re.search("GeForce|Radeon", gpu.name))
+    kin = [device for device in kin if (device.kind == "consumer_gpu") == is_consumer] or kin
     relative = min(
         kin or known,
         key=lambda d: (

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from haoline_analysis import text
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import stored_bytes
 from haoline_analysis.dimensions import Binding
@@ -22,6 +23,7 @@ from haoline_analysis.hardware.memory import Memory, estimate_memory, usable_byt
 from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_kernels, workload
 from haoline_analysis.model import Model
 
+_FAST_HOST = 2.5  # a judgement of how much quicker than the measured hosts a current one can be
 _DEVICE_BOUNDS = (Bound.COMPUTE, Bound.MEMORY, Bound.LAUNCH)
 
 
@@ -46,7 +48,9 @@ class Estimate:
     @property
     def latency_range_ms(self) -> tuple[float, float] | None:
         spread = self.calibration.spread
-        return None if self.latency_ms is None else (self.latency_ms / spread, self.latency_ms * spread)
+        if self.latency_ms is None:
+            return None
+        return max(self.timing.device_ms, self.timing.host_ms / _FAST_HOST) / spread, self.latency_ms * spread
 
     @property
     def throughput(self) -> float | None:
@@ -135,7 +139,7 @@ def estimate(
         and bool(known.all())
         and not costs.open_loops
         and not math.isnan(weights.sum()),
-        assumptions=list(_assumptions(model, work, device, precision, runtime, calibration)),
+        assumptions=list(_assumptions(model, timing, device, precision, runtime, calibration)),
     )
 
 
@@ -150,10 +154,15 @@ def missing_types(model: Model, device: Device, precision: str | None, runtime: 
 
 
 def _assumptions(
-    model: Model, work: Workload, device: Device, precision: str | None, runtime: str, calibration: Calibration
+    model: Model, timing: Timing, device: Device, precision: str | None, runtime: str, calibration: Calibration
 ) -> Iterator[str]:
     if calibration.remark:
         yield calibration.remark
+    if timing.host_ms > timing.device_ms:
+        yield (
+            f"The host sets the pace, at {calibration.constants.host_us:.0f} µs a kernel. A fast CPU does better, "
+            f"and CUDA graphs would leave the device's {text.duration(timing.device_ms)}."
+        )
     for asked, used in missing_types(model, device, precision, runtime).items():
         yield f"The {device.name} has no {asked}, so that work is costed as {used}."
     if precision in ("int8", "fp8") and precision in device.peak_tops:

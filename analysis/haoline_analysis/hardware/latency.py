@@ -48,21 +48,25 @@ def vector_peak(device: Device) -> float:
     return device.peak_tops.get("fp32") or device.peak_tops[device.runs_as("fp32")]
 
 
+def _product_rates(work: Workload, device: Device, constants: Constants) -> Floats:
+    """TFLOPS that each kernel's products would sustain on a full device."""
+    family, tops = work.kernels.family, device.peak_tops
+    peaks = np.array([tops[device.runs_as(lane)] for lane in LANES])[work.lane]
+    # GeForce cards halve the rate of floats that accumulate in fp32. The rest of the chip is built for the full
+    # rate, so kernels come much closer to the halved peak.
+    halving = tops["fp16_acc16"] / tops["fp16"] if {"fp16", "fp16_acc16"} <= tops.keys() else 1
+    unhalved = peaks * np.where(work.lane == LANES.index("int8"), 1, halving)
+    matrix = np.minimum(peaks, unhalved * constants.compute[family]) / work.padding**constants.padding
+    rates = np.where(unhalved >= _MATRIX_SPEEDUP * tops.get("fp32", 0), matrix, peaks * constants.vector)
+    return np.where(family == Family.DEPTHWISE, vector_peak(device) * constants.compute[family], rates)
+
+
 def time_kernels(work: Workload, device: Device, constants: Constants) -> Timing:
     family = work.kernels.family
-    peaks = np.array([device.peak_tops[device.runs_as(lane)] for lane in LANES])[work.lane]
-    on_matrix_units = (peaks >= _MATRIX_SPEEDUP * device.peak_tops.get("fp32", 0)) & (family != Family.DEPTHWISE)
-    vector_rate = vector_peak(device) * constants.vector
-    rate = np.where(
-        on_matrix_units,
-        peaks * constants.compute[family] / work.padding**constants.padding,
-        np.where(family == Family.DEPTHWISE, vector_rate * constants.compute[family], peaks * constants.vector),
-    )
     # A kernel with few outputs cannot keep every multiprocessor busy.
-    idle = constants.fill * (device.sm_count or 1) / np.maximum(work.outputs, 1)
-    compute = (
-        work.product_flops / rate * np.minimum(1 + idle, _WORST_OCCUPANCY) + work.vector_flops / vector_rate
-    ) / 1e9
+    slowdown = np.minimum(1 + constants.fill * (device.sm_count or 1) / np.maximum(work.outputs, 1), _WORST_OCCUPANCY)
+    compute = work.product_flops * slowdown / _product_rates(work, device, constants) / 1e9
+    compute += work.vector_flops / (vector_peak(device) * constants.vector) / 1e9
     memory = work.bytes / ((device.bandwidth_gbs or math.inf) * constants.memory[family]) / 1e6
     launch = work.launches * constants.launch_us / 1e3
     busy = np.maximum(compute, memory) + constants.stall * np.minimum(compute, memory)

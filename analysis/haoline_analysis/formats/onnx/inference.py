@@ -88,7 +88,9 @@ def _outputs(operation: Operation, inputs: Sequence[Value | None], values: Value
     if op in ("GreaterOrEqual", "LessOrEqual"):  # defined as functions, with no inference, before opset 16
         outputs = [standard(op, [value for value in inputs if value], {})]
     else:
-        outputs = _by_schema(operation.proto, STANDARD, operation.version, inputs, values)
+        # Runtimes have always dropped a last window that lies wholly in the padding; inference does since opset 22.
+        version = max(operation.version, 22) if attributes.get("ceil_mode") else operation.version
+        outputs = _by_schema(operation.proto, STANDARD, version, inputs, values)
     if first is not None:
         outputs = _completed(operation, inputs, first, outputs, values)
     array = folding.fold(op, attributes, inputs, outputs[0]) if len(outputs) == 1 else None

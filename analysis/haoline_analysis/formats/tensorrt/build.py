@@ -30,7 +30,6 @@ from haoline_analysis.graph import (
 _WEIGHT_ROLES = {"Weights": "weight", "Bias": "bias", "weights": "", "Scale": "", "Shift": "", "Power": ""}
 _ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|$)")
 _PATH = re.compile(r"[\w.\-]*(?:/[\w.\-]+)+")
-_MYELIN_CONSTANT = re.compile(r"_dconst|_constant[A-Z]|^__mye")
 
 
 def build_graph(
@@ -121,7 +120,7 @@ class _Builder:
         if tensor.name not in self._writers:
             index = self._new(tensor)
             self._writers[tensor.name] = [index]
-            if not is_binding and _MYELIN_CONSTANT.search(tensor.name) and min(tensor.dims or (-1,)) >= 0:
+            if not is_binding and tensor.is_myelin_constant and min(tensor.dims or (-1,)) >= 0:
                 self._store(index, tensor.dtype, tensor.dims or ())
         return self._writers[tensor.name]
 

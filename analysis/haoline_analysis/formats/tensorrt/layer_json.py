@@ -31,7 +31,8 @@ def read(path: Path) -> Graph:
     notes = []
     if layers and not any(layer.inputs or layer.outputs for layer in layers):
         notes.append(
-            "The file has layer names only, so shapes, weights and costs are unknown. "
+            "The file has layer names only, so shapes, weights and costs are unknown, and its last binding is taken as "
+            "the only output. "
             f"Build with details to get them: {REBUILD_COMMAND}"
         )
     return build_graph(path, "TensorRT layers", Engine(), _bindings(document, layers), layers, {}, notes)
@@ -65,7 +66,9 @@ def _layer(entry: str | dict[str, Any]) -> Layer:
 def _bindings(document: dict[str, Any], layers: list[Layer]) -> list[Binding]:
     if described := [entry for entry in _items(document.get("I/O Tensors")) if isinstance(entry, dict)]:
         return [Binding(_tensor(e), str(e.get("IOMode")).lower() == "input", _profile(e)) for e in described]
-    read = {tensor.name: tensor for layer in reversed(layers) for tensor in layer.inputs}
+    read = {
+        tensor.name: tensor for layer in reversed(layers) for tensor in layer.inputs if not tensor.is_myelin_constant
+    }
     written = {tensor.name: tensor for layer in layers for tensor in layer.outputs}
     if "Bindings" in document:
         names = [str(name) for name in _items(document["Bindings"]) if _SECOND_PROFILE not in str(name)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,11 @@ class Tensor:
     dtype: str | None
     dims: Shape | None  # negative where dynamic; below -1, equal numbers are tied together
     layout: str = ""
+
+    @property
+    def is_myelin_constant(self) -> bool:
+        """Generated kernels list their weights among their inputs."""
+        return bool(re.search(r"_dconst|_constant[A-Z]|^__mye", self.name))
 
 
 @dataclass(frozen=True)
