@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SOURCES := analysis haoline_tui
 # An editable install copies the data folders, so a change to them needs a reinstall.
 INPUTS := pyproject.toml constraints.txt $(shell find profiles -type f)
 
@@ -29,8 +30,10 @@ $(BIN)/python:
 
 .venv/.app: $(INPUTS) | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt -e .
+	@$(BIN)/python -m compileall -q $(SOURCES)
 	@touch $@
 
 .venv/.dev: $(INPUTS) | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	@$(BIN)/python -m compileall -q $(SOURCES)
 	@touch $@ .venv/.app

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 import gzip
 import statistics
 import subprocess
@@ -12,9 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from haoline_analysis import Scenario
-from haoline_analysis.settings import Settings
-from scripts.driver import Driver, explore
+from scripts.pty_session import Session
 
 ROOT = Path(__file__).parents[1]
 HAOLINE = Path(sys.executable).with_name("haoline")
@@ -60,19 +58,20 @@ def inspect(name: str, path: Path) -> Iterator[Result]:
     yield f"`inspect`, {name}, peak memory", max(run[1] for run in runs) / 1e6, 150, "MB"
 
 
-async def press_ms(driver: Driver, key: str) -> float:
-    """From the key to the redrawn screen, as CPU time of every thread: the test pilot's own waits are idle."""
-    start = time.process_time()
-    await driver.press(key)
-    return 1000 * (time.process_time() - start)
-
-
-async def keys(path: Path, first: str, timed: str, scenario: Scenario) -> float:
-    async with explore(path, scenario=scenario, settings=Settings()) as driver:
-        await driver.press(first)
-        # An unbound key measures what the pilot spends on its own polling.
-        idle = statistics.median([await press_ms(driver, "f12") for _ in range(RUNS)])
-        return statistics.median([await press_ms(driver, key) for key in timed.split()]) - idle
+def key_ms(arguments: list[object], first: bytes, steps: list[tuple[bytes, bytes]]) -> float:
+    """The median time from sending a key to reading the text that it should draw, on a real pseudo-terminal."""
+    with contextlib.closing(Session(arguments, LANG="en_US.UTF-8")) as session:
+        session.until(b"Whole model")
+        session.send(first)
+        session.drain(1)
+        times = []
+        for key, drawn in steps:
+            start = time.perf_counter()
+            session.send(key)
+            session.until(drawn)
+            times.append(1000 * (time.perf_counter() - start))
+            session.drain(0.2)
+    return statistics.median(times)
 
 
 def results(folder: Path) -> Iterator[Result]:
@@ -82,10 +81,10 @@ def results(folder: Path) -> Iterator[Result]:
     write_long(long)
     yield from inspect("Llama-7B", llama)
     yield from inspect("400 MB of embedded weights", heavy)
-    scenario = Scenario(hardware="a100-80", precision="fp16")
     # Every step is to a size that has not been seen, so nothing comes from the cache.
-    yield "Slider step, Llama-7B", asyncio.run(keys(llama, "", "b t b t b t b t b", scenario)), 100, "ms"
-    yield "Cursor move, 100,000 nodes", asyncio.run(keys(long, "plus G", "k " * 61, scenario)), 16, "ms"
+    steps = [(key, b"Est. ") for key in (b"b", b"t") * 6]
+    yield "Slider step, Llama-7B", key_ms([llama, "--hardware", "a100-80"], b"", steps), 100, "ms"
+    yield "Cursor move, 100,000 nodes", key_ms([long], b"+G", [(b"k", b"7m")] * 41), 16, "ms"
 
 
 def main() -> None:

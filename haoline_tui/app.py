@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
 from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis import HaolineError
+from haoline_tui.keys import OrderedKeysApp
 from haoline_tui.request import Request
 from haoline_tui.screens.loading import LoadingScreen
 from haoline_tui.screens.picker import Picked, PickerScreen
@@ -34,7 +35,7 @@ class Loaded(Message):
     result: Report | Exception
 
 
-class HaolineApp(App[HaolineError]):
+class HaolineApp(OrderedKeysApp[HaolineError]):
     """Returns the error that kept the model from opening, if one did."""
 
     CSS_PATH = "style.tcss"

@@ -38,7 +38,7 @@ class Driver:
         async with asyncio.timeout(_GIVE_UP_S):
             quiet = 0
             while quiet < 2 and self.app.is_running and self.app.return_value is None:
-                quiet = 0 if self._busy() else quiet + 1
+                quiet = 0 if self.app.key_task or self._busy() else quiet + 1
                 await self.pilot.pause()
 
     async def press(self, keys: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import itertools
 import os
-import secrets
 from pathlib import Path
 
 from haoline_analysis.errors import HaolineError
@@ -42,7 +41,7 @@ def write_atomic(path: Path, text: str) -> None:
             path.write_text(text, encoding="utf-8")
             return
         target = path.resolve()
-        draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
+        draft = target.with_name(f".{os.urandom(6).hex()}.tmp")
         try:
             with draft.open("x", encoding="utf-8", newline="\n") as stream:
                 stream.write(text)

@@ -40,6 +40,7 @@ class Flow:
         self.consumers: list[list[int]] = [[] for _ in graph.tensors]
         self.origin = [Origin.CONSTANT if t in graph.weights else Origin.DATA for t in range(len(graph.tensors))]
         self.node_origin: list[Origin] = []
+        self._value_inputs: list[list[int]] = []
         reads, writes = [], []
         for index, node in enumerate(graph.nodes):
             inputs = [tensor for tensor in dict.fromkeys(node.inputs) if tensor != ABSENT]
@@ -51,6 +52,8 @@ class Flow:
             elif node.function == "cast_like" and inputs:
                 origin = self.origin[inputs[0]]
             self.node_origin.append(origin)
+            read = () if node.kind is Kind.SHAPE else node.inputs[:1] if node.function == "cast_like" else node.inputs
+            self._value_inputs.append([tensor for tensor in read if tensor != ABSENT])
             for tensor in inputs:
                 self.consumers[tensor].append(index)
                 reads.append((index, tensor))
@@ -71,9 +74,7 @@ class Flow:
 
     def value_inputs(self, index: int) -> list[int]:
         """The inputs that a node reads, rather than only asking their shape or type."""
-        node = self.graph.nodes[index]
-        inputs = () if node.kind is Kind.SHAPE else node.inputs[:1] if node.function == "cast_like" else node.inputs
-        return [tensor for tensor in inputs if tensor != ABSENT]
+        return self._value_inputs[index]
 
     def data_inputs(self, index: int) -> list[int]:
         return [tensor for tensor in self.value_inputs(index) if self.origin[tensor] is Origin.DATA]
@@ -82,24 +83,6 @@ class Flow:
         """The nodes that produce this one's inputs."""
         found = (self.producer[tensor] for tensor in self.graph.nodes[index].inputs if tensor != ABSENT)
         return [source for source in dict.fromkeys(found) if source != ABSENT]
-
-    def readers(self, index: int) -> list[int]:
-        """The nodes that consume this one's outputs."""
-        outputs = self.graph.nodes[index].outputs
-        return list(dict.fromkeys(r for tensor in outputs if tensor != ABSENT for r in self.consumers[tensor]))
-
-    def data_sources(self, index: int) -> list[int]:
-        found = (self.producer[tensor] for tensor in self.data_inputs(index))
-        return [source for source in dict.fromkeys(found) if source != ABSENT]
-
-    def data_readers(self, index: int) -> list[int]:
-        nodes = self.graph.nodes
-        return [
-            reader
-            for reader in self.readers(index)
-            if self.node_origin[reader] is Origin.DATA
-            and (nodes[reader].function != "cast_like" or index in self.data_sources(reader))
-        ]
 
     def stored_behind(self, tensor: int) -> list[int]:
         """The stored tensors that a constant is computed from."""

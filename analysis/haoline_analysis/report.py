@@ -16,7 +16,7 @@ from haoline_analysis.blocks.tree import Item, Rollup
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import Footprint
 from haoline_analysis.dimensions import Binding
-from haoline_analysis.flow import Floats, Ints, sum_by
+from haoline_analysis.flow import Floats, Ints, Origin, sum_by
 from haoline_analysis.graph import ABSENT, TensorType
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.model import Model
@@ -158,7 +158,7 @@ class Report:
             sum_by(groups, np.nan_to_num(self.figures[n].nodes), len(ops)) for n in ("flops", "time_ms")
         )
         shares = [
-            OpShare(op, int(counts[n]), float(known_flops[n] or flops[n]), float(known_times[n] or times[n]))
+            OpShare(op, max(int(counts[n]), 1), float(known_flops[n] or flops[n]), float(known_times[n] or times[n]))
             for n, op in enumerate(ops)
             if flops[n] != 0 or times[n] != 0
         ]
@@ -182,7 +182,7 @@ class Report:
 def _op_groups(model: Model) -> tuple[list[str], Ints, Floats]:
     """An op that is spelled out in several nodes counts once, under its own name."""
     names = [node.op for node in model.graph.nodes]
-    counted = np.ones(len(names))
+    counted = (np.array(model.flow.node_origin) == Origin.DATA).astype(np.float64)
     for motif in (*model.motifs.spelled, *(attention.core for attention in model.motifs.attentions)):
         for index in motif.nodes if len(motif.nodes) > 1 else ():
             names[index], counted[index] = motif.kind, index == motif.last

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -61,4 +62,10 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    # We do no linear algebra, and BLAS would start a thread on each core of a large server.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A graph is many long-lived objects; the default threshold spends a tenth of a load rescanning them.
+    gc.set_threshold(200_000, 20, 100)
+    status = run(sys.argv[1:])
+    gc.freeze()  # no last collection on the way out
+    sys.exit(status)

@@ -7,7 +7,6 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterator
-from importlib import metadata
 from typing import Any
 
 import click
@@ -67,6 +66,8 @@ def _hardware() -> Rows:
 
 
 def _features() -> Rows:
+    from importlib import metadata
+
     for feature, (extra, modules) in _FEATURES.items():
         try:
             for module in modules:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
-from haoline_analysis import Report, text
+from haoline_analysis import Model, Report, text
 from haoline_analysis.blocks.tree import Item
-from haoline_analysis.flow import Floats, Mask
+from haoline_analysis.flow import Floats, Ints, Mask
 from haoline_tui.views import look
 from haoline_tui.views.look import ACCENT, DIM, PLAIN, Page
 
@@ -39,16 +40,25 @@ def _by_op(report: Report, width: int, rows: int) -> Page:
     return page
 
 
+def _steps(model: Model) -> Ints:
+    return np.array(model.walker.data or range(len(model.graph.nodes)), dtype=np.intp)
+
+
+@functools.lru_cache(maxsize=1)
+def _profile(report: Report, width: int) -> tuple[Ints, Floats, Floats]:
+    """A column covers several nodes, or in a small model a node covers several columns."""
+    steps = report.model.once(_steps)
+    starts = np.arange(width) * len(steps) // width
+    flops = np.add.reduceat(np.nan_to_num(report.costs.flops[steps]), starts)
+    return starts, flops, np.maximum.reduceat(report.footprint.live_bytes[steps], starts)
+
+
 def _along_depth(report: Report, selected: Item, width: int, rows: int) -> Page:
     model = report.model
-    steps = np.array(model.walker.data or range(len(model.graph.nodes)))
-    # A column covers several nodes, or in a small model a node covers several columns.
-    starts = np.arange(width) * len(steps) // width
-    inside = np.zeros(len(model.graph.nodes))
-    inside[model.tree.nodes(selected)] = 1
-    lit = np.maximum.reduceat(inside[steps], starts) > 0
-    flops = np.add.reduceat(np.nan_to_num(report.costs.flops[steps]), starts)
-    live = np.maximum.reduceat(report.footprint.live_bytes[steps], starts)
+    starts, flops, live = _profile(report, width)
+    inside = np.zeros(len(model.graph.nodes), dtype=bool)
+    inside[model.tree.nodes(selected)] = True
+    lit = np.logical_or.reduceat(inside[model.once(_steps)], starts)
     return [
         look.heading("FLOPs along depth", width, "input → output" if flops.any() else "unknown or none"),
         *_columns(flops, lit, rows),

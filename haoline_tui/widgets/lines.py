@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import islice, zip_longest
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -185,13 +186,26 @@ class Pager(Scrolling):
         return len(self.page)
 
     def redraw(self, rewind: bool = False) -> None:
-        self._page = None
+        before, self._page = self._page, None
+        moved = rewind and (self.top or self._link is not None)
         if rewind:
             self.top, self._link = 0, None
-        self.refresh()
+        if (
+            before is None
+            or moved
+            or not self.region
+            or (len(before) != len(self.page) and max(len(before), len(self.page)) > self.height)
+        ):
+            self.refresh()
+            return
+        # Only the lines that changed are sent to the terminal.
+        for y, (old, new) in enumerate(islice(zip_longest(before, self.page), self.top, self.top + self.height)):
+            if old != new:
+                self.refresh(Region(0, y, self.size.width, 1))
 
     def on_resize(self) -> None:
-        self.redraw()
+        self._page = None
+        self.refresh()
 
     def _links(self) -> list[int]:
         """Those in view."""

@@ -1,34 +1,8 @@
 """The installed command on a pseudo-terminal."""
 
-import os
-import pty
-import select
-import subprocess
-import sys
-import termios
-
 import pytest
 
-
-class Session:
-    def __init__(self, arguments, **environment):
-        self.master, slave = pty.openpty()
-        termios.tcsetwinsize(slave, (30, 110))
-        command = [sys.executable, "-m", "haoline_tui", *map(str, arguments)]
-        variables = {**os.environ, "TERM": "xterm-256color", **environment}
-        self.process = subprocess.Popen(
-            command, stdin=slave, stdout=slave, stderr=slave, env=variables, start_new_session=True
-        )
-        os.close(slave)
-        self.seen = b""
-
-    def until(self, wanted):
-        while wanted not in self.seen:
-            assert select.select([self.master], [], [], 120)[0], self.seen[-500:]
-            self.seen += os.read(self.master, 65536)
-
-    def send(self, keys):
-        os.write(self.master, keys)
+from scripts.pty_session import Session
 
 
 @pytest.fixture
@@ -36,9 +10,7 @@ def start():
     sessions = []
     yield lambda *arguments, **environment: sessions.append(Session(arguments, **environment)) or sessions[-1]
     for session in sessions:
-        session.process.kill()
-        session.process.wait()
-        os.close(session.master)
+        session.close()
 
 
 def test_a_byte_that_is_not_utf8_does_not_end_it(start, zoo):
@@ -49,6 +21,15 @@ def test_a_byte_that_is_not_utf8_does_not_end_it(start, zoo):
     session.send(b"q")
     session.until(b"\x1b[?1049l")
     assert session.process.wait(60) == 0
+
+
+def test_a_burst_of_keys_is_handled_in_order(start, zoo, tmp_path):
+    session = start(zoo("resnet50"))
+    session.until(b"Whole model")
+    session.send(b"/layer3\rbeq")
+    session.until(b"\x1b[?1049l")
+    assert session.process.wait(60) == 0
+    assert ["batch 2" in path.read_text() for path in tmp_path.glob("*.md")] == [True]
 
 
 def test_the_c_locale_gets_ascii_and_no_mouse_is_honoured(start, zoo):

@@ -69,12 +69,15 @@ class _Builder:
         """For each node, the nearest visible node before it and after it."""
         flow, count = self.walker.flow, len(self.nodes)
         before, after = [ABSENT] * count, [ABSENT] * count
-        for index in range(count):
-            found = [before[s] if self.hidden[s] else s for s in flow.sources(index)]
-            before[index] = max(found, default=ABSENT)
-        for index in reversed(range(count)):
-            found = [after[r] if self.hidden[r] else r for r in flow.readers(index)]
-            after[index] = min((reader for reader in found if reader != ABSENT), default=ABSENT)
+        sources = [flow.producer[tensor] for tensor in flow.read.tolist()]
+        edges = [edge for edge in zip(sources, flow.reader.tolist(), strict=True) if edge[0] != ABSENT]
+        for source, reader in edges:
+            if (near := before[source] if self.hidden[source] else source) > before[reader]:
+                before[reader] = near
+        for source, reader in reversed(edges):
+            near = after[reader] if self.hidden[reader] else reader
+            if near != ABSENT and not ABSENT < after[source] <= near:
+                after[source] = near
         return before, after
 
     def _scopes(self) -> Iterator[tuple[int, Scope]]:

@@ -79,7 +79,9 @@ class Estimate:
     def bound_of(self, nodes: Ints) -> Bound | None:
         """What limits the kernels that take most of these nodes' time."""
         timing = self.timing
-        chosen = np.isin(self.work.kernels.lead, nodes) & (timing.device > 0)
+        inside = np.zeros(len(self.node_ms), dtype=bool)
+        inside[nodes] = True
+        chosen = inside[self.work.kernels.lead] & (timing.device > 0)
         if not chosen.any():
             return None
         if timing.host_ms > timing.device_ms:

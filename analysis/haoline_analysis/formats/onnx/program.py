@@ -146,18 +146,18 @@ class Program:
                 context.names[outer] = self._find(formal, inner)
 
     def _step(self, proto: NodeProto, context: _Context, scope: tuple[str, ...]) -> Step | None:
-        inputs = tuple([self._find(name, context) for name in proto.input])
+        # Slicing a repeated field is several times quicker than iterating over it.
+        inputs = tuple([self._find(name, context) for name in proto.input[:]])
         name = text.clean(proto.name)
-        constant = None
-        if proto.op_type == "Constant" and proto.attribute and proto.output:
-            constant = stored.from_attribute(proto.attribute[0])
+        is_constant = proto.op_type == "Constant" and proto.attribute and proto.output
+        constant = self._store.constant(proto.attribute[0]) if is_constant else None
         operation, template = self._template(proto, context, constant is not None)
         bodies = None
         if operation.kind in (Kind.CONTROL, Kind.OPAQUE):
             inner_scope = (*scope, name.rpartition("/")[2] or f"{operation.op}_{len(self.nodes)}")
             bodies = self._bodies(proto, context, inner_scope, inputs)
             scope = inner_scope if bodies else scope
-        outputs = tuple([self._new(output, context) for output in proto.output])
+        outputs = tuple([self._new(output, context) for output in proto.output[:]])
         results = tuple(tensor for body in bodies.values() for tensor in body.outputs) if bodies else ()
         reads = inputs + results + (self._coefficients(proto, name) if operation.domain == ops.CLASSICAL else ())
         t = template
@@ -166,7 +166,7 @@ class Program:
         if constant is None:
             return Step(index, operation, inputs, outputs, bodies or None)
         if outputs[0] != ABSENT:
-            self.stored[outputs[0]] = self._store.value(constant)
+            self.stored[outputs[0]] = constant
         return None
 
     def _bodies(
@@ -193,10 +193,10 @@ class Program:
 
     def _template(self, proto: NodeProto, context: _Context, is_constant: bool) -> tuple[Operation, Node]:
         """What nodes with the same op and attributes share, worked out once."""
-        domain = _domain(proto.domain)
+        domain = proto.domain and _domain(proto.domain)
         version = context.opsets.get(domain, 1)
-        own = [] if is_constant else [a for a in proto.attribute if not a.HasField("g")]
-        written = tuple([bool(name) for name in proto.output])
+        own = [] if is_constant else [a for a in proto.attribute[:] if not a.HasField("g")]
+        written = tuple(map(bool, proto.output[:]))
         key = (domain, proto.op_type, version, len(proto.input), written, *[a.SerializeToString() for a in own])
         if key not in self._templates:
             op = text.clean(proto.op_type)
@@ -259,13 +259,13 @@ def _needs(proto: NodeProto) -> Iterator[str]:
 
 def _in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     """File order, repaired where a tool has put a node before its inputs. Runtimes accept such files."""
-    nodes = list(nodes)
+    nodes = nodes[:]
     made_by: dict[str, int] = {}
     for position, node in enumerate(nodes):
-        for name in node.output:
+        for name in node.output[:]:
             made_by.setdefault(name, position)
     made_by.pop("", None)
-    if all(made_by.get(name, -1) <= position for position, node in enumerate(nodes) for name in node.input):
+    if all(made_by.get(name, -1) <= position for position, node in enumerate(nodes) for name in node.input[:]):
         return nodes
     waiting = [{made_by[name] for name in _needs(node) if name in made_by} - {n} for n, node in enumerate(nodes)]
     followers: list[list[int]] = [[] for _ in nodes]

@@ -37,7 +37,7 @@ def dense(sparse: onnx.SparseTensorProto) -> TensorProto:
     return TensorProto(name=sparse.values.name, data_type=sparse.values.data_type, dims=sparse.dims)
 
 
-def from_attribute(attribute: AttributeProto) -> TensorProto | None:
+def _from_attribute(attribute: AttributeProto) -> TensorProto | None:
     """The tensor that a Constant node's attribute holds, in any of its spellings."""
     if attribute.HasField("t"):
         return attribute.t
@@ -57,7 +57,16 @@ class Store:
     def __init__(self, path: Path, values: Values) -> None:
         self._path = path
         self._values = values
+        self._constants: dict[bytes, Value | None] = {}
         self._needed_bytes: dict[str, int] = {}
+
+    def constant(self, attribute: AttributeProto) -> Value | None:
+        """Exporters repeat the same few constants thousands of times."""
+        key = attribute.SerializeToString()
+        if key not in self._constants:
+            tensor = _from_attribute(attribute)
+            self._constants[key] = None if tensor is None else self.value(tensor)
+        return self._constants[key]
 
     def value(self, tensor: TensorProto) -> Value:
         shape = tuple(max(dim, 0) for dim in tensor.dims)

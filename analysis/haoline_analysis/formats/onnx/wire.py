@@ -52,6 +52,8 @@ def read_model(path: Path) -> onnx.ModelProto:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * count
@@ -97,17 +99,24 @@ def _fields(stream: BinaryIO, at: int, end: int, depth: int) -> Iterator[tuple[i
 def _slim(stream: BinaryIO, start: int, end: int, message: str, depth: int) -> bytes:
     if depth > _MAX_DEPTH:
         raise DecodeError
-    parts = []
+    parts, copied = [], start
     children = _CHILDREN[message]
+
+    def copy_up_to(position: int) -> None:
+        stream.seek(copied)
+        parts.append(stream.read(position - copied))
+
     for number, at, payload, stop in _fields(stream, start, end, depth):
         child = children.get(number)
         if message == "tensor" and number in _DATA_FIELDS:
+            copy_up_to(at)
             if number == _RAW_DATA:
                 entry = onnx.StringStringEntryProto(key=EMBEDDED_AT, value=str(payload))
                 parts.append(_field(_EXTERNAL_DATA, entry.SerializeToString()))
+            copied = stop
         elif child and stop - payload >= _COPY_BELOW.get(child, 1024):
+            copy_up_to(at)
             parts.append(_field(number, _slim(stream, payload, stop, child, depth + 1)))
-        else:
-            stream.seek(at)
-            parts.append(stream.read(stop - at))
+            copied = stop
+    copy_up_to(end)
     return b"".join(parts)
