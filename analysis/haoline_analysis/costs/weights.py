@@ -38,7 +38,9 @@ class Ownership:
         self.owners = np.array(list(owners.values()), dtype=np.intp)
         weights = [graph.weights[stored] for stored in owners]
         self.counts = np.array([weight.parameters for weight in weights], dtype=np.float64)
-        self.stored_bytes = np.array([weight.bytes for weight in weights], dtype=np.float64)
+        self.stored_bytes = np.array(
+            [weight.bytes if weight.dtype else math.nan for weight in weights], dtype=np.float64
+        )
         self.is_matrix = np.array([sum(dim > 1 for dim in weight.shape) > 1 for weight in weights], dtype=bool)
         self._hidden = np.array([bool(node.facts.get("hidden_weights")) for node in graph.nodes], dtype=bool)
         self.parameters = self.by_node(self.counts)

@@ -84,6 +84,8 @@ def parse_device(source: str, origin: str, default_id: str) -> Device:
     for key in given.keys() & _LISTS:
         fields[key] = tuple(map(str, given[key] if isinstance(given[key], list) else [given[key]]))
     fields = {"name": fields["id"], **fields, "id": fields["id"].lower(), "kind": fields.get("kind", KINDS[0]).lower()}
+    if fields.get("vendor", "").upper() in ("NVIDIA", "AMD"):
+        fields["vendor"] = fields["vendor"].upper()
     if fields["kind"] not in KINDS:
         raise HaolineError(f"{origin}: unknown kind {fields['kind']!r}. Choose one of {', '.join(KINDS)}.")
     if "bandwidth_gbs" not in fields and fields["kind"] != "edge_npu":

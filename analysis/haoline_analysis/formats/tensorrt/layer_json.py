@@ -18,7 +18,7 @@ _SECOND_PROFILE = " [profile "
 def read(path: Path) -> Graph:
     source = files.read_text(path)
     try:
-        document = json.loads(source, strict=False)
+        document = json.loads(source, strict=False, parse_float=_number)
     except (json.JSONDecodeError, RecursionError) as error:
         fault = f"is not valid JSON ({error})" if source.rstrip().endswith(("}", "]")) else "is truncated JSON"
         raise HaolineError(f"{path} {fault}. Export it again with trtexec --exportLayerInfo.") from None
@@ -36,6 +36,11 @@ def read(path: Path) -> Graph:
             f"Build with details to get them: {REBUILD_COMMAND}"
         )
     return build_graph(path, "TensorRT layers", Engine(), _bindings(document, layers), layers, {}, notes)
+
+
+def _number(written: str) -> float:
+    """Tools that re-save JSON may write 64 as 64.0."""
+    return int(value) if (value := float(written)).is_integer() else value
 
 
 def _items(value: Any) -> list[Any]:

@@ -44,7 +44,7 @@ def _rows(path: Path, source: str) -> list[tuple[str, float]]:
         raise HaolineError(f"{path} is truncated. Export it again with trtexec --exportProfile.")
     try:
         document: Any = json.loads(source, strict=False)
-        pairs = [(row["name"], row["averageMs"]) for row in document if isinstance(row, dict) and "name" in row]
+        pairs = [(row["name"], row["averageMs"]) for row in document if isinstance(row, dict) and "count" not in row]
     except (ValueError, RecursionError):
         pairs = _ROW.findall(source)
     except (TypeError, KeyError):
