@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := analysis haoline_tui
+SOURCES := analysis llm haoline_tui
 # An editable install copies the data folders, so a change to them needs a reinstall.
-INPUTS := pyproject.toml constraints.txt $(shell find profiles -type f)
+INPUTS := pyproject.toml constraints.txt $(shell find profiles prompts -type f)
 
 .PHONY: demo test lint benchmarks screenshots
 

@@ -73,7 +73,9 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
     def _load(self, path: Path) -> Report:
         # Imported here, off the screen's thread and after the first frame: numpy and onnx are slow to load.
         import haoline_tui.screens.explorer  # noqa: F401
+        from haoline_llm.providers import configured_endpoint
 
+        configured_endpoint(self.request.settings, by_key=True)  # a bad address is refused before the explorer opens
         return self.request.report(path, lambda stage: self.post_message(Progress(stage)))
 
     def on_progress(self, message: Progress) -> None:
@@ -94,4 +96,4 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         else:
             from haoline_tui.screens.explorer import ExplorerScreen
 
-            await self.switch_screen(ExplorerScreen(result))
+            await self.switch_screen(ExplorerScreen(result, self.request.triage_file(result.model.original.graph.path)))

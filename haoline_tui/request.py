@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haoline_analysis import Scenario
 from haoline_analysis.settings import Settings, load_settings
+from haoline_analysis.triage import TriageFile
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
+
+REDACTED_PROBLEM = "The triage file is damaged. Repair or remove it."
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,35 @@ class Request:
     scenario: Scenario = field(default_factory=Scenario)
     profile: Path | None = None
     settings: Settings = field(default_factory=load_settings)
+    rules: Sequence[Path] = ()
+    triage: Path | None = None
+    redact_names: bool = False
+
+    def triage_file(self, path: Path) -> TriageFile:
+        return TriageFile(path, self.triage)
+
+    def inputs(self, path: Path) -> list[Path | None]:
+        """The files, beside the model, that no output may replace."""
+        return [self.profile, self.triage_file(path).path, *self.rules]
 
     def report(self, path: Path, progress: Callable[[str], object] = lambda stage: None) -> Report:
         from haoline_analysis import analyze, load
+        from haoline_analysis.redaction import input_alias
 
-        model = load(path, progress=progress)
+        model = load(path, redact_names=self.redact_names or self.settings["redact_names"], progress=progress)
         progress("Estimating")
-        return analyze(model, self.settings.fill(self.scenario, model), profile=self.profile, settings=self.settings)
+        scenario, triage = self.scenario, self.triage_file(path).read()
+        if model.is_redacted:
+            aliases = {port.name: input_alias(n) for n, port in enumerate(model.original.graph.inputs)}
+            scenario = replace(
+                scenario, shapes={aliases.get(name, name): dims for name, dims in scenario.shapes.items()}
+            )
+            triage = replace(triage, problem=triage.problem and REDACTED_PROBLEM)
+        return analyze(
+            model,
+            self.settings.fill(scenario, model),
+            profile=self.profile,
+            rules=[*filter(None, [self.settings["rules"]]), *self.rules],
+            triage=triage,
+            settings=self.settings,
+        )

@@ -9,6 +9,7 @@ from haoline_analysis import load
 from haoline_analysis.hardware import detect
 from haoline_tui.cli import run
 from haoline_tui.examples import EXAMPLE
+from tests.llm_server import Server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -21,7 +22,9 @@ CORPUS = Path(__file__).parents[2] / "shared/corpus"
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the developer's settings, GPU or tmux."""
-    for name in [name for name in os.environ if name.startswith("HAOLINE_") or name.endswith("_API_KEY")]:
+    for name in [
+        name for name in os.environ if name.startswith("HAOLINE_") or name.endswith(("_API_KEY", "_BASE_URL"))
+    ]:
         monkeypatch.delenv(name)
     for name in ("TMUX", "NO_COLOR", "FORCE_COLOR", "LC_ALL", "LC_CTYPE", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
@@ -81,3 +84,10 @@ def refused(haoline):
         return err
 
     return invoke
+
+
+@pytest.fixture
+def server():
+    started = Server()
+    yield started
+    started.close()

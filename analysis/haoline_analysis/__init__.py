@@ -18,12 +18,19 @@ from haoline_analysis.version import __version__
 if TYPE_CHECKING:
     from haoline_analysis.api import analyze, load
     from haoline_analysis.model import Model
-    from haoline_analysis.report import Report
+    from haoline_analysis.report import Finding, Report, Severity
 
-__all__ = ["HaolineError", "Model", "Report", "Scenario", "__version__", "analyze", "load"]
+__all__ = ["Finding", "HaolineError", "Model", "Report", "Scenario", "Severity", "__version__", "analyze", "load"]
 
 # Imported on first use, so that the explorer can paint before numpy has loaded.
-_LAZY = {"analyze": "api", "load": "api", "Model": "model", "Report": "report"}
+_LAZY = {
+    "analyze": "api",
+    "load": "api",
+    "Model": "model",
+    "Report": "report",
+    "Finding": "report",
+    "Severity": "report",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,29 +16,59 @@ from haoline_analysis.hardware.estimate import estimate
 from haoline_analysis.model import Model
 from haoline_analysis.report import Measured, Report
 from haoline_analysis.risks import find_risks
+from haoline_analysis.risks.custom import Rule, read_rules
 from haoline_analysis.scenario import Scenario
 from haoline_analysis.settings import Settings
+from haoline_analysis.triage import Triage, TriageFile
 
 PathLike = str | os.PathLike[str]
 
 
-def load(path: PathLike, *, progress: Callable[[str], object] = lambda stage: None) -> Model:
+def load(
+    path: PathLike, *, redact_names: bool = False, progress: Callable[[str], object] = lambda stage: None
+) -> Model:
     """Read a model's structure, not its weights. `progress` is told the name of each stage as it starts."""
     progress("Reading the file")
-    return Model(formats.read(Path(path)), progress)
+    model = Model(formats.read(Path(path)), progress)
+    return model.redacted() if redact_names else model
 
 
 def analyze(
     model: Model,
     scenario: Scenario | None = None,
     *,
-    profile: PathLike | Measured | None = None,
+    profile: PathLike | None = None,
+    rules: Iterable[PathLike] = (),
+    triage: PathLike | Triage | None = None,
     settings: Settings | None = None,
 ) -> Report:
-    """`profile` is the file of `trtexec --exportProfile`, for an engine. No settings file is read here."""
-    scenario, settings = scenario or Scenario(), settings or Settings()
+    """No file is read that is not named here.
+
+    `profile` is an engine's `trtexec --exportProfile`, `rules` are YAML files, and `triage` is a file of decisions.
+    """
+    measured = None if profile is None else formats.read_profile(Path(profile), model.original.graph)
+    if measured and model.is_redacted:
+        measured = replace(measured, path=Path("profile.json"))
+    if not isinstance(triage, Triage | None):
+        triage = TriageFile(model.graph.path, Path(triage)).read()
+    own = [rule for path in rules for rule in read_rules(Path(path))]
+    return _analyze(model, scenario or Scenario(), measured, settings or Settings(), own, triage or Triage())
+
+
+def reanalyze(report: Report, scenario: Scenario) -> Report:
+    """The same model, evidence and settings under another scenario."""
+    return _analyze(report.model, scenario, report.measured, report.settings, report.rules, report.triage)
+
+
+def _analyze(
+    model: Model,
+    scenario: Scenario,
+    measured: Measured | None,
+    settings: Settings,
+    rules: Sequence[Rule],
+    triage: Triage,
+) -> Report:
     device, remarks = choose_device(scenario.hardware, model.graph.engine)
-    measured = profile if isinstance(profile, Measured | None) else formats.read_profile(Path(profile), model.graph)
     runtime = _runtime(model, scenario)
     binding = model.dimensions.bind(scenario)
     costs = model.costs(binding.shapes)
@@ -53,13 +83,8 @@ def analyze(
         *model.graph.notes,
     )
     sizes = footprint(model.flow, costs, model.ownership, model.lifetimes, scenario.precision)
-    report = Report(model, scenario, binding, costs, sizes, found, assumptions, measured, settings)
+    report = Report(model, scenario, binding, costs, sizes, found, assumptions, measured, settings, rules, triage)
     return replace(report, risks=find_risks(report))
-
-
-def reanalyze(report: Report, scenario: Scenario) -> Report:
-    """The same model, evidence and settings under another scenario."""
-    return analyze(report.model, scenario, profile=report.measured, settings=report.settings)
 
 
 def _runtime(model: Model, scenario: Scenario) -> str:

@@ -11,5 +11,13 @@ def config() -> Path:
     return platformdirs.user_config_path("haoline")
 
 
+def data() -> Path:
+    return platformdirs.user_data_path("haoline")
+
+
+def cache() -> Path:
+    return platformdirs.user_cache_path("haoline")
+
+
 def profiles() -> Path:
     return config() / "profiles"

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from haoline_analysis.report import Finding, Report
 
 Shape = tuple[int, ...]
 
@@ -121,6 +124,7 @@ class Weight:
     shape: Shape
     parameters: int
     bytes: int
+    value: float | None = None  # of a float scalar
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +185,7 @@ class Engine:
     compute_capability: str | None = None
     sm_count: int | None = None
     gpu_memory_bytes: int | None = None
+    hardware_compatible: bool = False  # built to run on Ampere and later
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,3 +205,4 @@ class Graph:
     engine: Engine | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    rules: Sequence[Callable[[Report], Iterable[Finding]]] = ()  # the risks that only this format has

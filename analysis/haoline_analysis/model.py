@@ -16,6 +16,7 @@ from haoline_analysis.costs.weights import Ownership
 from haoline_analysis.dimensions import Dimensions
 from haoline_analysis.flow import Flow
 from haoline_analysis.graph import Graph, Shape
+from haoline_analysis.redaction import redacted
 from haoline_analysis.scenario import Scenario
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class Model:
 
     def __init__(self, graph: Graph, progress: Callable[[str], object] = lambda stage: None) -> None:
         self.graph = graph
+        self.original = self  # with its real names, when this one is redacted
         progress("Resolving shapes")
         self.flow = Flow(graph)
         self.dimensions = Dimensions(graph.inputs)
@@ -45,6 +47,15 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.graph.path.name}: {self.graph.label}>"
+
+    @property
+    def is_redacted(self) -> bool:
+        return self.original is not self
+
+    def redacted(self) -> Model:
+        model = Model(redacted(self.graph, self.dimensions))
+        model.original = self
+        return model
 
     def costs(self, shapes: Mapping[str, Shape]) -> Costs:
         return self._costs(tuple(sorted(shapes.items())))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from haoline_analysis import text
 from haoline_analysis.blocks.tree import Item, Rollup
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import Footprint
@@ -22,6 +23,7 @@ from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
 from haoline_analysis.settings import Settings
+from haoline_analysis.triage import Decision, Triage
 
 if TYPE_CHECKING:
     from haoline_analysis.hardware.generation import Generation
@@ -45,7 +47,23 @@ class Finding:
     title: str
     description: str
     recommendation: str
-    nodes: tuple[int, ...] = ()
+    nodes: tuple[int, ...] = ()  # positions in the report's nodes
+    stake: str | None = None  # what it costs
+    subject: str = ""  # tells apart the findings of one rule, in words that survive a re-export
+
+    @property
+    def key(self) -> str:
+        """What a triage decision is filed under."""
+        return f"{self.id}:{self.subject}" if self.subject else self.id
+
+    def cleaned(self) -> Finding:
+        """For one made by a plug-in."""
+        texts = (self.title, self.description, self.recommendation)
+        title, description, fix = (text.clean(str(part)) for part in texts)
+        nodes, stake = tuple(map(int, self.nodes)), self.stake and text.clean(self.stake)
+        return Finding(
+            text.clean(self.id), Severity(self.severity), title, description, fix, nodes, stake, self.subject
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +113,8 @@ class Report:
     assumptions: Sequence[str]
     measured: Measured | None
     settings: Settings
+    rules: Sequence[Callable[[Report], Iterable[Finding]]]  # the user's own
+    triage: Triage
     risks: Sequence[Finding] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -163,6 +183,15 @@ class Report:
             if flops[n] != 0 or times[n] != 0
         ]
         return sorted(shares, key=lambda share: (-np.nan_to_num(share.time_ms), -np.nan_to_num(share.flops)))
+
+    def decision(self, finding: Finding) -> Decision:
+        """A note is free text that may give a name away, so redaction drops it."""
+        decision = self.triage.of(finding.key, finding.severity)
+        return replace(decision, note="") if self.model.is_redacted else decision
+
+    @property
+    def unsettled(self) -> list[Finding]:
+        return [finding for finding in self.risks if not self.decision(finding).state.settled]
 
     def alive_at_peak(self) -> list[tuple[int, int]]:
         """The tensors alive at the peak and their bytes, largest first."""

@@ -7,12 +7,15 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from haoline_analysis import files, folders
 from haoline_analysis.errors import HaolineError, nearest
+from haoline_analysis.quantities import parse_quantity
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, Scenario, parse_resolution
+from haoline_analysis.thresholds import THRESHOLDS
 
 if TYPE_CHECKING:
     from haoline_analysis.model import Model
@@ -20,7 +23,10 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 PROJECT_FILE = "haoline.toml"
 DEFAULT = "default"
+LLM_PROVIDERS = ("openai", "anthropic")
 
+# A cloned repository must not be able to choose where a digest, and an API key, are sent.
+_NOT_FOR_PROJECTS = ("llm.provider", "llm.base_url")
 _SCENARIO_KEYS = ("hardware", "precision", "runtime", "batch_size", "sequence", "resolution")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -55,6 +61,18 @@ OPTIONS: dict[str, Option] = {
     "resolution": Option(None, parse_resolution, 'a height and a width, such as "480x640"'),
     "ascii": _switch(False),
     "mouse": _switch(True),
+    "redact_names": _switch(False),
+    "rules": Option(None, Path, "a YAML file"),
+    "llm.provider": _choice(LLM_PROVIDERS),
+    "llm.model": Option(None, str, "a model's id"),
+    "llm.base_url": Option(None, str, "a URL"),
+    "llm.timeout": Option(60, _count, "a positive number of seconds"),
+    **{
+        f"thresholds.{name}": Option(
+            parse_quantity(default, kind), partial(parse_quantity, kind=kind), f"like {default}"
+        )
+        for name, (default, kind) in THRESHOLDS.items()
+    },
 }
 
 
@@ -63,6 +81,8 @@ def variable(key: str) -> str:
 
 
 def shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value >= 1 else f"{100 * value:g}%"
     return (
         "x".join(map(str, value))
         if isinstance(value, tuple)
@@ -149,6 +169,8 @@ def _from_file(path: Path) -> Iterator[tuple[str, str, str]]:
             guess = nearest(key, OPTIONS)
             remedy = f"Did you mean {guess}?" if guess else "`haoline doctor` lists the settings."
             raise HaolineError(f"{path}: there is no setting named {key}. {remedy}")
+        if key in _NOT_FOR_PROJECTS and path != user_file():
+            raise HaolineError(f"{path}: a project cannot set {key}. Move it to {user_file()}, or use a flag.")
         raw = "x".join(map(str, value)) if isinstance(value, list) else str(value).strip()
         if raw.lower().endswith((".json", ".yaml", ".yml")):
             raw = str(path.parent / Path(raw).expanduser())  # a file is named from where the settings are

@@ -13,7 +13,7 @@ import click
 
 from haoline_analysis import HaolineError, __version__
 from haoline_analysis.errors import nearest
-from haoline_tui.cli import doctor, inspect, list_hardware, output, plan, tui
+from haoline_tui.cli import doctor, inspect, list_hardware, output, plan, summarize, tui
 
 BAD_INPUT = 2
 
@@ -27,7 +27,7 @@ def haoline() -> None:
     """
 
 
-for _module in (tui, inspect, plan, list_hardware, doctor):
+for _module in (tui, inspect, plan, summarize, list_hardware, doctor):
     haoline.add_command(_module.command)
 
 
@@ -44,7 +44,6 @@ def _with_command(arguments: list[str]) -> list[str]:
 def run(arguments: Sequence[str]) -> int:
     try:
         status = haoline.main(_with_command(list(arguments)), "haoline", standalone_mode=False)
-        sys.stdout.flush()
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         output.complain(f"{error.format_message()} See `{context.command_path if context else 'haoline'} --help`.")
@@ -54,10 +53,6 @@ def run(arguments: Sequence[str]) -> int:
         return BAD_INPUT
     except (click.Abort, KeyboardInterrupt):
         return 130
-    except BrokenPipeError:
-        # The reader has what it wanted, as with `| head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     return status if isinstance(status, int) else 0
 
 

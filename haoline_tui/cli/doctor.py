@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import platform
-import sys
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +22,7 @@ _FEATURES: dict[str, tuple[str | None, list[str]]] = {
     "ONNX": (None, ["onnx"]),
     "Explorer": (None, ["textual"]),
     "NVIDIA detection": (None, ["pynvml"]),
+    "LLM summaries": ("llm", ["openai", "anthropic"]),
 }
 _DISTRIBUTIONS = {"pynvml": "nvidia-ml-py"}
 
@@ -30,6 +31,7 @@ def _settings() -> Rows:
     settings = configuration.load_settings()
     for key in configuration.OPTIONS:
         value = "not set" if settings[key] is None else configuration.shown(settings[key])
+        value = re.sub(r"//[^/]*@", "//", value)  # a password in a URL
         yield key, f"{value}  ({settings.origin(key)})"
     if settings["hardware"]:
         from haoline_analysis.hardware.choice import choose_device
@@ -108,7 +110,7 @@ def command(as_json: bool, ascii_only: bool) -> None:
         document: dict[str, Any] = {
             name.lower(): [{"name": k, "value": v} for k, v in rows] for name, rows in sections.items()
         }
-        sys.stdout.write(output.dumps({"schema_version": 1, "haoline_version": __version__, **document}))
+        output.write(output.dumps({"schema_version": 1, "haoline_version": __version__, **document}))
     else:
         head = f"HaoLine {__version__} on Python {platform.python_version()}, {platform.system()}"
         output.show(

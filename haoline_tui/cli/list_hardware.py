@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 import click
 
 from haoline_analysis import text
@@ -21,7 +19,7 @@ def command(as_json: bool, ascii_only: bool) -> None:
 
     known = devices().values()
     if as_json:
-        sys.stdout.write(output.dumps({"schema_version": 1, "devices": [device.to_dict() for device in known]}))
+        output.write(output.dumps({"schema_version": 1, "devices": [device.to_dict() for device in known]}))
         return
     from haoline_tui.cli.summary import table
 

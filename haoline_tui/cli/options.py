@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import click
 
 from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, parse_resolution, parse_sizes
+from haoline_analysis.settings import LLM_PROVIDERS, load_settings
+from haoline_tui.request import Request
 
 Command = Callable[..., Any]
 
@@ -32,7 +35,19 @@ _OUTPUT = [
     click.option("--out-md", type=PATH, metavar="FILE", help="Write a Markdown summary to a file."),
 ]
 
-profile = click.option("--profile", type=PATH, metavar="FILE", help="An engine's trtexec --exportProfile times.")
+_EVIDENCE = [
+    click.option("--profile", type=PATH, metavar="FILE", help="An engine's trtexec --exportProfile times."),
+    click.option("--rules", type=PATH, metavar="FILE", multiple=True, help="Your own risk rules, in YAML. Repeatable."),
+    click.option("--triage", type=PATH, metavar="FILE", help="Decisions on risks. Default: MODEL.triage.json."),
+    click.option("--redact-names", is_flag=True, help="Replace the names of the file, nodes, blocks and tensors."),
+]
+_LLM = [
+    click.option("--llm", "provider", type=click.Choice(LLM_PROVIDERS, False), help="Who writes summaries on request."),
+    click.option("--llm-model", metavar="ID", help="The provider's model."),
+    click.option("--llm-base-url", metavar="URL", help="A compatible server, such as http://localhost:8080/v1."),
+]
+_LLM_FLAGS = {"provider": "provider", "llm_model": "model", "llm_base_url": "base_url"}
+
 ascii_only = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")
 
 
@@ -56,6 +71,27 @@ def scenario(command: Command) -> Command:
         return command(scenario=Scenario(**plain, resolution=size, shapes=_shapes(shape)), **arguments)
 
     return _applied(_SCENARIO, wrapper)
+
+
+def request(command: Command) -> Command:
+    """Add the scenario and evidence flags, and pass them on as one `request` argument."""
+
+    @functools.wraps(command)
+    def wrapper(*, scenario: Scenario, **arguments: Any) -> Any:
+        evidence = {name: arguments.pop(name) for name in ("profile", "rules", "triage", "redact_names")}
+        settings = load_settings()
+        flags = {f"llm.{key}": arguments.pop(flag, None) for flag, key in _LLM_FLAGS.items()}
+        settings = replace(
+            settings, values={**settings.values, **{key: value for key, value in flags.items() if value}}
+        )
+        return command(request=Request(scenario, settings=settings, **evidence), **arguments)
+
+    return scenario(_applied(_EVIDENCE, wrapper))
+
+
+def llm(command: Command) -> Command:
+    """These override the settings of the request."""
+    return _applied(_LLM, command)
 
 
 def _shapes(values: Sequence[str]) -> dict[str, tuple[int, ...]]:

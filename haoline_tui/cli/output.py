@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -14,18 +15,27 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
-def _encodable(message: str, ascii_only: bool = False) -> str:
+def encodable(message: str, ascii_only: bool = False) -> str:
     from haoline_tui import charset
 
     return message if charset.has_unicode() and not ascii_only else charset.to_ascii(message)
 
 
 def note(message: str) -> None:
-    print(_encodable(text.clean(message)), file=sys.stderr)
+    print(encodable(text.clean(message)), file=sys.stderr)
 
 
 def complain(message: str) -> None:
     note(f"haoline: {message}")
+
+
+def write(content: str) -> None:
+    try:
+        sys.stdout.write(content)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has what it wanted, as with `| head`. Carry on, so that gates still set the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def dumps(document: Any) -> str:
@@ -40,7 +50,7 @@ def show(parts: Iterable[RenderableType], ascii_only: bool = False) -> None:
     with console.capture() as captured:
         for part in parts:
             console.print(part, crop=False)
-    sys.stdout.write(_encodable("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()), ascii_only))
+    write(encodable("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()), ascii_only))
 
 
 def check_targets(targets: Sequence[Path | None], sources: Sequence[Path | None]) -> None:

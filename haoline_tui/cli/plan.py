@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import math
-import re
-import sys
 from pathlib import Path
 
 import click
 
 from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.quantities import parse_quantity
 from haoline_tui.cli import options, output
 from haoline_tui.request import Request
 
-_MS_PER = {"": 1, "ms": 1, "s": 1000, "us": 0.001, "µs": 0.001}
-
 
 def _milliseconds(value: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(ms|s|us|µs|)", value.strip().lower())
-    if not found or float(found[1]) == 0:
-        raise HaolineError(f"--target-latency {value!r} is not a positive time. Write it as 5ms or 0.2s.")
-    return float(found[1]) * _MS_PER[found[2]]
+    milliseconds = parse_quantity(value if value.strip()[-1:].isalpha() else f"{value}ms", "time")
+    if not milliseconds:
+        raise HaolineError("--target-latency must be more than 0. Write it like 5ms.")
+    return milliseconds
 
 
 @click.command("plan")
@@ -28,6 +25,7 @@ def _milliseconds(value: str) -> float:
 @options.scenario
 @click.option("--target-fps", type=float, metavar="N", help="Find the best resolution for this many images a second.")
 @click.option("--target-latency", metavar="TIME", help="Find the smallest device that is this fast, such as 5ms.")
+@click.option("--redact-names", is_flag=True, help="Replace the names of the file and its inputs.")
 @options.outputs
 @options.ascii_only
 def command(
@@ -35,6 +33,7 @@ def command(
     scenario: Scenario,
     target_fps: float | None,
     target_latency: str | None,
+    redact_names: bool,
     as_json: bool,
     out_json: Path | None,
     out_md: Path | None,
@@ -51,13 +50,15 @@ def command(
     if target_fps is not None and not 0 < target_fps < math.inf:
         raise HaolineError(f"--target-fps must be a positive number, not {target_fps:g}. Try 30.")
     target_ms = None if target_latency is None else _milliseconds(target_latency)
-    found = plan(Request(scenario).report(model), target_fps=target_fps, target_latency_ms=target_ms)
+    found = plan(
+        Request(scenario, redact_names=redact_names).report(model), target_fps=target_fps, target_latency_ms=target_ms
+    )
     if target_fps is not None and not found.resolutions:
         raise HaolineError("--target-fps chooses a resolution, and this model has none to vary. Use --target-latency.")
     output.save(out_json, lambda: output.dumps(plans.to_document(found)))
     output.save(out_md, lambda: plans.to_markdown(found))
     if as_json:
-        sys.stdout.write(output.dumps(plans.to_document(found)))
+        output.write(output.dumps(plans.to_document(found)))
     else:
         from haoline_tui.cli.summary import plan_summary
 

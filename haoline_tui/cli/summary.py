@@ -84,7 +84,12 @@ def report_summary(report: Report) -> Iterator[RenderableType]:
     yield title("Risks", outline.risk_counts(report))
     for finding in report.risks:
         yield Text.assemble("  ", (f"{finding.severity}: ", look.SEVERITY[finding.severity]), finding.title)
-        yield Padding(Text.assemble(finding.description, ("\nFix: ", look.DIM), finding.recommendation), (0, 0, 0, 4))
+        rows = [
+            part
+            for label, value in outline.finding_facts(report, finding)
+            for part in ((f"\n{label}: ", look.DIM), value)
+        ]
+        yield Padding(Text.assemble(finding.description, *rows), (0, 0, 0, 4))
     yield from _assumptions(report)
 
 

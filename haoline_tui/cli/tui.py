@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from haoline_analysis import HaolineError, Scenario
+from haoline_analysis import HaolineError
 from haoline_tui.cli import options, output
 from haoline_tui.examples import EXAMPLE
 from haoline_tui.request import Request
@@ -17,18 +17,15 @@ from haoline_tui.request import Request
 @click.command("tui")
 @click.argument("model", type=options.PATH, required=False)
 @click.option("--example", is_flag=True, help="Open the bundled BERT-base.")
-@options.scenario
-@options.profile
+@options.request
+@options.llm
 @options.ascii_only
 @click.option("--no-mouse", is_flag=True, help="Leave the mouse to the terminal, for selecting text.")
-def command(
-    model: Path | None, example: bool, scenario: Scenario, profile: Path | None, ascii_only: bool, no_mouse: bool
-) -> int:
+def command(model: Path | None, example: bool, request: Request, ascii_only: bool, no_mouse: bool) -> int:
     """Explore a model in the terminal. With no MODEL, choose one."""
     if example and model:
         raise HaolineError("Both a model and --example were given. Drop one.")
     model = EXAMPLE if example else model
-    request = Request(scenario, profile)
     ascii_only = ascii_only or request.settings["ascii"]
     if not (sys.stdout.isatty() and sys.stdin.isatty()) or os.environ.get("TERM") == "dumb":
         if model is None:

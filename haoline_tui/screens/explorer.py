@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -19,7 +19,9 @@ from textual.screen import Screen
 from haoline_analysis import HaolineError, Report, Scenario, files
 from haoline_analysis.api import reanalyze
 from haoline_analysis.hardware.catalog import devices
+from haoline_analysis.triage import TriageFile
 from haoline_tui import terminal
+from haoline_tui.request import REDACTED_PROBLEM
 from haoline_tui.screens.help import HelpScreen
 from haoline_tui.state.background import Latest
 from haoline_tui.state.controls import Control, Controls
@@ -30,6 +32,7 @@ from haoline_tui.widgets.lines import Banner, Pager
 from haoline_tui.widgets.prompt import Ask, Prompt
 from haoline_tui.widgets.risks import RisksTab
 from haoline_tui.widgets.sliders import Sliders
+from haoline_tui.widgets.summary import SummaryTab
 from haoline_tui.widgets.tab import Notice, Tab
 
 _SLIDER_KEYS = {
@@ -38,9 +41,10 @@ _SLIDER_KEYS = {
     "r": "runtime",
     "b": "batch",
     "t": "sequence",
-    "u": "past",
+    "o": "past",
     "z": "resolution",
 }
+_TRIAGE_POLL_S = 2
 _ALWAYS = [("tab", "pane"), ("e", "export"), ("?", "help"), ("q", "quit")]
 
 
@@ -48,13 +52,14 @@ class ExplorerScreen(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"tab({number})") for number in range(3)),
+        *(Binding(str(number + 1), f"tab({number})") for number in range(4)),
         *(Binding(key, f"step('{key}', 1)") for key in _SLIDER_KEYS),
         *(Binding(key.upper(), f"step('{key}', -1)") for key in _SLIDER_KEYS),
         Binding("tab", "pane(1)"),
         Binding("shift+tab", "pane(-1)"),
         Binding("escape,backspace", "back"),
         Binding("m", "pin"),
+        Binding("w", "explain"),
         Binding("e", "export"),
         Binding("y", "copy"),
         Binding("question_mark", "help"),
@@ -64,14 +69,15 @@ class ExplorerScreen(Screen[None]):
     class Analysed(Message):
         result: Report | Exception
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, triage: TriageFile) -> None:
         super().__init__()
+        self.triage_file = triage
         self.report = report
         self.pinned: Report | None = None
         self.controls = Controls(report)
         self.analyst = Latest[Report](lambda result: self.post_message(self.Analysed(result)))
-        self.explore, self.hardware = ExploreTab(report), HardwareTab(report)
-        self.tabs: list[Tab] = [self.explore, RisksTab(report), self.hardware]
+        self.explore, self.summary = ExploreTab(report), SummaryTab(report)
+        self.tabs: list[Tab] = [self.explore, RisksTab(report, triage), HardwareTab(report), self.summary]
         self.active = 0
         self.came_from: int | None = None  # the tab that Esc returns to after a jump
         self.notice: Notice | None = None
@@ -86,6 +92,21 @@ class ExplorerScreen(Screen[None]):
 
     def on_mount(self) -> None:
         self.action_tab(0)
+        self.set_interval(_TRIAGE_POLL_S, self.on_triage_changed)
+        if self.report.triage.problem:
+            self.say(self.report.triage.problem, is_error=True)
+
+    def _with_triage(self, report: Report) -> Report:
+        triage = self.triage_file.read()
+        if report.model.is_redacted and triage.problem:
+            triage = replace(triage, problem=REDACTED_PROBLEM)
+        return report if triage == report.triage else replace(report, triage=triage)
+
+    def on_triage_changed(self) -> None:
+        """Also called on a timer, for decisions made in another explorer."""
+        if (report := self._with_triage(self.report)) is not self.report:
+            self.report = report
+            self._show_report()
 
     @property
     def tab(self) -> Tab:
@@ -196,7 +217,7 @@ class ExplorerScreen(Screen[None]):
         elif isinstance(message.result, Exception):
             raise message.result
         else:
-            self.report = message.result
+            self.report = self._with_triage(message.result)
             self._show_report()
             if conflicts := self.report.costs.conflicts:
                 name = self.report.model.name_of(min(conflicts))
@@ -206,6 +227,12 @@ class ExplorerScreen(Screen[None]):
         self.tab.show_report(self.report, self.pinned)
         self.top.redraw()
         self.foot.redraw()
+
+    def action_explain(self) -> None:
+        origin, selected = self.active, self.tab.selected
+        self.action_tab(self.tabs.index(self.summary))
+        self.summary.explain(selected)
+        self.came_from = origin
 
     def action_pin(self) -> None:
         self.pinned = None if self.pinned else self.report
@@ -221,7 +248,7 @@ class ExplorerScreen(Screen[None]):
     def action_export(self) -> None:
         try:
             name = f"{self.report.model.graph.path.stem[:120]}.haoline.md"
-            written = files.write_new(Path(name), self._current_report().to_markdown())
+            written = files.write_new(Path(name), self.summary.model_card(self._current_report()))
         except HaolineError as error:
             self.say(str(error), is_error=True)
         else:
@@ -237,7 +264,7 @@ class ExplorerScreen(Screen[None]):
     def palette(self) -> Iterator[SystemCommand]:
         for number, tab in enumerate(self.tabs):
             yield SystemCommand(f"Go to {tab.TITLE}", f"key {number + 1}", partial(self.action_tab, number))
-        yield SystemCommand("Export Markdown", "key e", self.action_export)
+        yield SystemCommand("Export a model card", "key e", self.action_export)
         yield SystemCommand("Copy", "key y", self.action_copy)
         yield SystemCommand("Pin or unpin this scenario", "key m", self.action_pin)
         yield SystemCommand("Help", "key ?", self.action_help)

@@ -13,18 +13,19 @@ from haoline_tui.widgets.lines import Banner, Pager
 
 SECTIONS = {
     "Everywhere": [
-        ("1 2 3", "Explore, Risks, Hardware"),
+        ("1 2 3 4", "Explore, Risks, Hardware, Summary"),
         ("tab", "next pane, then the sliders"),
         ("j k ↓ ↑ g G", "move; first and last"),
         ("esc", "back"),
-        ("e", "export Markdown to this folder"),
+        ("e", "export a model card to this folder"),
         ("y", "copy, through tmux or OSC 52"),
+        ("w", "explain the selected block or risk"),
         ("ctrl+p", "command palette"),
         ("q", "quit"),
     ],
     "What-if (capitals step back)": [
         ("d p r", "device, precision, runtime"),
-        ("b t z u", "batch, sequence, resolution, past"),
+        ("b t z o", "batch, sequence, resolution, past"),
         ("m", "pin this scenario, to see changes"),
         ("mouse", "click, drag or scroll a slider"),
     ],
@@ -36,8 +37,19 @@ SECTIONS = {
         ("[ ]", "jump to the producer, the consumer"),
         ("c", "charts"),
     ],
-    "Risks": [("enter", "show in the tree; esc returns")],
+    "Risks": [
+        ("a x f", "accept, dismiss, mark to fix"),
+        ("c u", "add a note; undo"),
+        ("n N", "next and previous open finding"),
+        ("s v", "filter by severity, by state"),
+        ("enter", "show in the tree; esc returns"),
+    ],
     "Hardware": [("v", "roofline and sweep curves"), ("enter s", "in the table: use a device, sort")],
+    "Summary": [
+        ("w W", "write with the LLM; anew, uncached"),
+        ("a i", "change audience; ask a question"),
+        ("v", "view exactly what would be sent"),
+    ],
     "Reading the figures": [
         ("?  ≥  ·", "unknown, at least, zero"),
         ("×12", "12 alike; figures cover them all"),

@@ -65,7 +65,7 @@ class Controls:
         names = list(self._hardware)
         position = list(self._hardware.values()).index(scenario.hardware)
         found = [Control("Device", "d", names, position, self.on_device), self._precision(), self._runtime()]
-        for name, key, axis in (("Batch", "b", Axis.BATCH), ("Sequence", "t", Axis.SEQUENCE), ("Past", "u", Axis.PAST)):
+        for name, key, axis in (("Batch", "b", Axis.BATCH), ("Sequence", "t", Axis.SEQUENCE), ("Past", "o", Axis.PAST)):
             if axis in sizes:
                 found.append(self._length(name, key, axis, sizes[axis]))
         if Axis.HEIGHT in sizes and Axis.WIDTH in sizes:

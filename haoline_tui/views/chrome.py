@@ -44,7 +44,7 @@ def tab_labels(names: Sequence[str]) -> list[str]:
 
 def tabs(report: Report, names: Sequence[str], active: int, width: int) -> Line:
     left = [(label, "bold reverse" if n == active else DIM) for n, label in enumerate(tab_labels(names))]
-    style = look.SEVERITY[report.risks[0].severity] if report.risks else DIM
+    style = look.SEVERITY[report.unsettled[0].severity] if report.unsettled else DIM
     risks = [("risks: ", DIM), (outline.risk_counts(report), style)]
     assumed = [(f"  {text.plural(len(report.assumptions), 'assumption')}", DIM)] if report.assumptions else []
     return _widest([(left, risks + assumed), (left, risks), (left, [])], width)

@@ -22,7 +22,7 @@ def risk_marks(report: Report) -> dict[Severity, Rollup]:
     """Where the findings that deserve attention are, most severe first."""
     marks = {}
     for severity in (Severity.HIGH, Severity.WARNING):
-        if nodes := [index for finding in report.risks if finding.severity is severity for index in finding.nodes]:
+        if nodes := [index for finding in report.unsettled if finding.severity is severity for index in finding.nodes]:
             flagged = np.zeros(len(report.model.graph.nodes))
             flagged[nodes] = 1
             marks[severity] = report.model.tree.rollup(flagged)

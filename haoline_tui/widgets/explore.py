@@ -150,6 +150,10 @@ class ExploreTab(Tab):
     def busy(self) -> bool:
         return self.delay is not None
 
+    @property
+    def selected(self) -> Item | None:
+        return None if self.view.item is self.report.model.tree.root else self.view.item
+
     def refresh_report(self) -> None:
         self.view.show_report(self.report)
         self.details.redraw()

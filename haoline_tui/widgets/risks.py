@@ -1,28 +1,54 @@
-"""The Risks tab."""
+"""The Risks tab: go through the findings and decide on each."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.containers import Vertical
+from textual.message import Message
 
-from haoline_analysis import Report
-from haoline_analysis.report import Finding
+from haoline_analysis import Finding, HaolineError, Report, text
+from haoline_analysis.exports import outline
+from haoline_analysis.triage import State, TriageFile
+from haoline_tui.state.triage import TriageState
 from haoline_tui.views import look
 from haoline_tui.views.details import node_links
 from haoline_tui.widgets.explore import Details
 from haoline_tui.widgets.lines import Hints, Pager, RowList
-from haoline_tui.widgets.tab import Tab
+from haoline_tui.widgets.prompt import Ask
+from haoline_tui.widgets.tab import Notice, Tab
+
+_STATE_STYLES = {
+    State.OPEN: look.PLAIN,
+    State.TO_FIX: "bold magenta",
+    State.ACCEPTED: look.GOOD,
+    State.DISMISSED: look.DIM,
+}
+
+
+class TriageChanged(Message):
+    """The file should be read again."""
 
 
 class RiskList(RowList):
-    HINTS: ClassVar[Hints] = [("j/k", "move"), ("enter", "show in the tree")]
-    empty = "No rule fired for this scenario."
+    HINTS: ClassVar[Hints] = [
+        ("a", "accept"),
+        ("x", "dismiss"),
+        ("f", "fix"),
+        ("c", "note"),
+        ("u", "undo"),
+        ("enter", "show node"),
+        ("s/v", "filter"),
+        ("w", "why"),
+    ]
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, tab: RisksTab) -> None:
         super().__init__()
-        self.findings = report.risks
+        self.tab = tab
+        self.findings: Sequence[Finding] = ()
 
     @property
     def finding(self) -> Finding | None:
@@ -32,27 +58,56 @@ class RiskList(RowList):
         return len(self.findings)
 
     def header(self) -> look.Line:
-        return [("Severity  Finding", look.DIM)]
+        report, triage = self.tab.report, self.tab.triage
+        left = sum(report.decision(finding).state is State.OPEN for finding in report.risks)
+        titles = [
+            (f"{chosen or title:10}", look.KEY if chosen else look.DIM)
+            for title, chosen in (("Severity", triage.severity), ("State", triage.state))
+        ]
+        count = (
+            ("triage file damaged", look.BAD)
+            if report.triage.problem
+            else (f"{left} of {len(report.risks)} left", look.BOLD)
+        )
+        return look.spread([*titles, ("Finding", look.DIM)], [count], self.width)
 
     def row(self, index: int) -> look.Line:
         finding = self.findings[index]
+        decision = self.tab.report.decision(finding)
+        quiet = look.DIM if decision.state.settled else None
         return [
-            (f"{finding.severity:10}", look.SEVERITY[finding.severity]),
-            (look.fit(finding.title, self.width - 10), ""),
+            (f"{finding.severity:10}", quiet or look.SEVERITY[finding.severity]),
+            (f"{decision.state + '*' * bool(decision.note):10}", _STATE_STYLES[decision.state]),
+            (look.fit(finding.title, self.width - 20), quiet or look.PLAIN),
         ]
 
     def action_choose(self) -> None:
         if self.finding and self.finding.nodes:
             self.post_message(Pager.Followed(self.finding.nodes[0]))
+        elif self.finding:
+            self.post_message(Notice("This finding is about the whole model, not a node."))
 
 
 class RisksTab(Tab):
     TITLE = "Risks"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "decide('accepted')"),
+        Binding("x", "decide('dismissed')"),
+        Binding("f", "decide('to-fix')"),
+        Binding("c", "note"),
+        Binding("u", "undo"),
+        Binding("n", "next_open(1)"),
+        Binding("N", "next_open(-1)"),
+        Binding("s", "filter(True)"),
+        Binding("v", "filter(False)"),
+    ]
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, file: TriageFile) -> None:
         super().__init__(report)
-        self.list = RiskList(report)
+        self.triage = TriageState(file)
+        self.list = RiskList(self)
         self.details = Details(lambda width, _: self._page(width))
+        self._wanted: str | None = None  # the finding to move to at the next refresh
 
     def compose(self) -> ComposeResult:
         yield self.list
@@ -60,16 +115,21 @@ class RisksTab(Tab):
             yield self.details
 
     def _page(self, width: int) -> look.Page:
+        problem = [*look.prose(self.report.triage.problem, width, look.BAD), []] if self.report.triage.problem else []
         if (finding := self.list.finding) is None:
-            return []
+            return problem
         nodes = node_links(self.report, finding.nodes, width)
+        sections = [
+            line
+            for label, value in outline.finding_facts(self.report, finding)
+            for line in ([], look.heading(label, width), *look.prose(value, width))
+        ]
         return [
+            *problem,
             *look.prose(finding.title, width, look.BOLD),
             [(str(finding.severity), look.SEVERITY[finding.severity]), (f" · {finding.id}", look.DIM)],
             *look.prose(finding.description, width),
-            [],
-            look.heading("Fix", width),
-            *look.prose(finding.recommendation, width),
+            *sections,
             *([[], look.heading("Nodes", width), *nodes] if nodes else []),
         ]
 
@@ -77,10 +137,77 @@ class RisksTab(Tab):
         self.details.redraw(rewind=True)
 
     def refresh_report(self) -> None:
-        before, self.list.findings = self.list.finding, self.report.risks
-        self.list.redraw(next((n for n, f in enumerate(self.report.risks) if before and f.id == before.id), None))
+        wanted, self._wanted = self._wanted or (self.list.finding and self.list.finding.key), None
+        self.list.findings = self.triage.visible(self.report)
+        self.list.empty = (
+            "Nothing matches these filters; Esc clears them."
+            if self.report.risks
+            else "No rule fired for this scenario."
+        )
+        self.list.redraw(next((n for n, finding in enumerate(self.list.findings) if finding.key == wanted), None))
+
+    def _next_open(self, direction: int) -> int | None:
+        findings = self.list.findings
+        others = ((self.list.cursor + direction * step) % len(findings) for step in range(1, len(findings)))
+        return next((n for n in others if self.report.decision(findings[n]).state is State.OPEN), None)
+
+    def action_next_open(self, direction: int) -> None:
+        if (position := self._next_open(direction)) is None:
+            self.post_message(Notice("No other finding is open."))
+        else:
+            self.list.move_to(position)
+
+    def _save(self, finding: Finding, state: State | None = None, note: str | None = None) -> None:
+        try:
+            path = self.triage.decide(finding, state, note)
+        except HaolineError as error:
+            self.post_message(Notice(str(error), is_error=True))
+        else:
+            elsewhere = (
+                "" if path == self.triage.file.path else f" The model's folder is read-only, so it is in {path.parent}."
+            )
+            name = "the triage file" if self.report.model.is_redacted else text.clean(path.name)
+            self.post_message(Notice(f"Saved to {name}; u undoes it.{elsewhere}"))
+        self.post_message(TriageChanged())
+
+    def action_decide(self, state: str) -> None:
+        if finding := self.list.finding:
+            self._save(finding, State(state))
+
+    def action_note(self) -> None:
+        if finding := self.list.finding:
+            note = self.report.decision(finding).note
+            self.post_message(
+                Ask("Note: ", "why, or a ticket", note, on_submit=lambda value: self._save(finding, note=value))
+            )
+
+    def action_undo(self) -> None:
+        try:
+            finding = self.triage.undo()
+        except HaolineError as error:
+            self.post_message(Notice(str(error), is_error=True))
+            return
+        self._wanted = finding.key if finding else None
+        self.post_message(Notice(f"Undone: {finding.title}" if finding else "There is nothing to undo."))
+        self.post_message(TriageChanged())
+
+    def action_filter(self, by_severity: bool) -> None:
+        (self.triage.next_severity if by_severity else self.triage.next_state)()
+        self.refresh_report()
+
+    @property
+    def selected(self) -> Finding | None:
+        return self.list.finding
 
     def clipping(self) -> tuple[str, str]:
         if self.list.finding is None:
             return super().clipping()
         return "this finding", "\n".join(map(look.plain, self._page(120))) + "\n"
+
+    def back(self) -> bool:
+        if super().back():
+            return True
+        filtered = self.triage.severity or self.triage.state
+        self.triage.severity = self.triage.state = None
+        self.refresh_report()
+        return bool(filtered)

@@ -7,7 +7,8 @@ from typing import ClassVar
 from textual.containers import Horizontal
 from textual.message import Message
 
-from haoline_analysis import Report
+from haoline_analysis import Finding, Report
+from haoline_analysis.blocks.tree import Item
 from haoline_tui.widgets.lines import Scrolling
 
 
@@ -38,6 +39,11 @@ class Tab(Horizontal):
     def busy(self) -> bool:
         """Whether what is drawn is about to change by itself."""
         return False
+
+    @property
+    def selected(self) -> Item | Finding | None:
+        """What `w` explains. None stands for the whole model."""
+        return None
 
     def show_pane(self, position: int | None = None) -> None:
         self._current = self._current if position is None else position

@@ -109,7 +109,17 @@ def test_names_stay_text_in_markdown():
 
 
 def test_the_public_api():
-    assert haoline_analysis.__all__ == ["HaolineError", "Model", "Report", "Scenario", "__version__", "analyze", "load"]
+    assert haoline_analysis.__all__ == [
+        "Finding",
+        "HaolineError",
+        "Model",
+        "Report",
+        "Scenario",
+        "Severity",
+        "__version__",
+        "analyze",
+        "load",
+    ]
     assert all(getattr(haoline_analysis, name) for name in haoline_analysis.__all__)
 
 

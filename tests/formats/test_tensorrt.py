@@ -19,6 +19,7 @@ def test_an_engine_is_read_from_its_bytes():
         "compute_capability": "8.6",
         "sm_count": 28,
         "gpu_memory_bytes": 12_496_666_624,
+        "hardware_compatible": False,
     }
     assert [(p["name"], p["dtype"], p["shape"]) for p in document["model"]["inputs"]] == [
         ("images", "fp32", [1, 3, 8, 8])

@@ -43,9 +43,14 @@ def to_document(report: Report) -> Json:
                 "description": finding.description,
                 "recommendation": finding.recommendation,
                 "nodes": [model.name_of(index) for index in finding.nodes],
+                "at_stake": finding.stake,
+                "key": finding.id if model.is_redacted else finding.key,
+                "state": str(report.decision(finding).state),
+                "note": report.decision(finding).note or None,
             }
             for finding in report.risks
         ],
+        "triage_problem": report.triage.problem,
         "blocks": [_block(report, item) for item in model.tree.root.children],
         "nodes": [_node(report, index) for index in range(len(model.graph.nodes))],
     }

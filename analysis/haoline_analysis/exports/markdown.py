@@ -48,19 +48,20 @@ def _ops(report: Report) -> str:
 
 
 def _risks(report: Report) -> str:
-    return (
-        "\n".join(
-            f"- **{finding.severity}: {escape(finding.title)}** (`{finding.id}`). {escape(finding.description)} "
-            f"*Fix:* {escape(finding.recommendation)}"
-            for finding in report.risks
-        )
-        or "No rule fired."
-    )
+    lines = [escape(report.triage.problem), ""] if report.triage.problem else []
+    for finding in report.risks:
+        box = "x" if report.decision(finding).state.settled else " "
+        lines.append(f"- [{box}] **{finding.severity}: {escape(finding.title)}** ({escape(finding.id)})")
+        lines.append(f"  - {escape(finding.description)}")
+        lines += [f"  - *{label}:* {escape(value)}" for label, value in outline.finding_facts(report, finding)]
+    return "\n".join(lines) or "No rule fired."
 
 
-def to_markdown(report: Report) -> str:
+def to_markdown(report: Report, summary: str = "") -> str:
+    """`summary` is Markdown that is already safe to include."""
     has_nodes = bool(report.model.graph.nodes)
     sections = {
+        "Summary": summary,
         "Model": table(["Fact", "Value"], outline.total_facts(report) + outline.model_facts(report), 2),
         "Estimate": f"{escape(outline.scenario_line(report))}\n\n"
         + table(["Figure", "Estimate"], outline.estimate_facts(report), 2),

@@ -10,7 +10,8 @@ from haoline_analysis import text
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.graph import Axis, Port
 from haoline_analysis.hardware.estimate import Estimate
-from haoline_analysis.report import Report, Severity
+from haoline_analysis.report import Finding, Report, Severity
+from haoline_analysis.triage import State
 
 Facts = list[tuple[str, str]]
 
@@ -66,8 +67,18 @@ def heading(report: Report) -> str:
 
 
 def risk_counts(report: Report) -> str:
-    counts = Counter(finding.severity for finding in report.risks)
-    return ", ".join(f"{counts[severity]} {severity}" for severity in Severity if counts[severity]) or "none"
+    """Of those that are not accepted or dismissed."""
+    counts = Counter(finding.severity for finding in report.unsettled)
+    left = ", ".join(f"{counts[severity]} {severity}" for severity in Severity if counts[severity])
+    settled = len(report.risks) - counts.total()
+    return ", ".join(filter(None, [left, f"{settled} settled" if settled else ""])) or "none"
+
+
+def finding_facts(report: Report, finding: Finding) -> Facts:
+    decision = report.decision(finding)
+    state = ": ".join(filter(None, [decision.state, decision.note]))
+    rows = [("At stake", finding.stake), ("Fix", finding.recommendation), ("Triage", state != State.OPEN and state)]
+    return [(label, value) for label, value in rows if value]
 
 
 def port(report: Report, port: Port) -> str:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from haoline_analysis.report import Finding, Report
-from haoline_analysis.risks import structure
+from collections.abc import Sequence
 
-_RULES = (structure.no_skips, structure.oversized_dense, structure.dynamic_shapes, structure.uncosted_ops)
+from haoline_analysis.report import Finding, Report
+from haoline_analysis.risks import custom, fit, numerics, portability, speed, structure
+
+_BUILT_IN: Sequence[custom.Rule] = (*fit.RULES, *numerics.RULES, *portability.RULES, *structure.RULES, *speed.RULES)
 
 
 def find_risks(report: Report) -> tuple[Finding, ...]:
-    findings = [finding for rule in _RULES for finding in rule(report)]
+    rules = (*report.model.graph.rules, *_BUILT_IN, *report.rules, *custom.plugin_rules())
+    findings = [finding for rule in rules for finding in rule(report)]
     return tuple(sorted(findings, key=lambda finding: finding.severity.rank))

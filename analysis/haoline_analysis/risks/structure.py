@@ -8,13 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from haoline_analysis import text
+from haoline_analysis.costs import products
 from haoline_analysis.graph import PRODUCTS, Axis, Kind
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
-
-DEEP_LAYERS = 20
-DENSE_PARAMETERS = 50_000_000
-DENSE_SHARE = 0.25
 
 
 def _longest_plain_run(model: Model) -> tuple[int, int]:
@@ -22,7 +19,7 @@ def _longest_plain_run(model: Model) -> tuple[int, int]:
     walker, run = model.walker, [0] * len(model.graph.nodes)
     for index in walker.data:
         makers = {walker.maker(tensor) for tensor in walker.inputs[index]}
-        rejoins = len(set(walker.operands(index))) > 1 and walker.function(index) in ("add", "add_norm", "concat")
+        rejoins = len(set(walker.operands(index))) > 1 and walker.function(index) in ("add", "add_norm", "concat", "")
         before = 0 if rejoins else max((run[maker] for maker in makers if maker >= 0), default=0)
         run[index] = before + (walker.kind(index) in PRODUCTS and not rejoins)
     return max(run, default=0), int(np.argmax(run)) if run else 0
@@ -30,7 +27,7 @@ def _longest_plain_run(model: Model) -> tuple[int, int]:
 
 def no_skips(report: Report) -> Iterator[Finding]:
     depth, last = report.model.once(_longest_plain_run)
-    if depth >= DEEP_LAYERS:
+    if depth >= report.settings["thresholds.plain_depth"]:
         yield Finding(
             "no-skips",
             Severity.INFO,
@@ -42,11 +39,20 @@ def no_skips(report: Report) -> Iterator[Finding]:
         )
 
 
+def _is_dense(report: Report, index: int) -> bool:
+    """A convolution with one output position is a dense layer by another name."""
+    node = report.model.graph.nodes[index]
+    result = products.result(node, report.costs.types)
+    one_position = result.elements == result.dim(0) * result.dim(node.facts.get("channel_axis", 1))
+    return node.kind is Kind.MATMUL or (node.kind is Kind.CONV and one_position)
+
+
 def oversized_dense(report: Report) -> Iterator[Finding]:
     model, total = report.model, report.totals.parameters or 0
     counts = model.ownership.parameters
-    large = np.flatnonzero(counts >= max(DENSE_PARAMETERS, DENSE_SHARE * total)).tolist()
-    nodes = tuple(index for index in large if model.graph.nodes[index].kind is Kind.MATMUL)
+    least = max(report.settings["thresholds.dense_parameters"], report.settings["thresholds.dense_share"] * total, 1)
+    large = np.flatnonzero(counts >= least).tolist()
+    nodes = tuple(index for index in large if _is_dense(report, index))
     if nodes:
         held, stored = counts[list(nodes)].sum(), report.footprint.weight_bytes[list(nodes)].sum()
         yield Finding(
@@ -57,6 +63,7 @@ def oversized_dense(report: Report) -> Iterator[Finding]:
             f"{text.size(stored)} that must be read on every run however small the batch.",
             "Quantize these weights, factorize the layer, or pool before it to narrow its input.",
             nodes,
+            f"{text.size(stored)} of weights",
         )
 
 
@@ -84,6 +91,9 @@ def dynamic_shapes(report: Report) -> Iterator[Finding]:
 def uncosted_ops(report: Report) -> Iterator[Finding]:
     nodes = report.model.graph.nodes
     unknown = np.flatnonzero(np.isnan(report.costs.flops)).tolist() + list(report.costs.open_loops)
+    if report.model.graph.top_level_nodes is None:
+        fix = "The report's assumptions say how to get them."
+        yield Finding("uncosted-ops", Severity.WARNING, "The layers could not be read", "Most rules cannot run.", fix)
     if not unknown:
         return
     opaque = [index for index in unknown if nodes[index].kind is Kind.OPAQUE]
@@ -98,10 +108,13 @@ def uncosted_ops(report: Report) -> Iterator[Finding]:
     yield Finding(
         "uncosted-ops",
         Severity.WARNING,
-        f"{len(unknown):,} of {text.plural(len(nodes), 'node')} could not be costed",
+        f"{text.plural(len(unknown), 'node')} of {len(nodes):,} could not be costed",
         " ".join([*parts, "FLOPs, latency and memory are lower bounds."]),
         "Pass the layer times of trtexec --exportProfile with --profile."
         if report.model.graph.engine
         else "Give real input sizes with --shape, and profile the model for what remains.",
         tuple(dict.fromkeys(opaque + unknown)),
     )
+
+
+RULES = (no_skips, oversized_dense, dynamic_shapes, uncosted_ops)

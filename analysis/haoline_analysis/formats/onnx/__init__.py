@@ -12,6 +12,7 @@ from haoline_analysis.formats.onnx import ops
 from haoline_analysis.formats.onnx.parameters import weights_of
 from haoline_analysis.formats.onnx.program import Program, opsets_of
 from haoline_analysis.formats.onnx.resolver import Resolver
+from haoline_analysis.formats.onnx.risks import FileRisks
 from haoline_analysis.formats.onnx.stored import Store
 from haoline_analysis.formats.onnx.values import DTYPES, Values
 from haoline_analysis.formats.onnx.wire import read_model
@@ -48,6 +49,7 @@ def read(path: Path) -> Graph:
         resolve=resolver,
         top_level_nodes=len(model.graph.node),
         metadata={key: value.strip() for key, value in metadata.items() if value.strip()},
+        rules=[FileRisks(opsets.get(ops.STANDARD), path.stat().st_size, store.problems())],
         notes=[
             f"External weights are {fault} ({text.listing(files)}); counts use their declared shapes."
             for fault, files in store.problems().items()

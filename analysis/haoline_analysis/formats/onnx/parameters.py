@@ -79,7 +79,9 @@ class _Uses:
 
     def weight(self, tensor: int, value: Value) -> Weight:
         shape = tuple(dim or 0 for dim in value.shape or ())
-        return Weight(value.type.dtype, shape, self._count(tensor, value, shape), byte_size(value.code, shape))
+        is_scalar = value.array is not None and value.array.size == 1 and value.type.dtype in FLOAT_BITS
+        scalar = float(value.array.item()) if is_scalar and value.array is not None else None
+        return Weight(value.type.dtype, shape, self._count(tensor, value, shape), byte_size(value.code, shape), scalar)
 
     def _count(self, tensor: int, value: Value, shape: tuple[int, ...]) -> int:
         elements, dtype = math.prod(shape), value.type.dtype

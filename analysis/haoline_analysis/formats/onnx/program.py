@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, NodeProto, helper
+from onnx import AttributeProto, NodeProto, defs, helper
 
 from haoline_analysis import text
 from haoline_analysis.errors import HaolineError
@@ -206,6 +206,9 @@ class Program:
                 facts = ops.facts_of(kind, op, settings)
             except (TypeError, AttributeError):
                 kind, facts = Kind.OPAQUE, {}  # an attribute of the wrong type
+            if not defs.has(op, domain):
+                # ONNX Runtime writes a few of its own ops into the standard domain.
+                facts["custom"] = ops.CONTRIB if not domain and kind is not Kind.OPAQUE else domain or "ai.onnx"
             operands = ops.operands_of(domain, op, len(proto.input))
             roles = {role: position for position, role in enumerate(operands) if role not in ("-", ".")}
             shown = ({"domain": domain} if domain else {}) | {key: _shown(value) for key, value in settings.items()}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis import text
+from haoline_analysis.formats.tensorrt import risks
 from haoline_analysis.formats.tensorrt.kinds import classify
 from haoline_analysis.formats.tensorrt.layers import Binding, Layer, Tensor, dtype_in, export_command
 from haoline_analysis.graph import (
@@ -68,6 +69,7 @@ def build_graph(
         engine=engine,
         metadata=metadata,
         notes=notes,
+        rules=risks.RULES,
     )
 
 

@@ -106,8 +106,7 @@ def _bare_size(data: mmap.mmap, start: int) -> int:
 
 def _device(version: str, tokens: list[tuple[int, int]], numbers: list[int]) -> Engine:
     release = tuple(numbers[:2])
-    if release >= (8, 6):
-        tokens = tokens[1:]  # the hardware compatibility level
+    compatibility = tokens.pop(0)[1] if tokens and release >= (8, 6) else 0
     values = [value for _, value in tokens]
     if len(values) < 16:
         return Engine(version)
@@ -120,4 +119,4 @@ def _device(version: str, tokens: list[tuple[int, int]], numbers: list[int]) -> 
         memory = values[memory_at] if memory_at < len(values) else 0
     if not (3 <= major <= 20 and 0 <= minor <= 9 and 1 <= sm_count <= 1024 and 2**28 <= memory <= 2**42):
         return Engine(version)
-    return Engine(version, f"{major}.{minor}", sm_count, memory)
+    return Engine(version, f"{major}.{minor}", sm_count, memory, hardware_compatible=compatibility == 1)

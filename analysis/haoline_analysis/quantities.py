@@ -1,0 +1,57 @@
+"""Figures and comparisons as people type them: 30M, 8GB, 5ms, 10%."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from haoline_analysis.errors import HaolineError
+
+_PREFIXES = {"k": 1, "m": 2, "g": 3, "t": 4}
+
+# Each gives the size of a unit in the figure's own terms, and an example.
+UNITS: dict[str, tuple[dict[str, float], str]] = {
+    "count": ({"": 1, "b": 1e9, "p": 1e15} | {p: 1000.0**n for p, n in _PREFIXES.items()}, "30M"),
+    "bytes": (
+        {"": 1.0, "b": 1.0}
+        | {f"{p}{b}": 1000.0**n for p, n in _PREFIXES.items() for b in ("", "b")}
+        | {f"{p}ib": 1024.0**n for p, n in _PREFIXES.items()},
+        "8GB or 8GiB",
+    ),
+    "time": ({"ms": 1, "s": 1000, "us": 1e-3, "µs": 1e-3}, "5ms"),
+    "share": ({"%": 0.01}, "10%"),
+}
+_OPERATORS: dict[str, Callable[[float, float], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+}
+_QUANTITY = re.compile(r"((?:\d{1,3}(?:,\d{3})+|\d[\d_]*)(?:\.\d*)?(?:e\d{1,2})?|\.\d+)\s*([a-zµ%]*)")
+
+
+def parse_quantity(written: str, kind: str) -> float:
+    units, example = UNITS[kind]
+    found = _QUANTITY.fullmatch(written.strip().lower())
+    if not found or found[2] not in units:
+        raise HaolineError(f"{written.strip()!r} is not a figure with a known unit. Write it like {example}.")
+    return float(re.sub("[,_]", "", found[1])) * units[found[2]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    symbol: str
+    limit: float
+
+    def holds(self, value: float) -> bool:
+        return _OPERATORS[self.symbol](value, self.limit)
+
+
+def split_comparison(written: str) -> tuple[str, str, str]:
+    """What stands before the operator, the operator, and what follows."""
+    parts = re.split(r"(>=|<=|>|<)", written.replace("≥", ">=").replace("≤", "<="))
+    if len(parts) != 3:
+        raise HaolineError(f"{written!r} needs one of >, >=, < or <=. In a shell, put quotes around it.")
+    return parts[0].strip(), parts[1], parts[2].strip()

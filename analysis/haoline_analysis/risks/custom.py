@@ -1,0 +1,180 @@
+"""Users' own rules: YAML files that match nodes, and installed plug-ins."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from haoline_analysis import files, text
+from haoline_analysis.costs import products
+from haoline_analysis.errors import HaolineError, nearest
+from haoline_analysis.graph import DTYPE_BITS, Kind
+from haoline_analysis.model import Model
+from haoline_analysis.quantities import Comparison, parse_quantity, split_comparison
+from haoline_analysis.report import Finding, Report, Severity
+from haoline_analysis.risks.evidence import names, time_at_stake
+
+FORMAT_VERSION = 1
+ENTRY_POINTS = "haoline.rules"
+
+Rule = Callable[[Report], Iterable[Finding]]
+
+_METRICS = {
+    "parameters": "count",
+    "macs": "count",
+    "flops": "count",
+    "weight_bytes": "bytes",
+    "activation_bytes": "bytes",
+    "time": "time",
+    "time_share": "share",
+}
+_DTYPE_ALIASES = {
+    "float32": "fp32",
+    "float": "fp32",
+    "float16": "fp16",
+    "half": "fp16",
+    "bfloat16": "bf16",
+    "float64": "fp64",
+}
+
+
+@dataclass(frozen=True)
+class MatchRule:
+    id: str
+    severity: Severity
+    title: str
+    fix: str
+    ops: frozenset[str]
+    kinds: frozenset[str]
+    dtypes: frozenset[str]
+    name: re.Pattern[str] | None
+    limits: tuple[tuple[str, Comparison], ...]
+
+    def __call__(self, report: Report) -> Iterator[Finding]:
+        def value(metric: str, index: int) -> float:
+            return (
+                report.share("time_ms", index)
+                if metric == "time_share"
+                else report.figures[metric.replace("time", "time_ms")][index]
+            )
+
+        candidates = report.model.once(_candidates, self)
+        if nodes := [i for i in candidates if all(limit.holds(value(metric, i)) for metric, limit in self.limits)]:
+            description = f"Matches {text.plural(len(nodes), 'node')}: {names(report, nodes)}."
+            yield Finding(
+                self.id, self.severity, self.title, description, self.fix, tuple(nodes), time_at_stake(report, nodes)
+            )
+
+
+def _candidates(model: Model, rule: MatchRule) -> list[int]:
+    real = model.original
+    return [
+        index
+        for index, node in enumerate(real.graph.nodes)
+        if (not rule.ops or node.op.lower() in rule.ops)
+        and (not rule.kinds or node.kind in rule.kinds)
+        and (not rule.dtypes or products.result(node, real.default_costs.types).dtype in rule.dtypes)
+        and (not rule.name or rule.name.search(node.name) or rule.name.search(real.tree.home[index].path))
+    ]
+
+
+def read_rules(path: Path) -> list[Rule]:
+    import yaml
+
+    try:
+        # BaseLoader makes only strings, lists and mappings: no tag can build an object, and `no` stays a word.
+        document = yaml.load(files.read_text(path).replace("\xa0", " "), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())[:160]
+        raise HaolineError(f'{path} is not valid YAML: {reason}. Put quotes around values such as "> 10M".') from None
+    try:
+        top = _mapping({"rules": document} if isinstance(document, list) else document, ("format_version", "rules"))
+        if _word(top.get("format_version", str(FORMAT_VERSION))) != str(FORMAT_VERSION):
+            raise HaolineError("its format_version is not one that this HaoLine knows. Upgrade to read it.")
+        if not isinstance(top.get("rules"), list) or not top["rules"]:
+            raise HaolineError("it has no list of rules. See docs/risks.md for an example.")
+        rules = [_rule(entry) for entry in top["rules"]]
+        if len({rule.id for rule in rules}) < len(rules):
+            raise HaolineError("two rules have the same id. Rename one.")
+    except HaolineError as error:
+        raise HaolineError(f"{path}: {error}") from None
+    return list(rules)
+
+
+def _mapping(value: Any, keys: Sequence[str]) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise HaolineError(f"expected the keys {text.listing(keys, 5)}. See docs/risks.md for an example.")
+    found = {re.sub(r"[- ]", "_", str(key).strip().lower()): item for key, item in value.items()}
+    for key in found.keys() - set(keys):
+        guess = nearest(key, keys)
+        raise HaolineError(f"unknown key {key}. " + (f"Did you mean {guess}?" if guess else f"Use {', '.join(keys)}."))
+    return found
+
+
+def _word(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise HaolineError('a value is empty or is not plain text. Put quotes around values such as "> 10M".')
+    return text.clean(value).strip()
+
+
+def _words(match: Mapping[str, Any], key: str, choices: Iterable[str] = ()) -> frozenset[str]:
+    value, known = match.get(key, []), list(choices)
+    words = [
+        part.strip().lower()
+        for item in (value if isinstance(value, list) else [value])
+        for part in _word(item).split(",")
+    ]
+    words = [_DTYPE_ALIASES.get(word, word) for word in words] if key == "dtype" else words
+    for word in set(words) - set(known) if known else ():
+        raise HaolineError(f"unknown {key} {word}. Did you mean {nearest(word, known) or known[0]}?")
+    return frozenset(words)
+
+
+def _rule(entry: Any) -> MatchRule:
+    fields = _mapping(entry, ("id", "severity", "title", "fix", "match"))
+    if "id" not in fields or not fields.get("match"):
+        raise HaolineError("each rule needs an id and a match. See docs/risks.md for an example.")
+    name, match = _word(fields["id"]).lower(), _mapping(fields["match"], ("op", "kind", "dtype", "name", *_METRICS))
+    try:
+        pattern = re.compile(_word(match["name"]), re.IGNORECASE) if "name" in match else None
+    except re.error as error:
+        raise HaolineError(f"the name in rule {name} is not a regular expression ({error}). Correct it.") from None
+    limits = []
+    for metric in (metric for metric in _METRICS if metric in match):
+        _, symbol, limit = split_comparison(_word(match[metric]))
+        limits.append((metric, Comparison(symbol, parse_quantity(limit, _METRICS[metric]))))
+    return MatchRule(
+        id=name,
+        severity=Severity(min(_words({"severity": "warning"} | fields, "severity", Severity), default="warning")),
+        title=_word(fields.get("title") or name),
+        fix=_word(fields.get("fix") or "The rule states no fix."),
+        ops=_words(match, "op"),
+        kinds=_words(match, "kind", Kind),
+        dtypes=_words(match, "dtype", DTYPE_BITS),
+        name=pattern,
+        limits=tuple(limits),
+    )
+
+
+@functools.cache
+def plugin_rules() -> list[Rule]:
+    from importlib import metadata
+
+    return [
+        functools.partial(_run_plugin, entry.name, entry.load) for entry in metadata.entry_points(group=ENTRY_POINTS)
+    ]
+
+
+def _run_plugin(name: str, load: Callable[[], Rule], report: Report) -> list[Finding]:
+    """A broken rule must not pass for one that found nothing."""
+    try:
+        findings = [finding.cleaned() for finding in load()(report)]
+        if any(not 0 <= index < len(report.model.graph.nodes) for finding in findings for index in finding.nodes):
+            raise IndexError("a finding names a node that does not exist")
+    except Exception as error:
+        raise HaolineError(f"The installed rule {name} failed: {error!r}. Fix or uninstall it.") from None
+    return findings

@@ -1,0 +1,246 @@
+"""Risks of running slower than the hardware allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from haoline_analysis import text
+from haoline_analysis.costs import products
+from haoline_analysis.flow import Origin
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, Kind
+from haoline_analysis.hardware.workload import LANES, profile_kernels
+from haoline_analysis.model import Model
+from haoline_analysis.report import Finding, Report, Severity
+from haoline_analysis.risks.evidence import by_time, names, nodes_doing, time_at_stake, time_share
+
+_ALIGNMENT = {"fp16": 8, "bf16": 8, "fp8": 16, "int8": 16}
+_IMAGE_CHANNELS = 4  # a first layer's input is what it is, and libraries have kernels for it
+_FEWEST_KERNELS = 8  # in a smaller model some layer has to dominate
+
+
+def _channels(model: Model) -> dict[int, tuple[int, ...]]:
+    """The input and output widths of each dense convolution and projection."""
+    types, found = model.default_costs.types, {}
+    for index in nodes_doing(model, Kind.CONV, Kind.DECONV, Kind.MATMUL):
+        node = model.graph.nodes[index]
+        if (
+            node.facts.get("groups", 1) > 1
+            or not model.flow.is_constant(node.operand("weight"))
+            or "equation" in node.facts
+        ):
+            continue
+        axis = node.facts.get("channel_axis", -1)
+        inner = node.facts.get("inner") or products.operand(node, "x", types).dim(node.facts.get("inner_axis", axis))
+        widths = [products.result(node, types).dim(axis)] + ([inner] if inner > _IMAGE_CHANNELS else [])
+        found[index] = tuple(int(width) for width in widths if width > 0)
+    return found
+
+
+def misaligned_channels(report: Report) -> Iterator[Finding]:
+    device, work = report.estimate.device, report.estimate.work
+    if device.vendor != "NVIDIA" or device.peak_tops.get("fp16", 0) < 1.9 * device.peak_tops.get("fp32", 0):
+        return
+    odd: dict[int, str] = {}
+    for index, widths in report.model.once(_channels).items():
+        lane = LANES[work.lane[work.kernels.of_node[index]]]
+        if bad := [width for width in widths if width % _ALIGNMENT.get(lane, 1)]:
+            odd[index] = f"{bad[0]:,} is no multiple of {_ALIGNMENT[lane]}, as {lane} needs"
+    if nodes := sorted(odd, key=lambda index: -np.nan_to_num(report.figures["time_ms"][index])):
+        yield Finding(
+            "misaligned-channels",
+            by_time(report, nodes),
+            f"{text.plural(len(nodes), 'layer')} with channels misaligned for tensor cores",
+            f"In {report.model.name_of(nodes[0])}, {odd[nodes[0]]}. Such layers are padded or take a slower kernel.",
+            "Round channel counts and vocabulary sizes up to a multiple of 16, and slice off the extra outputs.",
+            tuple(nodes),
+            time_at_stake(report, nodes),
+        )
+
+
+def _foldable_norms(model: Model) -> list[int]:
+    walker, found = model.walker, []
+    for index in nodes_doing(model, "batch_norm"):
+        source = walker.maker(walker.inputs[index][0]) if len(walker.inputs[index]) == 1 else ABSENT
+        if walker.kind(source) in (Kind.CONV, Kind.DECONV) and walker.only_next(source) == index:
+            found.append(index)
+    return found
+
+
+def unfolded_batch_norm(report: Report) -> Iterator[Finding]:
+    if report.estimate.runtime != "tensorrt" and (nodes := report.model.once(_foldable_norms)):
+        yield Finding(
+            "unfolded-batchnorm",
+            by_time(report, nodes),
+            f"{text.plural(len(nodes), 'BatchNorm')} could be folded into a convolution",
+            f"Each is another pass over its input. TensorRT and ONNX Runtime fold them, eager PyTorch does not: "
+            f"{names(report, nodes)}.",
+            "Export in eval mode with constant folding, or fuse them in the framework first.",
+            tuple(nodes),
+            time_at_stake(report, nodes),
+        )
+
+
+def _churn(model: Model) -> tuple[list[int], list[int]]:
+    """Casts and transposes, apart from those that norms and attention need."""
+    needed = {index for motif in model.motifs.spelled for index in motif.nodes}
+    needed |= {index for attention in model.motifs.attentions for index in attention.block.nodes}
+    types, nodes, casts = model.default_costs.types, model.graph.nodes, []
+    for index in nodes_doing(model, Kind.CAST):
+        pair = {
+            types[tensor].dtype for tensor in (*nodes[index].inputs[:1], *nodes[index].outputs[:1]) if tensor != ABSENT
+        }
+        if len(pair) == 2 and pair <= FLOAT_BITS.keys() and index not in needed:
+            casts.append(index)
+    return casts, [index for index in nodes_doing(model, "transpose") if index not in needed]
+
+
+def churn(report: Report) -> Iterator[Finding]:
+    casts, transposes = report.model.once(_churn)
+    for rule, nodes, what, fix in (
+        (
+            "cast-churn",
+            casts,
+            "casts between float types",
+            "Convert whole regions, so that casts remain only at their edges.",
+        ),
+        (
+            "transpose-churn",
+            transposes,
+            "transposes outside attention",
+            "Keep one layout from end to end, or run a graph simplifier.",
+        ),
+    ):
+        if len(nodes) >= report.settings["thresholds.churn_nodes"]:
+            moved = text.size(2 * float(np.nansum(report.footprint.activation_bytes[nodes])))
+            yield Finding(
+                rule,
+                by_time(report, nodes),
+                f"{len(nodes):,} {what}",
+                f"Where the runtime does not fuse them they move up to {moved} a run and compute nothing: "
+                f"{names(report, nodes)}.",
+                fix,
+                tuple(nodes),
+                time_at_stake(report, nodes),
+            )
+
+
+def _islands(model: Model) -> list[int]:
+    """Float products with weights that have int8 ones both before and after them."""
+    profile = model.once(profile_kernels, "tensorrt")
+    lanes = dict(
+        zip(profile.kernels.lead[profile.has_weights].tolist(), profile.lane[profile.has_weights], strict=True)
+    )
+    narrow = {index for index, lane in lanes.items() if LANES[lane] in ("int8", "fp8")}
+    after, before = model.walker.descendants(narrow, model.walker.data), set(narrow)
+    for index in reversed(model.walker.data):
+        if before.intersection(model.walker.readers[index]):
+            before.add(index)
+    return sorted((after & before & lanes.keys()) - narrow)
+
+
+def qdq_islands(report: Report) -> Iterator[Finding]:
+    model = report.model
+    if report.estimate.precision or model.graph.engine or not nodes_doing(model, Kind.QUANTIZE):
+        return
+    if nodes := model.once(_islands):
+        yield Finding(
+            "qdq-islands",
+            by_time(report, nodes),
+            f"{text.plural(len(nodes), 'float layer')} between quantized ones",
+            "Each runs at the float rate, and data is dequantized before it and quantized again after: "
+            f"{names(report, nodes)}.",
+            "Quantize these layers too, unless they were left in float for accuracy.",
+            tuple(nodes),
+            time_at_stake(report, nodes),
+        )
+
+
+def quadratic_attention(report: Report) -> Iterator[Finding]:
+    model, types = report.model, report.costs.types
+    nodes, macs, scores = [], 0.0, 0.0
+    for attention in model.motifs.attentions:
+        node = model.graph.nodes[attention.scores]
+        nodes.append(attention.scores)
+        if node.kind is Kind.ATTENTION:
+            sizes = products.attention_sizes(node, types)
+            macs += sizes.batch * sizes.queries * sizes.keys * (sizes.query_width + sizes.value_width)
+        else:
+            macs += float(report.costs.macs[list(attention.core.nodes)].sum())
+            scores = max(scores, float(report.footprint.activation_bytes[attention.scores]))
+    share = macs / (report.totals.macs or np.inf)
+    large = scores >= report.settings["thresholds.attention_scores"]
+    if large or share >= report.settings["thresholds.attention_share"]:
+        memory = f" Unless the runtime fuses attention, one layer's scores take {text.size(scores)}." if scores else ""
+        yield Finding(
+            "quadratic-attention",
+            Severity.WARNING,
+            f"Attention scores take {text.size(scores)} a layer"
+            if large
+            else f"Attention is {text.percent(share)} of the MACs",
+            f"Its two products are {text.percent(share)} of the MACs, and grow with the square of the length.{memory}",
+            "Make sure that a fused (flash) attention kernel is used; split long inputs, or use a sliding window.",
+            tuple(nodes),
+            time_at_stake(report, nodes),
+        )
+
+
+def dominant_layer(report: Report) -> Iterator[Finding]:
+    times = np.nan_to_num(report.figures["time_ms"].nodes)
+    if np.count_nonzero(times) < _FEWEST_KERNELS or not (report.measured or report.estimate.complete):
+        return
+    nodes = [int(times.argmax())]
+    if (share := time_share(report, nodes)) >= report.settings["thresholds.dominant_share"]:
+        yield Finding(
+            "dominant-layer",
+            Severity.INFO,
+            f"One layer takes {text.percent(share)} of the time",
+            f"{names(report, nodes)} ({report.model.graph.nodes[nodes[0]].op}) outweighs any change made elsewhere.",
+            "Optimize it first: lower its precision, narrow it, or compute only the outputs that are used.",
+            tuple(nodes),
+            time_at_stake(report, nodes),
+            subject=report.model.original.keys[nodes[0]],
+        )
+
+
+def _unreached(model: Model) -> tuple[list[int], list[int]]:
+    """Data nodes, and stored tensors, that no output depends on."""
+    graph, live, dead = model.graph, {port.tensor for port in model.graph.outputs}, []
+    for index in reversed(range(len(graph.nodes))):
+        node = graph.nodes[index]
+        if live.intersection(node.outputs) - {ABSENT}:
+            live.update(node.inputs)
+        elif model.flow.node_origin[index] is Origin.DATA and node.function != "loop_input":
+            dead.append(index)
+    return dead[::-1], [tensor for tensor in graph.weights if tensor not in live]
+
+
+def dead_weight(report: Report) -> Iterator[Finding]:
+    graph = report.model.graph
+    if graph.engine or not graph.outputs:
+        return
+    dead, unused = report.model.once(_unreached)
+    if dead:
+        yield Finding(
+            "dead-nodes",
+            by_time(report, dead),
+            f"{text.plural(len(dead), 'node')} with no path to an output",
+            f"They are counted here, and a runtime that does not prune the graph runs them: {names(report, dead)}.",
+            "Prune the graph, or declare the output that is missing.",
+            tuple(dead),
+            time_at_stake(report, dead),
+        )
+    if (size := sum(graph.weights[tensor].bytes for tensor in unused)) >= report.settings["thresholds.unused_weights"]:
+        largest = sorted(unused, key=lambda tensor: -graph.weights[tensor].bytes)
+        yield Finding(
+            "unused-weights",
+            Severity.INFO,
+            f"{text.size(size)} of stored tensors reach no output",
+            f"They make the file larger and slower to load: {text.listing([graph.tensors[t] for t in largest], 2)}.",
+            "Remove them with a graph simplifier, or export again.",
+            stake=f"{text.size(size)} of the file",
+        )
+
+
+RULES = (misaligned_channels, unfolded_batch_norm, churn, qdq_islands, quadratic_attention, dominant_layer, dead_weight)

@@ -1,0 +1,97 @@
+"""Check each figure in an answer against the figures that the LLM was given."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+MARK = " [not in the report]"
+
+_SCALES = {
+    "k": 1e3,
+    "m": 1e6,
+    "b": 1e9,
+    "g": 1e9,
+    "t": 1e12,
+    "p": 1e15,
+    "thousand": 1e3,
+    "million": 1e6,
+    "billion": 1e9,
+    "trillion": 1e12,
+}
+_TIMES = {"µs": 1e-3, "us": 1e-3, "microsecond": 1e-3, "ms": 1, "millisecond": 1, "s": 1e3, "sec": 1e3, "second": 1e3}
+_BYTE_WORDS = {"kilobyte": "kb", "megabyte": "mb", "gigabyte": "gb", "terabyte": "tb", "byte": "bytes"}
+_NUMBER = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:e[-+]?\d{1,3})?"
+_UNIT = (
+    r"%|percent|[x×](?!\s?\d)|times|[kmgt]i?b|(?:kilo|mega|giga|tera)?bytes?|(?:micro|milli)?seconds?|[µum]?s|secs?|"
+    r"[kmgtp](?:flop|mac|op)s?|thousand|million|billion|trillion|[kmbgtp]"
+)
+# Digits inside a word (fp16, T4, layer.0, ResNet-50) and a list's numbering are no figures.
+_FIGURE = re.compile(
+    rf"(?<![\w.,/])(?<![a-z]-)(?P<number>{_NUMBER})(?:(?:\s?[-–]\s?|\sto\s)(?=\d)(?P<upper>{_NUMBER}))?"
+    rf"(?:[ \u00a0\u202f]?(?P<unit>{_UNIT}))?(?!\w|\.\d)|(?<=\d[x×])(?P<size>\d+)|(?<![\w.])(?P<first>\d+)(?=x\d)",
+    re.IGNORECASE,
+)
+_LIST_NUMBER = re.compile(r"(?:^|\n)[ \t#*]*$")
+_LOOSEST = 0.05  # however coarsely a figure is rounded
+
+
+@dataclass(frozen=True)
+class _Figure:
+    kind: str
+    values: tuple[float, ...]  # a size in MB may be meant as decimal or binary
+    slack: float  # relative: half its last digit
+
+
+def _scaled(unit: str) -> tuple[str, tuple[float, ...]]:
+    unit = _BYTE_WORDS.get(unit.removesuffix("s"), unit)
+    if unit in ("%", "percent"):
+        return "share", (1,)
+    if unit in ("x", "×", "times"):
+        return "ratio", (1,)
+    if (time := _TIMES.get(unit) or _TIMES.get(unit.removesuffix("s"))) and unit != "m":
+        return "time", (time,)
+    if unit == "bytes" or re.fullmatch("[kmgt]i?b", unit):
+        power = 0 if unit == "bytes" else "kmgt".index(unit[0]) + 1
+        return "bytes", (1024.0**power,) if "i" in unit else (1024.0**power, 1000.0**power)
+    return "count", (_SCALES.get(unit) or _SCALES.get(unit[:1], 1),)
+
+
+def _figures(found: re.Match[str]) -> Iterator[_Figure]:
+    kind, scales = _scaled((found["unit"] or "").lower())
+    for written in filter(None, (found["number"], found["upper"], found["size"], found["first"])):
+        value = float(written.replace(",", ""))
+        decimals = len(written.partition(".")[2])
+        # 900 may be a rounding of 883, but 901 is not.
+        step = (
+            10.0**-decimals if decimals else 10.0 ** (len(digits := written.replace(",", "")) - len(digits.rstrip("0")))
+        )
+        yield _Figure(kind, tuple(value * scale for scale in scales), min(step / 2 / value, _LOOSEST) if value else 0)
+
+
+def mark_unverified(answer: str, source: str, exact: Iterable[tuple[str, float]] = ()) -> tuple[str, int]:
+    """The answer with a mark after each figure that is neither in the source nor a rounding of one, and their count."""
+    known = [(f.kind, value) for found in _FIGURE.finditer(source) for f in _figures(found) for value in f.values]
+    known += exact
+    marked = 0
+
+    def is_known(figure: _Figure) -> bool:
+        return any(
+            kind == figure.kind and abs(value - ours) <= (figure.slack + 1e-9) * ours
+            for kind, value in known
+            for ours in figure.values
+        )
+
+    def check(found: re.Match[str]) -> str:
+        nonlocal marked
+        numbering = _LIST_NUMBER.search(answer, 0, found.start()) and answer[found.end() : found.end() + 1] in (
+            ".",
+            ")",
+        )
+        if numbering or all(map(is_known, _figures(found))):
+            return found[0]
+        marked += 1
+        return found[0] + MARK
+
+    return _FIGURE.sub(check, answer), marked

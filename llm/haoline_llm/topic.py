@@ -1,0 +1,23 @@
+"""What a summary is about."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from haoline_analysis.blocks.tree import Item
+from haoline_analysis.report import Finding
+
+AUDIENCES = ("engineer", "manager")
+
+
+@dataclass(frozen=True)
+class Topic:
+    """The whole model, unless a block, a finding or a question is given."""
+
+    audience: str = AUDIENCES[0]
+    selected: Item | Finding | None = None
+    question: str = ""
+
+    @property
+    def template(self) -> str:
+        return "question" if self.question else self.audience if self.selected is None else "explain"
