@@ -54,7 +54,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(f"{len(text.encode()):x}\r\n{text}\r\n".encode())
 
     def event(self, **data):
-        self.chunk(f"event: {data['type']}\n" * ("type" in data) + f"data: {json.dumps(data)}\n\n")
+        self.chunk((f"event: {data['type']}\n" if "type" in data else "") + f"data: {json.dumps(data)}\n\n")
 
     def stream(self, anthropic):
         fault = self.server.fault

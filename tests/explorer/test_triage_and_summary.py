@@ -83,7 +83,7 @@ async def test_an_llm_summary_goes_stale_and_comes_back_from_the_cache(bert, ser
 
 async def test_streaming_leaves_the_screen_alive_and_can_be_cancelled(bert, server):
     server.fault = "stall"
-    async with explore(bert, **with_llm(server)) as driver, asyncio.timeout(120):
+    async with explore(bert, **with_llm(server)) as driver, asyncio.timeout(60):
         await driver.pilot.press("4", "w")
         while "It has 109 M parameters." not in driver.text():
             await driver.pilot.pause(0.02)

@@ -166,7 +166,7 @@ def _(n, bad):
 @case("dominant-layer", "info", runtime="tensorrt")
 def _(n, bad):
     x = chain(n.input([64, 1024]), lambda x: n.MatMul(x, n.absent(1024, 1024)), 9)
-    n.MatMul(x, n.absent(1024, 16384 if bad else 2048))
+    n.MatMul(x, n.absent(1024, 65536 if bad else 2048))
 
 
 @case("dead-nodes", "warning")
