@@ -4,7 +4,7 @@ SOURCES := analysis llm haoline_tui
 # An editable install copies the data folders, so a change to them needs a reinstall.
 INPUTS := pyproject.toml constraints.txt $(shell find profiles prompts -type f)
 
-.PHONY: demo test lint benchmarks screenshots
+.PHONY: demo test test-frameworks lint benchmarks screenshots
 
 demo: .venv/.app
 	$(BIN)/haoline tui --example
@@ -12,7 +12,10 @@ demo: .venv/.app
 test: .venv/.dev
 	$(BIN)/pytest
 
-lint: .venv/.dev
+test-frameworks: .venv/.frameworks
+	$(BIN)/pytest tests/frameworks
+
+lint: .venv/.dev .venv/stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -37,3 +40,11 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	@$(BIN)/python -m compileall -q $(SOURCES)
 	@touch $@ .venv/.app
+
+.venv/.frameworks: .venv/.dev
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[frameworks]'
+	@touch $@
+
+# The stubs name TensorRT as a dependency, and it needs a GPU.
+.venv/stubs: | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt --no-deps --target $@ tensorrt-stubs

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haoline_analysis import Scenario
+from haoline_analysis.formats.options import Options
 from haoline_analysis.settings import Settings, load_settings
 from haoline_analysis.triage import TriageFile
 
@@ -25,19 +26,23 @@ class Request:
     rules: Sequence[Path] = ()
     triage: Path | None = None
     redact_names: bool = False
+    options: Options = field(default_factory=Options)
 
     def triage_file(self, path: Path) -> TriageFile:
         return TriageFile(path, self.triage)
 
     def inputs(self, path: Path) -> list[Path | None]:
         """The files, beside the model, that no output may replace."""
-        return [self.profile, self.triage_file(path).path, *self.rules]
+        return [self.profile, self.triage_file(path).path, *self.rules, self.options.source, self.options.compiler_log]
 
     def report(self, path: Path, progress: Callable[[str], object] = lambda stage: None) -> Report:
-        from haoline_analysis import analyze, load
+        from haoline_analysis import analyze, formats
+        from haoline_analysis.api import load_file
         from haoline_analysis.redaction import input_alias
 
-        model = load(path, redact_names=self.redact_names or self.settings["redact_names"], progress=progress)
+        model = load_file(path, replace(self.options, sizes=self.scenario), progress)
+        profile = self.profile or formats.profile_beside(model.graph)
+        model = model.redacted() if self.redact_names or self.settings["redact_names"] else model
         progress("Estimating")
         scenario, triage = self.scenario, self.triage_file(path).read()
         if model.is_redacted:
@@ -49,7 +54,7 @@ class Request:
         return analyze(
             model,
             self.settings.fill(scenario, model),
-            profile=self.profile,
+            profile=profile,
             rules=[*filter(None, [self.settings["rules"]]), *self.rules],
             triage=triage,
             settings=self.settings,

@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from haoline_analysis import formats, text
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import footprint
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.options import Options
 from haoline_analysis.hardware.choice import choose_device
 from haoline_analysis.hardware.estimate import estimate
 from haoline_analysis.model import Model
@@ -25,12 +27,33 @@ PathLike = str | os.PathLike[str]
 
 
 def load(
-    path: PathLike, *, redact_names: bool = False, progress: Callable[[str], object] = lambda stage: None
+    source: PathLike | Any,
+    *,
+    example_inputs: Any = None,
+    trace: bool = False,
+    source_model: PathLike | None = None,
+    redact_names: bool = False,
 ) -> Model:
-    """Read a model's structure, not its weights. `progress` is told the name of each stage as it starts."""
-    progress("Reading the file")
-    model = Model(formats.read(Path(path)), progress)
+    """Read a model's structure, not its weights.
+
+    `source` is a file or folder, or a live torch.nn.Module with `example_inputs`. `trace` allows PyTorch code to be
+    run, in a child process. `source_model` is the ONNX model that an engine was built from.
+    """
+    if isinstance(source, str | os.PathLike):
+        if example_inputs is not None:
+            raise HaolineError("example_inputs is for a live module. Drop it.")
+        model = load_file(Path(source), Options(trace=trace, source=Path(source_model) if source_model else None))
+    else:
+        from haoline_analysis.formats.pytorch.trace import of_module
+
+        model = Model(of_module(source, example_inputs))
     return model.redacted() if redact_names else model
+
+
+def load_file(path: Path, options: Options, progress: Callable[[str], object] = lambda stage: None) -> Model:
+    """`progress` is told the name of each stage as it starts."""
+    progress("Reading the file")
+    return Model(formats.read(path, options), progress)
 
 
 def analyze(
@@ -69,6 +92,9 @@ def _analyze(
     triage: Triage,
 ) -> Report:
     device, remarks = choose_device(scenario.hardware, model.graph.engine)
+    if (gpus := model.graph.gpus) > 1:
+        device = device.times(gpus)
+        remarks += (f"It is split across {gpus} GPUs, taken as one with no time lost between them.",)
     runtime = _runtime(model, scenario)
     binding = model.dimensions.bind(scenario)
     costs = model.costs(binding.shapes)

@@ -47,7 +47,7 @@ class Flow:
             origin = max([self.origin[tensor] for tensor in inputs], default=Origin.CONSTANT)
             if node.kind is Kind.SHAPE:
                 origin = min(origin, Origin.SHAPE)
-            elif node.function in ("random", "loop_input") or (not inputs and node.kind is not Kind.CONSTANT):
+            elif node.function in ("random", "loop_input", "module") or (not inputs and node.kind is not Kind.CONSTANT):
                 origin = Origin.DATA
             elif node.function == "cast_like" and inputs:
                 origin = self.origin[inputs[0]]

@@ -175,6 +175,7 @@ class Resolution:
     types: Sequence[TensorType]
     regions: Sequence[Region] = ()  # inner ones first
     conflicts: Mapping[int, str] = field(default_factory=dict)  # nodes that cannot take their inputs, and why
+    given: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # MACs and FLOPs known from elsewhere
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,4 +206,5 @@ class Graph:
     engine: Engine | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    gpus: int = 1  # that it was built to be split across
     rules: Sequence[Callable[[Report], Iterable[Finding]]] = ()  # the risks that only this format has

@@ -191,7 +191,9 @@ class _Planner:
         return [point for point in points if point.latency_ms is not None and point.complete >= self.base.complete]
 
     def device_table(self) -> list[Point]:
-        return [self.at({}, device) for device in (devices() | {self.base.device.id: self.base.device}).values()]
+        gpus = self.model.graph.gpus
+        known = {name: device.times(gpus) if gpus > 1 else device for name, device in devices().items()}
+        return [self.at({}, device) for device in (known | {self.base.device.id: self.base.device}).values()]
 
     def can_run_on(self, device: Device) -> bool:
         """An NPU takes only what its own compiler maps, and TensorRT runs only on NVIDIA GPUs."""

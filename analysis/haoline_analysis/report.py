@@ -88,6 +88,7 @@ class Totals:
     peak_activation_bytes: int | None
     complete: bool
     partial: frozenset[str]
+    active_parameters: int | None  # for each token, in a mixture of experts
 
 
 @dataclass(frozen=True)
@@ -153,13 +154,14 @@ class Report:
         if self.costs.open_loops:
             partial |= {"macs", "flops"}
         peak = int(self.footprint.live_bytes.max(initial=0))
-        if unread or not self.footprint.complete:
+        if unread or not self.footprint.complete or not self.model.graph.outputs:
             partial.add("peak_activation_bytes")
         return Totals(
             **sums,
             peak_activation_bytes=None if not peak and "peak_activation_bytes" in partial else peak,
             complete="flops" not in partial,
             partial=frozenset(partial),
+            active_parameters=self.model.once(_active_parameters),
         )
 
     @cached_property
@@ -206,6 +208,12 @@ class Report:
         """Of the whole model's; NaN when either is unknown."""
         total = self.figures[figure][self.model.tree.root]
         return self.figures[figure][item] / total if total else 0.0
+
+
+def _active_parameters(model: Model) -> int | None:
+    shares = [node.facts.get("experts", (1, 1)) for node in model.graph.nodes]
+    active = np.nansum(model.ownership.parameters * [chosen / count for chosen, count in shares])
+    return round(active) if any(count > 1 for _, count in shares) else None
 
 
 def _op_groups(model: Model) -> tuple[list[str], Ints, Floats]:

@@ -55,7 +55,7 @@ class TriageFile:
     """Where the model's folder is read-only, decisions go to the user's data folder and overlay the team's."""
 
     def __init__(self, model: Path, path: Path | None = None) -> None:
-        model = model.absolute()
+        model = Path(os.path.abspath(model))  # noqa: PTH100 (it folds "..", and keeps a link's own name)
         self.path = path or model.with_name(f"{model.name}.triage.json")
         digest = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:12]
         self.fallback = None if path else folders.data() / "triage" / f"{digest}-{self.path.name[-100:]}"

@@ -19,9 +19,10 @@ Rows = Iterator[tuple[str, str]]
 
 # What each feature needs: its extra (none for the core), and the modules to try.
 _FEATURES: dict[str, tuple[str | None, list[str]]] = {
-    "ONNX": (None, ["onnx"]),
-    "Explorer": (None, ["textual"]),
-    "NVIDIA detection": (None, ["pynvml"]),
+    "Core": (None, ["onnx", "h5py", "tflite", "textual", "pynvml"]),
+    "PyTorch tracing": ("torch", ["torch", "transformers"]),
+    "TensorFlow shapes": ("tensorflow", ["tensorflow"]),
+    "Live TensorRT": ("tensorrt", ["tensorrt"]),
     "LLM summaries": ("llm", ["openai", "anthropic"]),
 }
 _DISTRIBUTIONS = {"pynvml": "nvidia-ml-py"}
@@ -68,18 +69,26 @@ def _hardware() -> Rows:
 
 
 def _features() -> Rows:
-    from importlib import metadata
+    """Each is imported in a child process, since a broken framework can crash the one that imports it."""
+    from haoline_analysis.formats import child
 
     for feature, (extra, modules) in _FEATURES.items():
         try:
-            for module in modules:
-                importlib.import_module(module)
-        except Exception as error:  # a broken install can raise anything
-            install = f"pip install -e '.{f'[{extra}]' if extra else ''}'"
-            yield feature, f"does not work ({text.clean(str(error))}). In HaoLine's folder, run: {install}"
-        else:
-            names = [_DISTRIBUTIONS.get(module, module) for module in modules]
-            yield feature, "works: " + ", ".join(f"{name} {metadata.version(name)}" for name in names)
+            if absent := [module for module in modules if not child.is_installed(module)]:
+                raise HaolineError(f"{absent[0]} is not installed")
+            yield feature, f"works: {child.run(__name__, {'modules': modules})}"
+        except HaolineError as error:
+            yield feature, f"{error}. In HaoLine's folder, run: pip install -e '.{f'[{extra}]' if extra else ''}'"
+
+
+def answer(request: dict[str, Any]) -> str:
+    from importlib import metadata
+
+    imported = {name: importlib.import_module(name) for name in request["modules"]}
+    versions = {
+        n: getattr(m, "__version__", None) or metadata.version(_DISTRIBUTIONS.get(n, n)) for n, m in imported.items()
+    }
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 _SECTIONS: dict[str, Callable[[], Rows]] = {

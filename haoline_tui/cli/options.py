@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.formats.options import Options
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, parse_resolution, parse_sizes
 from haoline_analysis.settings import LLM_PROVIDERS, load_settings
 from haoline_tui.request import Request
@@ -40,6 +41,15 @@ _EVIDENCE = [
     click.option("--rules", type=PATH, metavar="FILE", multiple=True, help="Your own risk rules, in YAML. Repeatable."),
     click.option("--triage", type=PATH, metavar="FILE", help="Decisions on risks. Default: MODEL.triage.json."),
     click.option("--redact-names", is_flag=True, help="Replace the names of the file, nodes, blocks and tensors."),
+]
+_READING = [
+    click.option(
+        "--trace", is_flag=True, help="Use PyTorch or TensorFlow in a child process. PyTorch runs the model's code."
+    ),
+    click.option("--source", type=PATH, metavar="FILE", help="The ONNX model that an engine was built from."),
+    click.option("--live", is_flag=True, help="Ask the installed TensorRT to inspect an engine."),
+    click.option("--allow-host-code", is_flag=True, help="With --live, let the engine run its own host code."),
+    click.option("--compiler-log", type=PATH, metavar="FILE", help="A TFLite model's edgetpu_compiler log."),
 ]
 _LLM = [
     click.option("--llm", "provider", type=click.Choice(LLM_PROVIDERS, False), help="Who writes summaries on request."),
@@ -77,16 +87,27 @@ def request(command: Command) -> Command:
     """Add the scenario and evidence flags, and pass them on as one `request` argument."""
 
     @functools.wraps(command)
-    def wrapper(*, scenario: Scenario, **arguments: Any) -> Any:
+    def wrapper(*, scenario: Scenario, reading: Options, **arguments: Any) -> Any:
         evidence = {name: arguments.pop(name) for name in ("profile", "rules", "triage", "redact_names")}
         settings = load_settings()
         flags = {f"llm.{key}": arguments.pop(flag, None) for flag, key in _LLM_FLAGS.items()}
         settings = replace(
             settings, values={**settings.values, **{key: value for key, value in flags.items() if value}}
         )
-        return command(request=Request(scenario, settings=settings, **evidence), **arguments)
+        return command(request=Request(scenario, settings=settings, options=reading, **evidence), **arguments)
 
-    return scenario(_applied(_EVIDENCE, wrapper))
+    return scenario(reading(_applied(_EVIDENCE, wrapper)))
+
+
+def reading(command: Command) -> Command:
+    """Add the flags that readers take, and pass them on as one `reading` argument."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> Any:
+        given = {name: arguments.pop(name) for name in ("trace", "source", "live", "allow_host_code", "compiler_log")}
+        return command(reading=Options(**given), **arguments)
+
+    return _applied(_READING, wrapper)
 
 
 def llm(command: Command) -> Command:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.formats.options import Options
 from haoline_analysis.quantities import parse_quantity
 from haoline_tui.cli import options, output
 from haoline_tui.request import Request
@@ -23,6 +24,7 @@ def _milliseconds(value: str) -> float:
 @click.command("plan")
 @click.argument("model", type=options.PATH)
 @options.scenario
+@options.reading
 @click.option("--target-fps", type=float, metavar="N", help="Find the best resolution for this many images a second.")
 @click.option("--target-latency", metavar="TIME", help="Find the smallest device that is this fast, such as 5ms.")
 @click.option("--redact-names", is_flag=True, help="Replace the names of the file and its inputs.")
@@ -31,6 +33,7 @@ def _milliseconds(value: str) -> float:
 def command(
     model: Path,
     scenario: Scenario,
+    reading: Options,
     target_fps: float | None,
     target_latency: str | None,
     redact_names: bool,
@@ -51,7 +54,9 @@ def command(
         raise HaolineError(f"--target-fps must be a positive number, not {target_fps:g}. Try 30.")
     target_ms = None if target_latency is None else _milliseconds(target_latency)
     found = plan(
-        Request(scenario, redact_names=redact_names).report(model), target_fps=target_fps, target_latency_ms=target_ms
+        Request(scenario, redact_names=redact_names, options=reading).report(model),
+        target_fps=target_fps,
+        target_latency_ms=target_ms,
     )
     if target_fps is not None and not found.resolutions:
         raise HaolineError("--target-fps chooses a resolution, and this model has none to vary. Use --target-latency.")

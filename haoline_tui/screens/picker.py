@@ -38,7 +38,7 @@ def _entries(folder: Path, everything: bool) -> list[_Entry]:
                 continue
             if path.is_dir():
                 folders.append(_Entry(path, f"{text.clean(path.name)}/"))
-            elif everything or path.suffix.lower() in SUFFIXES:
+            elif everything or SUFFIXES.fullmatch(path.suffix):
                 models.append(_Entry(path, text.clean(path.name), path.stat().st_size))
         except OSError:
             continue  # a broken link, or gone since it was listed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ _FIGURE = re.compile(
     rf"(?:[ \u00a0\u202f]?(?P<unit>{_UNIT}))?(?!\w|\.\d)|(?<=\d[x×])(?P<size>\d+)|(?<![\w.])(?P<first>\d+)(?=x\d)",
     re.IGNORECASE,
 )
-_LIST_NUMBER = re.compile(r"(?:^|\n)[ \t#*]*$")
+_LIST_NUMBER = re.compile(r"[ \t#*]*")
 _LOOSEST = 0.05  # however coarsely a figure is rounded
 
 
@@ -70,28 +71,34 @@ def _figures(found: re.Match[str]) -> Iterator[_Figure]:
         yield _Figure(kind, tuple(value * scale for scale in scales), min(step / 2 / value, _LOOSEST) if value else 0)
 
 
+Known = frozenset[tuple[str, float]]  # kinds and values
+
+
+@functools.lru_cache(maxsize=8)
+def _figures_in(source: str) -> Known:
+    return frozenset(
+        (f.kind, value) for found in _FIGURE.finditer(source) for f in _figures(found) for value in f.values
+    )
+
+
 def mark_unverified(answer: str, source: str, exact: Iterable[tuple[str, float]] = ()) -> tuple[str, int]:
     """The answer with a mark after each figure that is neither in the source nor a rounding of one, and their count."""
-    known = [(f.kind, value) for found in _FIGURE.finditer(source) for f in _figures(found) for value in f.values]
-    known += exact
-    marked = 0
+    known = _figures_in(source).union(exact)
+    marked = "\n".join(_marked(line, known) for line in answer.split("\n"))
+    return marked, marked.count(MARK)
 
+
+@functools.lru_cache(maxsize=1024)
+def _marked(line: str, known: Known) -> str:
+    """Cached, since a streamed answer is checked again each time that it grows."""
+
+    @functools.cache
     def is_known(figure: _Figure) -> bool:
-        return any(
-            kind == figure.kind and abs(value - ours) <= (figure.slack + 1e-9) * ours
-            for kind, value in known
-            for ours in figure.values
-        )
+        values = [value for kind, value in known if kind == figure.kind]
+        return any(abs(value - ours) <= (figure.slack + 1e-9) * ours for value in values for ours in figure.values)
 
     def check(found: re.Match[str]) -> str:
-        nonlocal marked
-        numbering = _LIST_NUMBER.search(answer, 0, found.start()) and answer[found.end() : found.end() + 1] in (
-            ".",
-            ")",
-        )
-        if numbering or all(map(is_known, _figures(found))):
-            return found[0]
-        marked += 1
-        return found[0] + MARK
+        numbering = _LIST_NUMBER.fullmatch(line, 0, found.start()) and line[found.end() : found.end() + 1] in (".", ")")
+        return found[0] if numbering or all(map(is_known, _figures(found))) else found[0] + MARK
 
-    return _FIGURE.sub(check, answer), marked
+    return _FIGURE.sub(check, line)

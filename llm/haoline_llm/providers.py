@@ -15,7 +15,7 @@ from haoline_analysis import HaolineError
 from haoline_analysis.settings import Settings
 from haoline_llm.digest import Prompt
 
-_MOST_TOKENS = 4000  # reasoning models spend part of it before they write
+_MOST_TOKENS = 2000  # reasoning models spend part of it before they write
 _LONGEST_ANSWER = 40_000  # characters; a server may ignore the limit
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 

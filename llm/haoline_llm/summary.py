@@ -79,7 +79,9 @@ async def summarize(
 
     def show(partial: str) -> None:
         # The last words may be half a figure.
-        on_text(_checked(report, topic, prompt, endpoint, re.sub(r"[\d.,–-]*\d[\d.,–-]*\s?\S*$", "", partial)))
+        on_text(
+            _checked(report, topic, prompt, endpoint, partial[:-40] + re.sub(r"\d[\d.,–-]*\s?\S*\Z", "", partial[-40:]))
+        )
 
     try:
         answer = await ask(endpoint, prompt, show)

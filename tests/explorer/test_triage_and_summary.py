@@ -9,7 +9,7 @@ from haoline_analysis import Scenario
 from haoline_analysis.settings import Settings
 from scripts.driver import explore
 
-FP16 = Scenario(hardware="t4", precision="fp16")
+FP16 = Scenario(hardware="t4", precision="fp16", batch_size=1)
 DECISIONS = Path("bert_base.onnx.triage.json")
 
 

@@ -74,6 +74,8 @@ class CostModel:
         for index, node in self._products:
             macs[index], other = products.RULES[node.kind](node, types)
             flops[index] = 2 * macs[index] + other
+        for index, figures in resolution.given.items():
+            macs[index], flops[index] = figures
         calls, open_loops, assumptions = _calls(self._graph, resolution.regions, flops)
         dtypes = [tensor.dtype or "" for tensor in types]
         return Costs(

@@ -116,6 +116,9 @@ def _attention(node: Node, types: Types) -> tuple[float, float]:
 def _recurrent(node: Node, types: Types) -> tuple[float, float]:
     x, weight = operand(node, "x", types), operand(node, "weight", types)
     steps = ratio(x.elements, x.dim(-1))
+    if "matrices" in node.facts:  # of every gate, layer and direction
+        matrices = [types[node.inputs[position]] for position in node.facts["matrices"]]
+        return steps * sum(matrix.elements for matrix in matrices), _GATE_FLOPS * result(node, types).elements
     macs = steps * (weight.elements + operand(node, "recurrent", types).elements)
     return macs, _GATE_FLOPS * steps * ratio(weight.elements, x.dim(-1))
 

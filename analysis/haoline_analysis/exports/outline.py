@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from haoline_analysis import text
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
-from haoline_analysis.graph import Axis, Port
+from haoline_analysis.graph import Axis, Dim, Port
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.triage import State
@@ -85,6 +85,8 @@ def port(report: Report, port: Port) -> str:
     found = report.type_of(port.tensor)
     is_open = port in report.model.graph.inputs and any(not isinstance(dim, int) for dim in port.dims or ())
     declared = f" ({text.shape(port.declared)})" if is_open else ""
+    limits = [f"{dim.limits[0]}–{dim.limits[1]}" for dim in port.dims or () if isinstance(dim, Dim) and dim.limits]
+    declared += f", within {' × '.join(limits)}" if limits and is_open else ""
     return f"{port.name}  {text.shape(found.shape)} {port.dtype or found.dtype or ''}".rstrip() + declared
 
 
@@ -110,10 +112,10 @@ def model_facts(report: Report, most_ports: int = 6) -> Facts:
 
 
 def total_facts(report: Report) -> Facts:
-    node = report.footprint.peak_node
+    node, active = report.footprint.peak_node, report.totals.active_parameters
     where = "" if node is None else f" at {report.model.name_of(node)}"
     return [
-        ("Parameters", total(report, "parameters")),
+        ("Parameters", total(report, "parameters") + (f", {text.parameters(active)} active" if active else "")),
         ("MACs", total(report, "macs")),
         ("FLOPs", total(report, "flops")),
         ("Weights", total(report, "weight_bytes")),

@@ -4,45 +4,75 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Callable
+import struct
+import zipfile
+import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haoline_analysis import files
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import Graph
 
 if TYPE_CHECKING:
     from haoline_analysis.report import Measured
 
-SUFFIXES = (".onnx", ".engine", ".plan", ".trt", ".json")  # for the file picker only
+# For the file picker only.
+SUFFIXES = re.compile(r"\.(onnx|engine|plan|trt|json|pt2?|pth|ckpt|bin|jit|safetensors|gguf|pb|keras|h5|tflite)", re.I)
+
+FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 
 _HEAD_BYTES = 4096
-_SUPPORTED = "HaoLine opens ONNX models, TensorRT engines and trtexec layer JSON."
+_SUPPORTED = "HaoLine opens ONNX, TensorRT, PyTorch, safetensors, GGUF, TensorFlow, Keras and TFLite."
 
 # In order of testing: a pattern for the first bytes, and the module whose `read` takes the file.
-_READERS = [
+_BY_BYTES = [
+    (rb".{4}TFL3", "tflite.reader"),
+    (rb"GGUF", "llm.gguf"),
+    (rb"\x89HDF", "keras.reader"),
+    (rb".{4}\x00{4}\{", "llm.safetensors"),
     (rb"[pfv]trt|.{3}\x00\{", "tensorrt.engine"),
+    (rb"\x80[\x02-\x05]", "pytorch.checkpoint"),
+    (rb"\x08\x01\x12[\x80-\xff]+[\x00-\x7f]\x0a|\x0a[\x80-\xff]*[\x00-\x7f]\x0a[^\x0a]", "tensorflow.reader"),
     (rb"[\x08\x12\x3a]", "onnx"),
+]
+_BY_MEMBER = [
+    (r".*archive_format|serialized_exported_program\.json", "pytorch.program"),
+    (r"(.*/)?data\.pkl", "pytorch.checkpoint"),
+    (r"config\.json", "keras.reader"),
 ]
 _MISTAKES = [
     (rb"version https://git-lfs", "is a Git LFS pointer, not the model. Run `git lfs pull`."),
     (rb"(?i)\s*<(!doctype|html|head|\?xml)", "is an HTML page, not a model. Download the raw file instead."),
-    (rb"\x1f\x8b", "is gzip-compressed. Unpack it with gunzip first."),
-    (rb".{4}TFL3", f"is a TFLite model. {_SUPPORTED}"),
-    (rb"GGUF", f"is a GGUF model. {_SUPPORTED}"),
-    (rb"\x89HDF", f"is an HDF5 (Keras) file. {_SUPPORTED}"),
-    (rb"PK\x03\x04|\x80[\x02-\x05][^\x00]", f"is a zip archive or a pickle, such as a PyTorch file. {_SUPPORTED}"),
-    (rb".{4}\x00{4}\{\"", f"is a safetensors file. {_SUPPORTED}"),
+    (rb"\x1f\x8b\x08", "is gzip-compressed. Unpack it with gunzip first."),
 ]
+# The options that each reader honours. Any other is refused.
+_TAKES = {
+    "tensorrt.engine": {"live", "allow_host_code", "source"},
+    "tensorrt.layer_json": {"source"},
+    "pytorch.checkpoint": {"trace"},
+    "pytorch.trace": {"trace"},
+    "llm.hub": {"trace"},
+    "tensorflow.reader": {"trace"},
+    "tflite.reader": {"compiler_log"},
+}
+# What a parser raises when a file breaks its format's rules in a way that no check of ours names.
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, EOFError, MemoryError)
 
 
-def read(path: Path) -> Graph:
+def read(path: Path, options: Options | None = None) -> Graph:
+    options = options or Options()
     try:
-        reader: Callable[[Path], Graph] = importlib.import_module(f"{__name__}.{_module_for(path)}").read
-        return reader(path)
+        module = _module_for(path)
+        for name in sorted(options.asked() - _TAKES.get(module, set())):
+            raise HaolineError(f"--{name.replace('_', '-')} does not apply to {path}. Drop it.")
+        graph: Graph = importlib.import_module(f"{__name__}.{module}").read(path, options)
     except OSError as error:
-        raise files.unreadable(path, error) from None
+        raise files.unreadable(Path(error.filename or path), error) from None
+    except (*_DAMAGE, struct.error, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+        raise HaolineError(f"{path} is truncated or damaged ({str(error)[:80]}). Copy or export it again.") from error
+    return graph
 
 
 def read_profile(path: Path, graph: Graph) -> Measured:
@@ -51,9 +81,17 @@ def read_profile(path: Path, graph: Graph) -> Measured:
     return profile.read_profile(path, graph)
 
 
-def _module_for(path: Path) -> str:
-    if path.is_dir():
-        raise HaolineError(f"{path} is a folder. Name the model file inside it.")
+def profile_beside(graph: Graph) -> Path | None:
+    """An engine's trtexec profile, if one that matches it lies beside it."""
+    if graph.engine is None:
+        return None
+    from haoline_analysis.formats.tensorrt import profile
+
+    return profile.beside(graph)
+
+
+def head_of(path: Path) -> bytes:
+    """The first bytes of a file that is not one of the usual mistakes."""
     if path.exists() and not path.is_file():
         raise HaolineError(f"{path} is a pipe or device. Save the model to a regular file first.")
     with path.open("rb") as stream:
@@ -63,9 +101,31 @@ def _module_for(path: Path) -> str:
     for pattern, complaint in _MISTAKES:
         if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
             raise HaolineError(f"{path} {complaint}")
-    if re.match(r"\s*[\[{]\s*[\"{\]}]", files.decode(head).removeprefix("ï»¿")):
-        return "tensorrt.layer_json"
-    for pattern, module in _READERS:
-        if re.match(pattern, head, re.DOTALL):
-            return module
+    return head
+
+
+def _module_for(path: Path) -> str:
+    if FACTORY.fullmatch(str(path)) and not path.exists():
+        return "pytorch.trace"
+    if path.is_dir():
+        if (path / "saved_model.pb").exists():
+            return "tensorflow.reader"
+        if (path / "config.json").exists() or any(path.glob("*.safetensors")):
+            return "tensorrt.llm_folder" if any(path.glob("*rank*.engine")) else "llm.hub"
+        raise HaolineError(f"{path} is a folder with no config.json or saved_model.pb. Name the model file inside it.")
+    head = head_of(path)
+    opening = files.decode(head).removeprefix("ï»¿")
+    if re.match(r"\s*[\[{]\s*[\"{\]}]", opening):
+        is_hub = (
+            re.search(r'"(model_type|architectures|weight_map|hidden_size)"', opening) and '"Layers"' not in opening
+        )
+        return "llm.hub" if is_hub else "tensorrt.layer_json"
+    if head.startswith(b"PK\x03\x04") and head[4:8] != b"TFL3":
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+        found = (module for pattern, module in _BY_MEMBER if any(re.fullmatch(pattern, name) for name in names))
+    else:
+        found = (module for pattern, module in _BY_BYTES if re.match(pattern, head, re.DOTALL))
+    if module := next(found, None):
+        return module
     raise HaolineError(f"{path} is not a model that can be recognised. {_SUPPORTED}")

@@ -35,6 +35,7 @@ class Profile:
     constant_bytes: Floats  # by tensor: as stored, per element
     is_matrix: Mask  # by tensor
     narrow: Mask  # by tensor: an activation that quantizing would store in 8 bits
+    experts: list[tuple[int, int, tuple[int, int]]]  # a kernel, its weights, and how many of how many experts run
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +120,7 @@ def profile_kernels(model: Model, runtime: str) -> Profile:
         constant_bytes=constant_bytes,
         is_matrix=is_matrix,
         narrow=narrow[kernels.buffer],
+        experts=[(k, n.operand("weight"), n.facts["experts"]) for k, n in enumerate(leads) if "experts" in n.facts],
     )
 
 
@@ -156,6 +158,10 @@ def workload(model: Model, costs: Costs, runtime: str, device: Device, precision
     share = np.minimum(costs.elements[kernels.read_as], costs.elements[kernels.buffer[kernels.read]])
     whole = costs.elements[kernels.read]
     read = sizes[kernels.read] * np.divide(share, whole, out=np.zeros_like(whole), where=whole != 0)
+    for kernel, tensor, (chosen, experts) in profile.experts:
+        # Only the experts that some token chose are read, taking each choice as random.
+        tokens = math.prod(size or 1 for size in (costs.types[profile.result[kernel]].shape or ())[:-2])
+        read[(kernels.reader == kernel) & (kernels.read == tensor)] *= 1 - (1 - chosen / experts) ** tokens
     launches = costs.calls[kernels.lead]
     traffic = sum_by(kernels.reader, read, count) + sum_by(kernels.writer, sizes[kernels.written], count)
     runs = kernels.of_node != FREE

@@ -218,7 +218,7 @@ def _unreached(model: Model) -> tuple[list[int], list[int]]:
 
 def dead_weight(report: Report) -> Iterator[Finding]:
     graph = report.model.graph
-    if graph.engine or not graph.outputs:
+    if graph.engine or not graph.outputs or nodes_doing(report.model, "module"):
         return
     dead, unused = report.model.once(_unreached)
     if dead:

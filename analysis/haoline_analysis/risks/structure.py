@@ -44,7 +44,7 @@ def _is_dense(report: Report, index: int) -> bool:
     node = report.model.graph.nodes[index]
     result = products.result(node, report.costs.types)
     one_position = result.elements == result.dim(0) * result.dim(node.facts.get("channel_axis", 1))
-    return node.kind is Kind.MATMUL or (node.kind is Kind.CONV and one_position)
+    return (node.kind is Kind.MATMUL and "experts" not in node.facts) or (node.kind is Kind.CONV and one_position)
 
 
 def oversized_dense(report: Report) -> Iterator[Finding]:
@@ -91,9 +91,16 @@ def dynamic_shapes(report: Report) -> Iterator[Finding]:
 def uncosted_ops(report: Report) -> Iterator[Finding]:
     nodes = report.model.graph.nodes
     unknown = np.flatnonzero(np.isnan(report.costs.flops)).tolist() + list(report.costs.open_loops)
-    if report.model.graph.top_level_nodes is None:
+    if report.model.graph.top_level_nodes is None and report.model.graph.engine:
         fix = "The report's assumptions say how to get them."
         yield Finding("uncosted-ops", Severity.WARNING, "The layers could not be read", "Most rules cannot run.", fix)
+    if unknown and all(nodes[index].function == "module" for index in unknown):
+        title = (
+            "Some weights have no data flow" if report.model.graph.outputs else "The file has weights but no data flow"
+        )
+        detail = "Parameters are exact. FLOPs and latency are unknown for them, and memory is a lower bound."
+        yield Finding("uncosted-ops", Severity.INFO, title, detail, "The report's assumptions say how to get more.")
+        return
     if not unknown:
         return
     opaque = [index for index in unknown if nodes[index].kind is Kind.OPAQUE]

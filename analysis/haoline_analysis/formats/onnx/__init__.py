@@ -16,10 +16,11 @@ from haoline_analysis.formats.onnx.risks import FileRisks
 from haoline_analysis.formats.onnx.stored import Store
 from haoline_analysis.formats.onnx.values import DTYPES, Values
 from haoline_analysis.formats.onnx.wire import read_model
+from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import ABSENT, Dim, Graph, Port
 
 
-def read(path: Path) -> Graph:
+def read(path: Path, options: Options) -> Graph:
     model = read_model(path)
     if model.ir_version >= 3 and not model.opset_import:
         # Opsets follow the graph in the file, so a cut between the two still parses.

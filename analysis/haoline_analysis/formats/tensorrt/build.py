@@ -151,6 +151,7 @@ class _Builder:
             inputs.append(self._store(self._new(Tensor(key.lower(), dtype, shape)), dtype, shape))
         matrices = [index for index in constants if sum(dim > 1 for dim in self.weights[index].shape) > 1]
         op, kind, function, facts = classify(layer, "weight" in roles, [self.weights[m].shape for m in matrices])
+        facts["origins"] = [text.clean(origin) for origin in _origins(layer)]
         if kind is Kind.MATMUL and matrices:
             roles.setdefault("weight", inputs.index(matrices[0]))
         return Node(name, op, kind, tuple(inputs), tuple(outputs), _scope(layer), function, roles, facts, _shown(layer))

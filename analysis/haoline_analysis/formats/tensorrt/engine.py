@@ -10,10 +10,13 @@ from pathlib import Path
 
 from haoline_analysis import text
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import stream
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import export_command
 from haoline_analysis.formats.tensorrt.records import Body
+from haoline_analysis.formats.tensorrt.source import with_source
+from haoline_analysis.formats.tensorrt.supplements import Account, supplemented
 from haoline_analysis.graph import Engine, Graph
 
 _VERSION = re.compile(rb"\x02[\x80\x00]\x01\x00(.)" * 4, re.DOTALL)
@@ -21,18 +24,37 @@ _ULTRALYTICS_KEYS = ("description", "version", "task", "stride", "batch", "imgsz
 _MAX_SECTIONS = 64
 
 
-def read(path: Path) -> Graph:
+def read_header(path: Path) -> Engine:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = _unwrap(path, data)[0]
+        return _header(path, data, start, _sections(path, data, start)[0])
+
+
+def _header(path: Path, data: mmap.mmap, start: int, body_start: int) -> Engine:
+    found = _VERSION.search(data, body_start, body_start + 96)
+    numbers = [group[0] for group in found.groups()] if found else list(data[start + 24 : start + 28])
+    if not found and body_start == start:
+        raise HaolineError(f"{path} is a damaged or truncated TensorRT engine. Copy or build it again.")
+    return _device(".".join(map(str, numbers)), stream.scalars(data, found.end(), 24) if found else [], numbers)
+
+
+def read(path: Path, options: Options) -> Graph:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         start, metadata = _unwrap(path, data)
         body_start, body_end, weight_bytes = _sections(path, data, start)
-        found = _VERSION.search(data, body_start, body_start + 96)
-        numbers = [group[0] for group in found.groups()] if found else list(data[start + 24 : start + 28])
-        if not found and body_start == start:
-            raise HaolineError(f"{path} is a damaged or truncated TensorRT engine. Copy or build it again.")
-        version = ".".join(map(str, numbers))
-        engine = _device(version, stream.scalars(data, found.end(), 24) if found else [], numbers)
+        engine = _header(path, data, start, body_start)
         body = Body(data, body_start, body_end)
-        bindings, layers, has_parameters = body.read()
+        own_bindings, own_layers, has_parameters = body.read()
+    account = supplemented(path, start, engine, Account(own_bindings, own_layers), options)
+    bindings, layers = account.bindings, account.layers
+    has_parameters |= layers is not own_layers
+    inputs = [text.clean(binding.tensor.name) for binding in own_bindings if binding.is_input]
+    for number, profile in enumerate(body.profiles[:8]):
+        if len(body.profiles) > 1 or any(low != high for low, _, high in profile):
+            ranges = (" / ".join(map(text.shape, triple)) for triple in profile)
+            metadata[f"profile {number}"] = (
+                "; ".join(f"{n} {r}" for n, r in zip(inputs, ranges, strict=True)) + " (min / opt / max)"
+            )
     if body.name:
         metadata["network"] = text.clean(body.name)
     if weight_bytes is not None:
@@ -47,13 +69,14 @@ def read(path: Path) -> Graph:
         ]
         if not is_read
     ]
-    notes = []
+    notes = list(account.notes)
     if unread:
         notes.append(
             f"This engine's {', '.join(unread)} could not be read from its bytes. On the machine that runs it, "
             f"export them and open the layer file: {export_command(path)}"
         )
-    return build_graph(path, f"TensorRT {version}", engine, bindings, layers, metadata, notes)
+    graph = build_graph(path, f"TensorRT {engine.version}", engine, bindings, layers, metadata, notes)
+    return with_source(graph, options.source) if options.source else graph
 
 
 def _unwrap(path: Path, data: mmap.mmap) -> tuple[int, dict[str, str]]:

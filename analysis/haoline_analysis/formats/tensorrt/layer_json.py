@@ -8,26 +8,36 @@ from typing import Any
 
 from haoline_analysis import files
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import REBUILD_COMMAND, Binding, Layer, Tensor, dtype_in
+from haoline_analysis.formats.tensorrt.source import with_source
 from haoline_analysis.graph import Engine, Graph, Shape
 
 _SECOND_PROFILE = " [profile "
 
 
-def read(path: Path) -> Graph:
+def load(path: Path) -> Any:
     source = files.read_text(path)
     try:
-        document = json.loads(source, strict=False, parse_float=_number)
+        return json.loads(source, strict=False, parse_float=_number)
     except (json.JSONDecodeError, RecursionError) as error:
         fault = f"is not valid JSON ({error})" if source.rstrip().endswith(("}", "]")) else "is truncated JSON"
         raise HaolineError(f"{path} {fault}. Export it again with trtexec --exportLayerInfo.") from None
+
+
+def parse(path: Path, document: Any) -> tuple[list[Binding], list[Layer]]:
     if isinstance(document, list) and any(isinstance(row, dict) and "averageMs" in row for row in document[:2]):
         raise HaolineError(f"{path} is a trtexec profile. Open the engine or its layer JSON, and add --profile {path}.")
     entries = document.get("Layers") if isinstance(document, dict) else None
     if not isinstance(entries, list) or not all(isinstance(entry, str | dict) for entry in entries):
         raise HaolineError(f"{path} is JSON with no list of Layers. Write one with trtexec --exportLayerInfo.")
     layers = [_layer(entry) for entry in entries]
+    return _bindings(document, layers), layers
+
+
+def read(path: Path, options: Options) -> Graph:
+    bindings, layers = parse(path, load(path))
     notes = []
     if layers and not any(layer.inputs or layer.outputs for layer in layers):
         notes.append(
@@ -35,7 +45,8 @@ def read(path: Path) -> Graph:
             "the only output. "
             f"Build with details to get them: {REBUILD_COMMAND}"
         )
-    return build_graph(path, "TensorRT layers", Engine(), _bindings(document, layers), layers, {}, notes)
+    graph = build_graph(path, "TensorRT layers", Engine(), bindings, layers, {}, notes)
+    return with_source(graph, options.source) if options.source else graph
 
 
 def _number(written: str) -> float:

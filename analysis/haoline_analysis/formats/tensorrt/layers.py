@@ -65,6 +65,12 @@ def dtype_in(description: object) -> str | None:
     return next((dtype for keyword, dtype in _KEYWORDS.items() if keyword in lowered), None)
 
 
+def files_beside(engine: Path, *endings: str) -> list[Path]:
+    """model.layers.json or model.engine.layers.json, for model.engine or for its layer file."""
+    stems = dict.fromkeys([engine.name, engine.stem, re.sub(r"\.(layers|graph)\.json$", "", engine.name)])
+    return [file for stem in stems for ending in endings if (file := engine.with_name(f"{stem}.{ending}")).is_file()]
+
+
 def export_command(engine: Path | None) -> str:
     name, stem = (str(engine), engine.stem) if engine else ("model.engine", "model")
     return shlex.join(

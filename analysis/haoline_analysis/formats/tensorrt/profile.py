@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import re
@@ -13,6 +14,7 @@ import numpy as np
 
 from haoline_analysis import files, text
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.tensorrt.layers import files_beside
 from haoline_analysis.graph import Graph
 from haoline_analysis.report import Measured
 
@@ -35,6 +37,14 @@ def read_profile(path: Path, graph: Graph) -> Measured:
         raise HaolineError(f"No layer in {path} is in {graph.path.name}. Give the profile of this same engine.")
     runs = _COUNT.search(source)
     return Measured(path, times, math.fsum(ms for _, ms in rows), int(runs[1]) if runs else None, len(rows) - matched)
+
+
+def beside(graph: Graph) -> Path | None:
+    for file in files_beside(graph.path.absolute(), "profile.json") if graph.nodes else ():
+        with contextlib.suppress(HaolineError):
+            if not read_profile(file, graph).unmatched:
+                return file
+    return None
 
 
 def _rows(path: Path, source: str) -> list[tuple[str, float]]:

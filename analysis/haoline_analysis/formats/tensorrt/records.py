@@ -41,6 +41,7 @@ class Body:
             else:
                 self._tables.append((at, length))
         self.name = self._strings[0].text if self._strings else ""
+        self.profiles: list[list[tuple[Shape, Shape, Shape]]] = []  # each input's min, opt and max
         self._dtypes: dict[str, str | None] = {}
         self._bindings: dict[int, Binding] = {}
         for string in self._strings:
@@ -132,6 +133,8 @@ class Body:
         inputs = [binding for binding in bindings if binding.is_input]
         if len(triples) < len(inputs) or not all(map(_admits, inputs, triples)):
             return list(bindings)
+        groups = [triples[at : at + len(inputs)] for at in range(0, len(triples), len(inputs) or 1)]
+        self.profiles = [group for group in groups if len(group) == len(inputs) and all(map(_admits, inputs, group))]
         remaining = iter(triples)
         return [replace(binding, profile=next(remaining)) if binding.is_input else binding for binding in bindings]
 

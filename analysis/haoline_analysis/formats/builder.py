@@ -1,0 +1,168 @@
+"""Assemble a Graph whose shapes are formulas of the input sizes, or follow from simple rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from haoline_analysis import text
+from haoline_analysis.graph import (
+    ABSENT,
+    DTYPE_BITS,
+    Dim,
+    Graph,
+    Kind,
+    Node,
+    Port,
+    Region,
+    Resolution,
+    Shape,
+    TensorType,
+    Weight,
+)
+
+Sizes = Mapping[str, int]
+Size = int | str | Callable[[Sizes], int | None] | None  # a string names an input's dimension
+
+
+class Known(NamedTuple):
+    """A tensor during resolution. `value` is a numpy array, for the small tensors that shapes are computed from."""
+
+    dtype: Any
+    shape: Any
+    value: Any = None
+
+
+Rule = Callable[..., Sequence[Known]]  # raises ValueError for sizes that do not fit
+
+
+def scope_of(dotted: str) -> tuple[str, ...]:
+    """model.layers.0.mlp becomes (model, layers.0, mlp)."""
+    scope: list[str] = []
+    for part in filter(None, text.clean(dotted).split(".")):
+        if part.isdecimal() and scope and not scope[-1][-1].isdecimal():
+            scope[-1] += f".{part}"
+        else:
+            scope.append(part)
+    return tuple(scope[:32])
+
+
+def stored_bytes(dtype: str | None, shape: Sequence[int]) -> int:
+    return (math.prod(shape) * DTYPE_BITS.get(dtype or "", 0) + 7) // 8
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.names: list[str] = []
+        self.weights: dict[int, Weight] = {}
+        self.inputs: list[Port] = []
+        self.declared: list[Known] = []
+        self.regions: list[Callable[[Sequence[Known]], Region]] = []
+        self._rules: list[tuple[int, Rule]] = []
+
+    def tensor(
+        self, name: str, dtype: str | None = None, shape: Sequence[Size] | None = None, value: Any = None
+    ) -> int:
+        self.names.append(text.clean(name))
+        self.declared.append(Known(dtype, None if shape is None else tuple(shape), value))
+        return len(self.names) - 1
+
+    def input(self, name: str, dtype: str | None, dims: Sequence[int | Dim] | None) -> int:
+        tensor = self.tensor(name, dtype)
+        self.inputs.append(Port(self.names[tensor], tensor, dtype, None if dims is None else tuple(dims)))
+        return tensor
+
+    def weight(self, name: str, dtype: str | None, shape: Shape, learned: bool = True, value: Any = None) -> int:
+        tensor = self.tensor(name, dtype, shape, value)
+        self.weights[tensor] = Weight(dtype, shape, math.prod(shape) * learned, stored_bytes(dtype, shape))
+        return tensor
+
+    def node(
+        self,
+        name: str,
+        op: str,
+        kind: Kind,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        rule: Rule | None = None,
+        **rest: Any,
+    ) -> int:
+        """Gives the first output. A rule's result replaces the outputs' declared shapes where it can be worked out."""
+        if rule:
+            self._rules.append((len(self.nodes), rule))
+        self.nodes.append(Node(text.clean(name), text.clean(op), kind, tuple(inputs), tuple(outputs), **rest))
+        return outputs[0] if outputs else ABSENT
+
+    def resolve(self, shapes: Mapping[str, Shape]) -> Resolution:
+        sizes: dict[str, int] = {}
+        for port in self.inputs:
+            for dim, size in zip(port.dims or (), shapes.get(port.name, ()), strict=False):
+                sizes.update({dim.name: size} if isinstance(dim, Dim) else {})
+        filled: dict[Any, Any] = {None: None}
+        for known in self.declared:
+            if known.shape not in filled:
+                filled[known.shape] = tuple(
+                    sizes.get(d) if isinstance(d, str) else d(sizes) if callable(d) else d for d in known.shape
+                )
+        state = [Known(known.dtype, filled[known.shape], known.value) for known in self.declared]
+        for port in self.inputs:
+            state[port.tensor] = Known(port.dtype, shapes.get(port.name))
+        conflicts = self._apply_rules(state)
+        types = {(known.dtype, known.shape): None for known in state}
+        made = {key: TensorType(*key) for key in types}
+        return Resolution(
+            [made[k.dtype, k.shape] for k in state], [region(state) for region in self.regions], conflicts
+        )
+
+    def _apply_rules(self, state: list[Known]) -> dict[int, str]:
+        conflicts: dict[int, str] = {}
+        for index, rule in self._rules:
+            node = self.nodes[index]
+            try:
+                results = rule(*(Known(None, None) if tensor == ABSENT else state[tensor] for tensor in node.inputs))
+                results = [Known(r.dtype, tuple(map(int, r.shape)), r.value) for r in results]
+                if any(size < 0 for result in results for size in result.shape):
+                    raise ValueError("its input is too small")
+            except ValueError as error:
+                conflicts[index] = text.clean(str(error))[:200]
+                results = [Known(None, None)] * len(node.outputs)
+            except (TypeError, AttributeError, LookupError, ArithmeticError):
+                continue  # something that the rule needs is unknown
+            for tensor, result in zip(node.outputs, results, strict=False):
+                state[tensor] = result._replace(dtype=result.dtype or state[tensor].dtype)
+        return conflicts
+
+    def graph(self, path: Path, format: str, label: str, outputs: Mapping[str, int], **rest: Any) -> Graph:
+        ports = [Port(text.clean(name), tensor, None, None) for name, tensor in outputs.items()]
+        rest.setdefault("top_level_nodes", len(self.nodes))
+        return Graph(
+            path,
+            format,
+            text.clean(label),
+            self.nodes,
+            self.names,
+            self.inputs,
+            ports,
+            self.weights,
+            self.resolve,
+            **rest,
+        )
+
+
+def window_output(size: int, kernel: int, stride: int, dilation: int, padding: str) -> int:
+    """One side of a convolution or pool, with TensorFlow's paddings."""
+    reach = (kernel - 1) * dilation + 1 if padding.lower() == "valid" else 1
+    if size < reach:
+        raise ValueError(f"{size} is smaller than its window of {reach}")
+    return (size - reach) // stride + 1
+
+
+def reshaped(shape: Shape, target: Sequence[int]) -> Shape:
+    total, rest = math.prod(shape), math.prod(size for size in target if size != -1)
+    result = tuple(total // max(rest, 1) if size == -1 else size for size in target)
+    if math.prod(result) != total:
+        raise ValueError(f"{text.shape(shape)} cannot be reshaped to {text.shape(target)}")
+    return result

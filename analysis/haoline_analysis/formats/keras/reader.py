@@ -1,0 +1,235 @@
+"""Walk a Keras model's configuration, with the shapes of its weights from HDF5."""
+
+from __future__ import annotations
+
+import json
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+
+from haoline_analysis import text
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.builder import Builder
+from haoline_analysis.formats.keras.layers import LAYERS, Layer
+from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.pytorch.aten import dtype_named
+from haoline_analysis.formats.table import add_modules, in_order
+from haoline_analysis.graph import FLOAT_BITS, Dim, Graph, Kind, Shape
+from haoline_analysis.report import Finding, Report, Severity
+from haoline_analysis.risks.evidence import names
+
+Json = Mapping[str, Any]
+Stored = dict[str, tuple[str, Shape]]  # dtype and shape, by path in the file
+Reference = tuple[str, int, int]  # a layer, which call of it, and which output
+
+_NOT_THE_MODEL = re.compile(r"^(optimizer|metrics|loss)|seed_generator")
+_RUNS_CODE = ("Lambda", "TorchModuleWrapper", "TFSMLayer")
+_ORDER = ("kernel", "recurrent_kernel", "bias")
+
+
+def _datasets(source: Path | IO[bytes]) -> tuple[Stored, Any]:
+    """Links to other files are not followed."""
+    found: Stored = {}
+
+    def note(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape is not None:
+            found[name] = (dtype_named(str(item.dtype)) if item.dtype.kind != "V" else "bf16", tuple(item.shape))
+
+    try:
+        with h5py.File(source, "r") as file:
+            file.visititems(note)
+            return found, file.attrs.get("model_config")
+    except (OSError, RuntimeError) as error:
+        raise ValueError("its HDF5 cannot be read") from error
+
+
+def _code(report: Report) -> Iterator[Finding]:
+    if nodes := [index for index, node in enumerate(report.model.graph.nodes) if node.op in _RUNS_CODE]:
+        yield Finding(
+            "lambda-layer",
+            Severity.HIGH,
+            f"{text.plural(len(nodes), 'layer')} with embedded code",
+            f"Keras would run it on loading, unless in safe mode: {names(report, nodes)}. HaoLine did not.",
+            "Load it only if you trust its source, and replace each Lambda with built-in layers.",
+            tuple(nodes),
+        )
+
+
+def read(path: Path, options: Options) -> Graph:
+    with path.open("rb") as stream:
+        is_zip = stream.read(2) == b"PK"
+    if is_zip:
+        with zipfile.ZipFile(path) as archive:
+            if "model.weights.h5" not in archive.namelist():
+                raise HaolineError(
+                    f"{path} has no model.weights.h5, so it is no Keras model. Unpack it, and name the model."
+                )
+            with archive.open("model.weights.h5") as member:
+                stored, config = _datasets(member)[0], archive.read("config.json")
+    else:
+        stored, config = _datasets(path)
+    model, walker = json.loads(config) if config else {}, _Walker(stored, is_zip)
+    notes, outputs = [], {}
+    if "layers" in model.get("config", {}):
+        results = walker.model(model, None, (), "" if is_zip else "model_weights/")
+        outputs = {walker.builder.names[tensor]: tensor for tensor in results}
+    else:
+        notes.append(
+            "The file has no graph of layers, so FLOPs and latency are unknown. Export a SavedModel to get them."
+        )
+    # Whatever no layer claimed still counts.
+    rest, table = Builder(), {}
+    for name, (dtype, shape) in walker.stored.items():
+        if not _NOT_THE_MODEL.search(name):
+            table[re.sub(r"/vars/|/", ".", name)] = rest.weights[rest.weight(name, dtype, shape, dtype in FLOAT_BITS)]
+    add_modules(walker.builder, in_order(table))
+    optimizer = sum(
+        rest.weights[rest.weight(n, *held)].bytes for n, held in walker.stored.items() if n.startswith("optimizer")
+    )
+    metadata = {"optimizer state": f"{text.size(optimizer)}, not counted"} if optimizer else {}
+    return walker.builder.graph(path, "keras", "Keras", outputs, metadata=metadata, notes=notes, rules=[_code])
+
+
+def _references(value: Any) -> Iterator[tuple[Reference, Any]]:
+    """The tensors in a call's arguments, in Keras 2's spelling or Keras 3's, with their shapes where given."""
+    if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
+        name, call, output = value["config"]["keras_history"]
+        yield (name, call, output), value["config"].get("shape")
+    elif isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str) and isinstance(value[1], int):
+        yield (value[0], value[1], value[2]), None
+        yield from _references(value[3:])
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"([a-z])([A-Z])", r"\1_\2", re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", name)).lower()
+
+
+@dataclass
+class _Entry:
+    layer: Json
+    prefix: str  # of its weights in the file
+    weights: dict[str, int] | None = None
+
+
+class _Walker:
+    def __init__(self, stored: Stored, by_class: bool) -> None:
+        self.builder, self.stored = Builder(), stored
+        self.by_class = by_class  # .keras files group weights by class and a counter; .h5 files by the layer's name
+        self._entries: dict[tuple[str, ...], _Entry] = {}
+
+    def model(self, model: Json, inputs: Sequence[int] | None, scope: tuple[str, ...], prefix: str) -> list[int]:
+        layers, counts = model["config"]["layers"], Counter[str]()
+        for layer in layers:
+            kind, name = _snake_case(layer["class_name"]), layer.get("name") or layer["config"]["name"]
+            group = f"layers/{kind}{f'_{counts[kind]}' if counts[kind] else ''}" if self.by_class else name
+            counts[kind] += 1
+            self._entries.setdefault((*scope, name), _Entry(layer, f"{prefix}{group}/"))
+        if "input_layers" in model["config"]:
+            return self._functional(model["config"], inputs, scope)
+        current = list(inputs or [self._input(layers[0], model.get("build_config", {}).get("input_shape"))])
+        for layer in layers:
+            self._hint(current[0], layer.get("build_config", {}).get("input_shape"))
+            current = (
+                current
+                if layer["class_name"] == "InputLayer"
+                else self._apply((*scope, layer["config"]["name"]), current)
+            )
+        return current
+
+    def _input(self, layer: Json, fallback: Any = None) -> int:
+        config = layer["config"]
+        shape = config.get("batch_shape") or config.get("batch_input_shape") or fallback
+        dims = shape and [Dim("" if n else "batch") if size is None else size for n, size in enumerate(shape)]
+        return self.builder.input(
+            config["name"], dtype_named(str(config["dtype"])) if isinstance(config.get("dtype"), str) else "fp32", dims
+        )
+
+    def _hint(self, tensor: int, shape: Any) -> None:
+        """What a reader says of its input stands in for the output shape of a layer that we have no rule for."""
+        if shape and all(size is None or isinstance(size, int) for size in shape):
+            dims = tuple("batch" if size is None and not n else size for n, size in enumerate(shape))
+            self.builder.declared[tensor] = self.builder.declared[tensor]._replace(shape=dims)
+
+    def _functional(self, config: Json, inputs: Sequence[int] | None, scope: tuple[str, ...]) -> list[int]:
+        calls: dict[str, list[list[int]]] = {}
+        for position, ((name, _, _), _) in enumerate(_references(config["input_layers"])):
+            calls[name] = [[inputs[position] if inputs else self._input(self._entries[*scope, name].layer)]]
+
+        def find(reference: Reference) -> int | None:
+            name, call, output = reference
+            entry = self._entries[*scope, name].layer
+            # A nested model's own construction counts as its call 0.
+            call -= "input_layers" in entry["config"] or ("layers" in entry["config"] and not self.by_class)
+            made = calls.get(name, [])
+            if max(call, 0) >= len(made):
+                return None
+            results = made[max(call, 0)]
+            results += [self.builder.tensor(name) for _ in range(len(results), min(output + 1, 64))]
+            return results[output]
+
+        waiting = [
+            (layer["name"], list(_references(node)))
+            for layer in config["layers"]
+            for node in layer.get("inbound_nodes", [])
+        ]
+        while waiting:
+            before, waiting = waiting, []
+            for name, references in before:
+                found = [tensor for reference, _ in references if (tensor := find(reference)) is not None]
+                if len(found) < len(references) or any(name == other for other, _ in waiting):
+                    waiting.append((name, references))  # a shared layer, called again further on
+                    continue
+                for tensor, (_, shape) in zip(found, references, strict=True):
+                    self._hint(tensor, shape)
+                calls.setdefault(name, []).append(self._apply((*scope, name), found))
+            if len(waiting) == len(before):
+                raise ValueError("a layer's input is never made")
+        return [
+            tensor for reference, _ in _references(config["output_layers"]) if (tensor := find(reference)) is not None
+        ]
+
+    def _weights(self, entry: _Entry, name: str) -> dict[str, int]:
+        def order(path: str) -> tuple[bool, str, int, str]:
+            folder, _, leaf = path.removesuffix(":0").rpartition("/")
+            rank = int(leaf) if leaf.isdecimal() else next((n for n, word in enumerate(_ORDER) if leaf == word), -1)
+            return "backward" in folder, folder, rank, leaf
+
+        if entry.weights is None:
+            # In .h5 files a nested model repeats folder names on the way down to a layer.
+            top = "/".join(entry.prefix.split("/")[:2]) + "/"
+            owned = [
+                p
+                for p in self.stored
+                if p.startswith(entry.prefix)
+                or (not self.by_class and p.startswith(top) and f"/{name}/" in p[len(top) - 1 :])
+            ]
+            held = {path: self.stored.pop(path) for path in sorted(owned, key=order) if "seed_generator" not in path}
+            entry.weights = {
+                p: self.builder.weight(p, dtype, shape, dtype in FLOAT_BITS or dtype == "int8")
+                for p, (dtype, shape) in held.items()
+            }
+        return entry.weights
+
+    def _apply(self, path: tuple[str, ...], inputs: Sequence[int]) -> list[int]:
+        entry = self._entries[path]
+        op, config = entry.layer["class_name"], entry.layer["config"]
+        if "layers" in config:
+            return self.model(entry.layer, inputs, path, entry.prefix)
+        if op == "TimeDistributed" and config["layer"]["class_name"] == "Dense":
+            op, config = "Dense", config["layer"]["config"]
+        layer = Layer(self.builder, op, config, tuple(map(text.clean, path)), inputs, self._weights(entry, path[-1]))
+        # A user's class may reuse the name of a built-in one.
+        is_own = not str(entry.layer.get("module") or "keras").startswith(("keras", "tf_keras", "tensorflow"))
+        build: Callable[[Layer], int] | None = next((b for p, b in LAYERS if re.fullmatch(p, op) and not is_own), None)
+        if build is None or (op == "Reshape" and "target_shape" not in config):
+            return [layer.whole(Kind.OPAQUE, None, facts={"custom": "keras"} if is_own else {})]
+        return [build(layer)]

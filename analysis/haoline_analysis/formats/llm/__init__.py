@@ -1,0 +1,1 @@
+"""safetensors, Hugging Face folders and GGUF, and decoders built from their configuration."""

@@ -1,0 +1,45 @@
+"""The header of a safetensors file."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+
+from haoline_analysis import formats
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.options import Options
+from haoline_analysis.graph import Graph, Weight
+
+_LONGEST_HEADER = 100 * 2**20
+_DTYPES = {"F64": "fp64", "F32": "fp32", "F16": "fp16", "BF16": "bf16", "BOOL": "bool", "F4": "fp4"}
+
+
+def read(path: Path, options: Options) -> Graph:
+    from haoline_analysis.formats.llm import hub
+
+    return hub.read(path, options)
+
+
+def _dtype(code: str) -> str:
+    integer = {"I": "int", "U": "uint"}.get(code[0])
+    return _DTYPES.get(code) or (integer + code[1:] if integer else "fp" + code[1])
+
+
+def read_table(path: Path) -> dict[str, Weight]:
+    """Every element counts as a parameter here; `hub` knows which tensors are packed or are bookkeeping."""
+    length = int.from_bytes(formats.head_of(path)[:8], "little")
+    size, truncated = path.stat().st_size, HaolineError(f"{path} is truncated or damaged. Copy or download it again.")
+    if length > min(size - 8, _LONGEST_HEADER):
+        raise truncated
+    with path.open("rb") as stream:
+        stream.seek(8)
+        header = json.loads(stream.read(length))
+    header.pop("__metadata__", None)
+    table = {}
+    for name, entry in header.items():
+        (start, end), shape = entry["data_offsets"], tuple(map(int, entry["shape"]))
+        if not 0 <= start <= end <= size - 8 - length or min(shape, default=0) < 0:
+            raise truncated
+        table[name] = Weight(_dtype(entry["dtype"]), shape, math.prod(shape), end - start)
+    return table

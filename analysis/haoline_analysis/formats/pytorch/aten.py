@@ -1,0 +1,154 @@
+"""ATen operators in format-neutral terms. Exported programs and traces both go through here."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from haoline_analysis import text
+from haoline_analysis.formats.builder import Builder
+from haoline_analysis.graph import ABSENT, Kind
+
+_DTYPES = {
+    "float": "fp32", "float32": "fp32", "double": "fp64", "float64": "fp64", "half": "fp16", "float16": "fp16",
+    "bfloat16": "bf16", "long": "int64", "int": "int32", "short": "int16", "char": "int8", "byte": "uint8",
+    "qint8": "int8", "quint8": "uint8", "qint32": "int32", "quint4x2": "int4", "complexfloat": "complex64",
+}  # fmt: skip
+
+# The first pattern that matches a whole op name decides.
+_KINDS = [
+    (r"conv_transpose\dd", Kind.DECONV),
+    (r"conv\dd|_?convolution", Kind.CONV),
+    (r"linear|addmm|b?mm|matmul|baddbmm|einsum|mv|dot|_int_mm|_scaled_mm", Kind.MATMUL),
+    (r"_?scaled_dot_product.*attention.*", Kind.ATTENTION),
+    (r"lstm|gru|rnn_(tanh|relu)|(lstm|gru|rnn_\w+)_cell", Kind.RECURRENT),
+    (
+        r".*(mm|conv|attention|linear$|rnn|lstm|fft|stft|dist$"
+        r"|linalg_(?!vector)|transformer|tensordot|nonzero|unique).*",
+        Kind.OPAQUE,
+    ),
+    (r".*(layer|batch|group|instance|rms)_norm.*", Kind.NORM),
+    (r".*softmax", Kind.SOFTMAX),
+    (
+        r"(leaky_|p|r)?relu6?|gelu|silu|mish|[sc]?elu|glu|sigmoid|tanh|hard(tanh|swish|sigmoid)|softplus|clamp.*",
+        Kind.ACTIVATION,
+    ),
+    (r".*pool\dd.*", Kind.POOL),
+    (
+        r"sum|mean|a?(max|min)|arg(max|min)|prod|any|all|var.*|std.*|norm|linalg_vector_norm|logsumexp|topk|sort",
+        Kind.REDUCE,
+    ),
+    (r"grid_sampler.*", Kind.RESAMPLE),
+    (r"embedding|index|index_select|gather|slice|select|narrow", Kind.LOOKUP),
+    (
+        r"t|transpose|permute|numpy_T|mT|swapaxes|movedim|cat|concat|stack|split.*|chunk|unbind"
+        r"|expand.*|repeat.*|.*pad.*|clone"
+        r"|copy|roll|flip|.*scatter.*|index_(put|copy)|pixel_.*|im2col|unfold|tile|as_strided",
+        Kind.MOVEMENT,
+    ),
+    (
+        r"_?(unsafe_)?view.*|_?reshape.*|(un)?flatten|(un)?squeeze|alias|detach|contiguous|.*dropout|lift_fresh.*",
+        Kind.VIEW,
+    ),
+    (r"to|_to_copy|type_as", Kind.CAST),
+    (r"(de)?quantize_per_.*", Kind.QUANTIZE),
+]
+_FACTORIES = re.compile(r"(new_)?(zeros|ones|full|empty)(_like|_strided)?|arange|linspace|eye|scalar_tensor")
+_FUNCTIONS = {
+    "t": "transpose", "permute": "transpose", "view": "reshape", "_unsafe_view": "reshape", "cat": "concat",
+    "arange": "range", "lt": "less", "le": "less_or_equal", "gt": "greater", "ge": "greater_or_equal", "tril": "trilu",
+    "triu": "trilu", "rsqrt": "sqrt", "select": "slice", "narrow": "slice", "chunk": "split", "unbind": "split",
+    "split_with_sizes": "split", "amax": "reduce_max", "type_as": "cast_like",
+}  # fmt: skip
+_ROLES = {
+    "addmm": {"mat1": "x", "mat2": "weight", "self": "bias"},
+    "baddbmm": {"batch1": "x", "batch2": "weight", "self": "bias"},
+}
+_USUAL_ROLES = {"input": "x", "self": "x", "other": "weight", "mat2": "weight", "vec": "weight", "tensor": "weight"}
+
+
+def dtype_named(name: str) -> str:
+    """From torch.float16 or torch.HalfStorage."""
+    plain = name.rpartition(".")[2].removesuffix("Storage").lower()
+    return "fp8" if plain.startswith("float8") else _DTYPES.get(plain, plain)
+
+
+@dataclass(frozen=True)
+class Call:
+    target: str  # such as aten.conv2d.default
+    name: str
+    scope: tuple[str, ...]
+    tensors: Sequence[tuple[str, int]]  # each with the name of its argument
+    settings: Mapping[str, Any]
+    outputs: Sequence[int]
+
+
+class Translator:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self._sizes = ABSENT
+
+    def _input_sizes(self) -> int:
+        """What a tensor made from nothing depends on, so that it is neither data nor a constant."""
+        if self._sizes == ABSENT:
+            inputs = [port.tensor for port in self.builder.inputs]
+            self._sizes = self.builder.node(
+                "sizes", "sym_size", Kind.SHAPE, inputs, [self.builder.tensor("sizes", "int64", [0])]
+            )
+        return self._sizes
+
+    def add(self, call: Call) -> None:
+        namespace, op = [*call.target.removeprefix("torch.ops.").split("."), ""][:2]
+        op = op if op.startswith("__") else op.removesuffix("_")
+        if not call.outputs or op.startswith("_assert"):
+            return
+        inputs, outputs = [tensor for _, tensor in call.tensors], list(call.outputs)
+        kind = (
+            Kind.RESAMPLE if "upsample" in op else next((k for p, k in _KINDS if re.fullmatch(p, op)), Kind.ELEMENTWISE)
+        )
+        kind = kind if namespace in ("aten", "prims", "quantized_decomposed") else Kind.OPAQUE
+        if _FACTORIES.fullmatch(op):
+            kind, inputs = Kind.MOVEMENT, [self._input_sizes()]
+        elif kind is Kind.CONV and call.settings.get("transposed"):
+            kind = Kind.DECONV
+        elif kind is Kind.REDUCE and op in ("max", "min") and len(inputs) == 2:
+            kind = Kind.ELEMENTWISE
+        elif kind in (Kind.ATTENTION, Kind.NORM, Kind.POOL):
+            outputs = outputs[:1]  # the rest are kept for training
+        named = _ROLES.get(op, _USUAL_ROLES)
+        roles = {named.get(name, name): position for position, (name, _) in reversed(list(enumerate(call.tensors)))}
+        roles = {"x": 0, "weight": 1} if op == "einsum" else roles
+        function = "batch_norm" if "batch_norm" in op else "random" if op.startswith("rand") else _FUNCTIONS.get(op, op)
+        self.builder.node(
+            call.name,
+            op or call.target,
+            kind,
+            inputs,
+            outputs,
+            scope=call.scope,
+            function=function,
+            roles=roles,
+            facts=self._facts(call, op, kind, inputs)
+            | ({"custom": namespace} if namespace != "aten" and kind is Kind.OPAQUE else {}),
+            attributes={text.clean(name): text.clean(str(value))[:200] for name, value in call.settings.items()},
+        )
+
+    def _facts(self, call: Call, op: str, kind: Kind, inputs: Sequence[int]) -> dict[str, Any]:
+        shapes = [self.builder.declared[tensor].shape for tensor in inputs]
+        if kind in (Kind.CONV, Kind.DECONV):
+            return {"groups": call.settings.get("groups", 1), "channel_axis": 1 - len(shapes[1])}
+        if kind is Kind.ATTENTION:
+            rank = len(self.builder.declared[call.outputs[0]].shape)
+            return {"causal": bool(call.settings.get("is_causal")), "heads": None if rank == 4 else 1}
+        if kind is Kind.RECURRENT:
+            return {
+                "matrices": [
+                    n for n, (name, _) in enumerate(call.tensors) if name[:2] in ("pa", "w_") and len(shapes[n]) == 2
+                ]
+            }
+        if kind is Kind.POOL and isinstance(window := call.settings.get("kernel_size"), list):
+            return {"window": math.prod(window) ** (int(re.findall(r"\d", op)[0]) // len(window))}
+        return {"equation": call.settings["equation"].replace(" ", "")} if op == "einsum" else {}

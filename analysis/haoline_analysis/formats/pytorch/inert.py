@@ -1,0 +1,105 @@
+"""Read a pickle without importing or calling anything that it names."""
+
+from __future__ import annotations
+
+import pickle
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any, ClassVar
+
+from haoline_analysis import text
+from haoline_analysis.report import Finding, Report, Severity
+
+_HARMLESS = re.compile(
+    r"collections\.(OrderedDict|defaultdict)|(__builtin__|builtins)\.(set|frozenset|slice|range|complex|bytearray|dict|list|int|object)"
+    r"|_codecs\.encode|argparse\.Namespace|copy_?reg\._reconstructor|numpy\.(dtype|ndarray)"
+    r"|numpy\._?core\.multiarray\.(scalar|_reconstruct)|torch\._utils\._rebuild_\w+|torch\._tensor\._rebuild_from_type_v2"
+    r"|torch\.([A-Z]\w*Storage|storage\.UntypedStorage|Size|Tensor|device|[a-z]*(float|int)\d\w*|bool|per_\w+_affine)"
+    r"|torch\.nn\.(modules\.[a-z_]+\.[A-Z]\w*|parameter\.Parameter)|torch\.jit\._pickle\.\w+|__torch__(\.\w+)+"
+)
+
+
+class Stub:
+    """Stands for any object, and records what it was built from."""
+
+    name: ClassVar[str] = ""
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Stub:
+        stub = super().__new__(cls)
+        vars(stub).update(arguments=arguments, state=None, entries={})
+        return stub
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        self.arguments: tuple[Any, ...]
+        self.state: Any
+        self.entries: dict[Any, Any]
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Stub:
+        return Stub(*arguments)
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.entries[key] = value
+
+    def append(self, value: Any) -> None:
+        self.entries[len(self.entries)] = value
+
+    add = append
+
+
+class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number in the file
+    def __init__(self, stream: IO[bytes], calls: dict[str, None]) -> None:
+        super().__init__(stream, encoding="latin1")
+        self._calls = calls
+
+    def find_class(self, module: str, name: str) -> Any:
+        dotted = text.clean(f"{module}.{name}")
+        self._calls[dotted] = None
+        return type("Stub", (Stub,), {"name": dotted})
+
+    def persistent_load(self, identity: Any) -> Any:
+        return identity
+
+
+@dataclass
+class Pickles:
+    """Loads a file's pickles, and is then the risk rule that names what they would call."""
+
+    calls: dict[str, None] = field(default_factory=dict)
+
+    def load(self, stream: IO[bytes]) -> Any:
+        try:
+            return _Unpickler(stream, self.calls).load()
+        except (pickle.UnpicklingError, EOFError, ValueError, LookupError, TypeError, AttributeError) as error:
+            # A pickle runs as it is read, so a broken one can still do harm.
+            before = f"it would call {text.listing(self.suspects)}, then " if self.suspects else ""
+            raise ValueError(f"{before}{error or 'its pickle ends early'}") from None
+
+    @property
+    def suspects(self) -> list[str]:
+        return [call for call in self.calls if not _HARMLESS.fullmatch(call)]
+
+    def __call__(self, report: Report) -> Iterator[Finding]:
+        def listed(calls: list[str]) -> str:
+            return text.plural(len(calls), "name") if report.model.is_redacted else text.listing(calls, 40)
+
+        if suspects := self.suspects:
+            yield Finding(
+                "pickle-calls",
+                Severity.HIGH,
+                f"Loading it would run {text.plural(len(suspects), 'call')} not known to be harmless",
+                f"An unrestricted torch.load would import and call: {listed(suspects)}. HaoLine ran none of them.",
+                "Load it only if you trust its source. Otherwise ask for safetensors, or a plain state dict.",
+                subject=",".join(sorted(suspects)),
+            )
+        elif self.calls:
+            yield Finding(
+                "pickle-calls",
+                Severity.INFO,
+                "It is a pickle, with only harmless calls",
+                f"It names {listed(list(self.calls))}.",
+                "Load it with weights_only=True, and ship safetensors where you can.",
+            )

@@ -1,0 +1,203 @@
+"""A .pt2 archive of torch.export: a whole graph, with every tensor's shape, as JSON."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from haoline_analysis import text
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.builder import Builder, Known, Size, Sizes, scope_of
+from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.pytorch.aten import Call, Translator
+from haoline_analysis.formats.pytorch.inert import Pickles
+from haoline_analysis.formats.pytorch.symbols import formula
+from haoline_analysis.graph import FLOAT_BITS, Dim, Graph, Kind, Region
+
+_DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "fp16", 7: "fp32", 8: "fp64", 10: "complex64"}
+_DTYPES |= {12: "bool", 13: "bf16", 28: "uint16", 34: "uint32", 35: "uint64"} | dict.fromkeys(range(29, 34), "fp8")
+_ANY_SIZE = 2**31 - 1
+
+Json = Mapping[str, Any]
+
+
+def read(path: Path, options: Options) -> Graph:
+    pickles = Pickles()
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        programs = sorted(
+            n for n in names if re.fullmatch(r"(.*/)?(models/[^/]+|serialized_exported_program)\.json", n)
+        )
+        if not programs:
+            raise HaolineError(f"{path} holds compiled code and no graph. Save the program with torch.export.save.")
+        document = json.loads(archive.read(programs[0]))
+        stem = Path(programs[0]).stem
+        payloads = [
+            json.loads(archive.read(n))["config"]
+            for n in names
+            if re.search(f"/{re.escape(stem)}_\\w+_config.json$", n)
+        ]
+        stored = {name: entry for payload in payloads for name, entry in payload.items()}
+        pickled = {entry["path_name"] for entry in stored.values() if entry.get("use_pickle")}
+        for name in names:
+            if name.rpartition("/")[2] in pickled or re.search(r"sample_inputs/.*\.pt$", name):
+                _scan(archive.read(name), pickles)
+    reader = _Reader(document, {name: entry["path_name"] for name, entry in stored.items()})
+    version = text.clean(str(document.get("torch_version", "")))
+    return reader.builder.graph(
+        path,
+        "pt2",
+        "PyTorch program",
+        reader.outputs,
+        top_level_nodes=len(document["graph_module"]["graph"]["nodes"]),
+        metadata={"producer": f"torch {version}"},
+        notes=[f"The archive holds {len(programs)} programs, and the first is shown."] * (len(programs) > 1),
+        rules=[pickles] if pickles.suspects else [],
+    )
+
+
+def _scan(data: bytes, pickles: Pickles) -> None:
+    """torch.export.load unpickles these members."""
+    if data.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(data)) as inner:
+            data = b"".join(inner.read(name) for name in inner.namelist() if name.endswith("data.pkl"))
+    if data:
+        pickles.load(io.BytesIO(data))
+
+
+def _names(argument: Any) -> Iterator[str]:
+    """The tensors in an argument, however it wraps them."""
+    if isinstance(argument, list):
+        for item in argument:
+            yield from _names(item)
+    elif isinstance(argument, dict):
+        yield from [argument["name"]] if set(argument) == {"name"} else ()
+        for key in ("as_tensor", "as_tensors", "as_optional_tensor", "as_optional_tensors", "as_nested_tensors"):
+            yield from _names(argument.get(key))
+
+
+def _scope(node: Json, outer: tuple[str, ...]) -> tuple[str, ...]:
+    levels = [level.split(",") for level in node.get("metadata", {}).get("nn_module_stack", "").split(";")]
+    paths = [level[1] for level in levels if len(level) > 2 and not level[1].startswith("_empty_")]
+    return scope_of(paths[-1]) if paths else outer
+
+
+class _Reader:
+    def __init__(self, document: Json, storage: Mapping[str, str]) -> None:
+        self.builder = Builder()
+        self.translator = Translator(self.builder)
+        self.ranges: Json = document.get("range_constraints", {})
+        self.solved: dict[str, Size] = {}
+        graph, signature = (document["graph_module"][part] for part in ("graph", "signature"))
+        known: dict[str, int] = {}
+        by_storage: dict[str, int] = {}
+        for spec in signature["input_specs"]:
+            ((role, entry),) = spec.items()
+            for name in _names(entry.get("arg")) if role != "custom_obj" and role != "token" else ():
+                meta = graph["tensor_values"][name]
+                if role == "user_input":
+                    known[name] = self.builder.input(
+                        name, _DTYPES.get(meta["dtype"]), [self._dim(s) for s in meta["sizes"]]
+                    )
+                    continue
+                dotted = next(value for key, value in entry.items() if key.endswith("_name"))
+                dtype, shape = _DTYPES.get(meta["dtype"]), tuple(size["as_int"] for size in meta["sizes"])
+                place = f"{storage.get(dotted, dotted)} {shape} {meta.get('storage_offset')}"  # tied weights share it
+                learned = role == "parameter" or ((dtype in FLOAT_BITS or dtype == "int8") and shape not in ((), (1,)))
+                if place not in by_storage:
+                    by_storage[place] = self.builder.weight(dotted, dtype, shape, learned)
+                known[name] = by_storage[place]
+        self._graph(graph, known, ())
+        self.outputs = {name: known[name] for name in _names(graph["outputs"])}
+
+    def _dim(self, size: Json) -> int | Dim:
+        if "as_int" in size:
+            return int(size["as_int"])
+        expression, hint = size["as_expr"]["expr_str"], (size["as_expr"].get("hint") or {}).get("as_int")
+        symbol = formula(expression)
+        if not isinstance(symbol, str):
+            return self._derived(expression, hint)
+        bounds = self.ranges.get(symbol, {})
+        # torch writes a minimum of 2 for any free size, and runs 1 all the same.
+        low, high = bounds.get("min_val") or 0, bounds.get("max_val") or _ANY_SIZE
+        return Dim(symbol, hint, (low if low > 2 else min(low, 1), high) if low > 2 or high < _ANY_SIZE else None)
+
+    def _derived(self, expression: str, hint: int | None) -> Dim:
+        """An input size such as 32 × s0, from which the symbol is worked out again."""
+        name, rule = f"d{len(self.solved)}", formula(expression)
+        symbols = set(re.findall(r"Symbol\('(\w+)'", expression))
+        if len(symbols) == 1 and callable(rule):
+            (symbol,) = symbols
+            one, two = rule({symbol: 1000}), rule({symbol: 1001})
+            if one is not None and two is not None and two > one:
+                step, start = two - one, one - 1000 * (two - one)
+                self.solved[symbol] = lambda sizes: (
+                    (sizes[name] - start) // step if (sizes[name] - start) % step == 0 else None
+                )
+        return Dim(name, hint)
+
+    def _size(self, size: Json) -> Size:
+        if "as_int" in size:
+            return int(size["as_int"])
+        rule = formula(size["as_expr"]["expr_str"])
+        if not self.solved:
+            return rule
+
+        def with_solved(sizes: Sizes) -> int | None:
+            solved = {
+                symbol: found for symbol, solve in self.solved.items() if callable(solve) and (found := solve(sizes))
+            }
+            return rule({**solved, **sizes}) if callable(rule) else {**solved, **sizes}.get(str(rule))
+
+        return with_solved
+
+    def _graph(self, graph: Json, known: dict[str, int], outer: tuple[str, ...]) -> None:
+        for node in graph["nodes"]:
+            arguments = [(entry["name"], entry["arg"]) for entry in node["inputs"]]
+            tensors = [(key, known[name]) for key, argument in arguments for name in _names(argument)]
+            bodies = [argument["as_graph"]["graph"] for _, argument in arguments if "as_graph" in argument]
+            names, scope = list(_names(node["outputs"])), _scope(node, outer)
+            if len(bodies) == 1 and ".wrap_with_" in node["target"]:  # no_grad and autocast
+                known.update(zip(names, self._inline(bodies[0], [t for _, t in tensors], scope), strict=False))
+                continue
+            for name in names:
+                meta = graph["tensor_values"][name]
+                known[name] = self.builder.tensor(
+                    name, _DTYPES.get(meta["dtype"]), [self._size(s) for s in meta["sizes"]]
+                )
+            outputs, label = [known[name] for name in names], node.get("name") or next(iter(names), "")
+            if len(bodies) == 2 and node["target"].endswith(".cond"):
+                self._branches(label, bodies, [tensor for _, tensor in tensors], outputs, scope)
+                continue
+            plain = ("as_int", "as_ints", "as_float", "as_bool", "as_string")
+            settings = {key: value for key, argument in arguments for kind, value in argument.items() if kind in plain}
+            self.translator.add(Call(node["target"], label, scope, tensors, settings, outputs))
+
+    def _inline(self, body: Json, operands: Sequence[int], scope: tuple[str, ...]) -> list[int]:
+        formals = list(_names(body["inputs"]))
+        known = dict(zip(formals, operands[len(operands) - len(formals) :], strict=True))
+        self._graph(body, known, scope)
+        return [known[name] for name in _names(body["outputs"])]
+
+    def _branches(
+        self, name: str, bodies: Sequence[Json], operands: list[int], outputs: list[int], scope: tuple[str, ...]
+    ) -> None:
+        results, spans = [], []
+        for label, body in zip(("true", "false"), bodies, strict=True):
+            start = len(self.builder.nodes)
+            results += self._inline(body, operands, (*scope, text.clean(name), label))
+            spans.append((label, range(start, len(self.builder.nodes))))
+        owner = len(self.builder.nodes)
+        self.builder.node(name, "cond", Kind.CONTROL, operands + results, outputs, scope=(*scope, text.clean(name)))
+        for label, span in spans:
+            region = Region(owner, label, span, None, exclusive=True)
+
+            def constant(state: Sequence[Known], region: Region = region) -> Region:
+                return region
+
+            self.builder.regions.append(constant)

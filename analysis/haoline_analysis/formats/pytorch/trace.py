@@ -1,0 +1,90 @@
+"""Graphs of traced PyTorch code. A trace runs the model's code, so it is made only on request."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from haoline_analysis import text
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats import child
+from haoline_analysis.formats.builder import Builder, scope_of
+from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.pytorch.aten import Call, Translator, dtype_named
+from haoline_analysis.graph import FLOAT_BITS, Graph
+
+_TRACER = f"{__package__}.tracer"
+
+
+def read(path: Path, options: Options) -> Graph:
+    """`path` is package.module:factory."""
+    if not options.trace:
+        raise HaolineError(f"{path}: no such file. If it names Python code, add --trace, which imports and runs it.")
+    return _in_child(path, options, factory=str(path))
+
+
+def of_script(path: Path, options: Options, is_script: bool, rules: Sequence[Any]) -> Graph:
+    if not is_script:
+        raise HaolineError(
+            f"{path} has no code to trace. Trace the function that builds it, as package.module:factory."
+        )
+    return _in_child(path, options, rules, script=str(path))
+
+
+def of_folder(path: Path, folder: Path, options: Options) -> Graph:
+    child.require("transformers", "torch")
+    return _in_child(path, options, folder=str(folder))
+
+
+def of_module(module: Any, examples: Any) -> Graph:
+    """The caller's own code, so it runs in the caller's process."""
+    if examples is None:
+        raise HaolineError("A live module needs inputs to be traced with. Pass example_inputs.")
+    child.require("torch", "torch")
+    from haoline_analysis.formats.pytorch import tracer
+
+    return _graph(Path(type(module).__name__), tracer.record(module, *tracer.split_examples(examples)), ())
+
+
+def _in_child(path: Path, options: Options, rules: Sequence[Any] = (), **what: str) -> Graph:
+    child.require("torch", "torch")
+    sizes = {name: getattr(options.sizes, name) for name in ("shapes", "batch_size", "sequence", "resolution")}
+    try:
+        recorded = child.run(_TRACER, {**what, **sizes})
+    except HaolineError as error:
+        raise HaolineError(
+            f"Tracing {path} failed: {error}. Check the input shapes, or export a .pt2 program."
+        ) from None
+    return _graph(path, recorded, rules)
+
+
+def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
+    builder = Builder()
+    for tensor in recorded["tensors"]:
+        name, role, dtype, shape = tensor["name"], tensor["role"], dtype_named(tensor["dtype"]), tuple(tensor["shape"])
+        if role == "input":
+            builder.input(name, dtype, shape)
+        elif role:
+            builder.weight(name, dtype, shape, role == "parameter" or (dtype in FLOAT_BITS and shape not in ((), (1,))))
+        else:
+            builder.tensor(name, dtype, shape)
+    translator, has_scopes = Translator(builder), any(call["scope"] for call in recorded["calls"])
+    owners = {tensor: builder.names[tensor].rpartition(".")[0] for tensor in builder.weights}
+    for call in recorded["calls"]:
+        tensors = [(key, tensor) for key, tensor in call["tensors"]]
+        # TorchScript calls no hooks, so a call is placed by the weights that it reads.
+        scope = call["scope"] if has_scopes else next((owners[t] for _, t in tensors if t in owners), "")
+        if tensors and all(tensor in owners for _, tensor in tensors):
+            owners.update(dict.fromkeys(call["outputs"], scope))
+        translator.add(Call(call["target"], call["name"], scope_of(scope), tensors, call["settings"], call["outputs"]))
+    shapes = text.listing([text.shape(port.declared) for port in builder.inputs])
+    return builder.graph(
+        path,
+        "pytorch",
+        "PyTorch trace",
+        {f"output_{position}": tensor for position, tensor in enumerate(recorded["outputs"])},
+        metadata={"producer": f"torch {recorded['version']}"},
+        notes=[f"It was traced at {shapes}, so its sizes are fixed. Trace it again for other sizes."],
+        rules=rules,
+    )

@@ -1,0 +1,90 @@
+"""Better accounts of an engine's layers than its bytes give: trtexec's JSON beside it, or the live inspector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats import child
+from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.tensorrt import layer_json, risks
+from haoline_analysis.formats.tensorrt.layers import Binding, Layer, files_beside
+from haoline_analysis.graph import Engine
+from haoline_analysis.hardware import detect
+
+
+@dataclass(frozen=True)
+class Account:
+    bindings: Sequence[Binding]
+    layers: Sequence[Layer] | None
+    notes: Sequence[str] = ()
+
+    @property
+    def is_whole(self) -> bool:
+        layers = self.layers or ()
+        return any(layer.fields.keys() - {"Metadata"} for layer in layers) and not any(
+            "{ForeignNode" in x.name[:12] for x in layers
+        )
+
+    def with_note(self, note: str) -> Account:
+        return Account(self.bindings, self.layers, [*self.notes, note])
+
+
+def supplemented(path: Path, start: int, engine: Engine, own: Account, options: Options) -> Account:
+    if options.allow_host_code and not options.live:
+        raise HaolineError("--allow-host-code applies only with --live. Add that, or drop it.")
+    if options.live:
+        child.require("tensorrt", "tensorrt")
+        return _live(path, start, engine, own, options)
+    if own.is_whole:
+        return own
+    for file in files_beside(path, "layers.json", "graph.json"):
+        try:
+            if better := _adopted(
+                own,
+                *layer_json.parse(file, layer_json.load(file)),
+                f"Layers come from the file beside it ({file.name}).",
+            ):
+                return better
+        except HaolineError:
+            continue
+    has_gpu = child.is_installed("tensorrt") and any(gpu.vendor == "NVIDIA" for gpu in detect.gpus())
+    return _live(path, start, engine, own, options) if has_gpu else own
+
+
+def _adopted(own: Account, bindings: Sequence[Binding], layers: Sequence[Layer], note: str) -> Account | None:
+    """Only if it is of this engine, and says more."""
+    ours, theirs = ({binding.tensor.name for binding in side} for side in (own.bindings, bindings))
+    if (ours and ours != theirs) or (own.layers and not any(layer.outputs for layer in layers)):
+        return None
+    shapes = {binding.tensor.name: binding.tensor.dims for binding in bindings}
+    is_static = all(min(binding.tensor.dims or (0,)) >= 0 for binding in own.bindings)
+    if is_static and any(shapes[b.tensor.name] not in (None, b.tensor.dims) for b in own.bindings):
+        return None
+    # Layers that were exported at one size must not be shown under another.
+    is_open = any(min(dims or (0,)) < 0 for dims in shapes.values())
+    return Account(own.bindings if own.bindings and (is_static or is_open) else bindings, layers, [note])
+
+
+def _live(path: Path, start: int, engine: Engine, own: Account, options: Options) -> Account:
+    installed = risks.installed_version()
+    if (
+        engine.version
+        and installed
+        and engine.version.split(".")[:3] != installed.split(".")[:3]
+        and not options.allow_host_code
+    ):
+        return own.with_note(
+            f"TensorRT {installed} is installed, and cannot load an engine of {engine.version}, so only its "
+            "bytes were read."
+        )
+    try:
+        request = {"path": str(path), "start": start, "allow_host_code": options.allow_host_code}
+        bindings, layers = layer_json.parse(path, child.run(f"{__package__}.live", request))
+    except HaolineError as error:
+        return own.with_note(f"TensorRT could not inspect it, so only its bytes were read: {error}.")
+    return _adopted(own, bindings, layers, "Layers come from the installed TensorRT.") or own.with_note(
+        "TensorRT gave only layer names, since the engine was not built with detailed profiling."
+    )

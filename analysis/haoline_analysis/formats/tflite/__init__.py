@@ -1,0 +1,1 @@
+"""TFLite models, and what the Edge TPU compiler would do with them."""

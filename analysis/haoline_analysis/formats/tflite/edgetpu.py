@@ -1,0 +1,171 @@
+"""Predict the Edge TPU compiler from its published rules, and read its log."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from haoline_analysis import files, text
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.builder import Builder
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, Node
+from haoline_analysis.report import Finding, Report, Severity
+from haoline_analysis.risks.evidence import names, ops
+
+MAPPED, STRANDED, AT_THE_EDGE = "mapped", "on the CPU, after the cut", "on the CPU, converting a float input or output"
+COMPILED = "edgetpu-custom-op"
+
+_SUPPORTED = """ADD SUB MUL MAXIMUM MINIMUM LOGISTIC TANH RELU RELU6 RELU_N1_TO_1 L2_NORMALIZATION SLICE
+    SPACE_TO_DEPTH CONV_2D DEPTHWISE_CONV_2D AVERAGE_POOL_2D MAX_POOL_2D CONCATENATION FULLY_CONNECTED MEAN PAD
+    RESIZE_BILINEAR RESHAPE SOFTMAX
+    RESIZE_NEAREST_NEIGHBOR SPLIT SQUEEZE STRIDED_SLICE TRANSPOSE QUANTIZE SUM EXPAND_DIMS PACK PRELU TRANSPOSE_CONV
+    REDUCE_MAX REDUCE_MIN RSQRT SQUARED_DIFFERENCE UNIDIRECTIONAL_SEQUENCE_LSTM BATCH_MATMUL"""
+_USABLE_CACHE_BYTES = int(6.9 * 2**20)  # the least that compiler reports show
+_LONGEST_SOFTMAX = 16_000
+_LARGEST_UPSCALE = 8  # a guess: the compiler refuses some resizes to protect precision, and does not say which
+
+
+def _obstacle(builder: Builder, node: Node) -> str | None:
+    tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor != ABSENT]
+    ports = {port.tensor: port.dims for port in builder.inputs}
+    shapes = [
+        ports.get(tensor) or builder.declared[tensor].shape or () for tensor in tensors if tensor not in builder.weights
+    ]
+    settings = node.attributes
+    if any(builder.declared[tensor].dtype in FLOAT_BITS for tensor in tensors):
+        return AT_THE_EDGE if node.function in ("quantize", "dequantize") else "it works on floats"
+    if node.op not in _SUPPORTED.split():
+        return "the op is not supported"
+    if not all(isinstance(size, int) for shape in shapes for size in shape[1:]):
+        return "its sizes are dynamic"
+    if any(isinstance(size, int) and size > 1 for shape in shapes for size in shape[:-3]):
+        return "more than its three innermost dimensions exceed 1"
+    if settings.get("DilationHFactor") != settings.get("DilationWFactor"):
+        return "its dilation differs between x and y"
+    if "CONV" not in node.op and settings.get("FusedActivationFunction", "0") != "0":
+        return "it has a fused activation"
+    counts = [math.prod(size for size in shape if isinstance(size, int)) for shape in shapes]
+    if node.op == "SOFTMAX" and counts[0] > _LONGEST_SOFTMAX:
+        return f"a softmax can have at most {_LONGEST_SOFTMAX:,} elements"
+    if node.op == "RESIZE_BILINEAR" and counts[-1] > _LARGEST_UPSCALE**2 * counts[0]:
+        return "a bilinear resize this large is likely to be refused"
+    return None
+
+
+def predict(builder: Builder) -> list[str]:
+    """For each node, where it would run. There is one partition: whatever follows a refused op stays on the CPU."""
+    verdicts, on_cpu = [], set[int]()
+    inputs = {port.tensor for port in builder.inputs}
+    for node in builder.nodes:
+        obstacle = None if node.op == COMPILED else _obstacle(builder, node)
+        verdict = obstacle or (STRANDED if on_cpu.intersection(node.inputs) else MAPPED)
+        if verdict != MAPPED and not (verdict == AT_THE_EDGE and inputs.intersection(node.inputs)):
+            on_cpu.update(node.outputs)
+        verdicts.append(verdict)
+    return verdicts
+
+
+@dataclass(frozen=True)
+class Log:
+    mapped: int
+    refused: Sequence[tuple[str, int, str]]  # op, count and the compiler's reason
+    streamed: str | None
+
+
+def read_log(path: Path) -> Log:
+    source = files.read_text(path)
+    rows = [
+        (op, int(count), text.clean(why).strip())
+        for op, count, why in re.findall(r"^\s*([A-Z][A-Z\d_]+)\s+(\d+)\s+(\S.*)$", source, re.M)
+    ]
+    if not rows:
+        raise HaolineError(
+            f"{path} has no table of operators. Give the .log file, or the output of edgetpu_compiler -s."
+        )
+    streamed = re.search(r"streaming uncached model parameters:\s*([\d.]+)(\w+)", source)
+    refused = [row for row in rows if not row[2].lower().startswith("mapped")]
+    mapped = sum(row[1] for row in rows if row not in refused)
+    return Log(mapped, refused, f"{streamed[1]} {streamed[2]}" if streamed and float(streamed[1]) else None)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    verdicts: Sequence[str]
+    log: Log | None
+
+    def __call__(self, report: Report) -> Iterator[Finding]:
+        if self.log:
+            yield from self._from_log(self.log)
+        if report.estimate.device.kind != "edge_npu":
+            return
+        nodes, total = report.model.graph.nodes, len(self.verdicts)
+        on_cpu = [index for index, verdict in enumerate(self.verdicts) if verdict != MAPPED]
+        causes = [index for index in on_cpu if self.verdicts[index] not in (STRANDED, AT_THE_EDGE)]
+        if any(node.op == COMPILED for node in nodes):
+            rest = [index for index, node in enumerate(nodes) if node.op != COMPILED]
+            detail = f"These stay on the CPU: {ops(report, rest)}." if rest else "Everything runs on the Edge TPU."
+            fix = "Open the model from before compiling to see its layers."
+            yield Finding(
+                "edgetpu-partition",
+                Severity.INFO,
+                f"Already compiled, with {text.plural(len(rest), 'op')} left on the CPU",
+                detail,
+                fix,
+                tuple(rest),
+            )
+            return
+        share = float(report.costs.macs[on_cpu].sum()) / (report.totals.macs or 1)
+        cut = (
+            f"The graph is cut at {names(report, causes[:1])} ({nodes[causes[0]].op}): {self.verdicts[causes[0]]}. "
+            if causes
+            else ""
+        )
+        yield Finding(
+            "edgetpu-partition",
+            Severity.INFO if not causes else Severity.HIGH if not share < 0.5 else Severity.WARNING,
+            f"Predicted: {total - len(on_cpu)} of {total} ops map to the Edge TPU",
+            cut + (f"On the CPU: {ops(report, on_cpu)}." if on_cpu else "No published rule stands in the way."),
+            "Quantize fully to 8 bits, and replace the op at the cut or move it to the end."
+            if causes
+            else "Confirm it with edgetpu_compiler -s.",
+            tuple(causes + [index for index in on_cpu if index not in causes]),
+            f"{text.percent(share)} of the MACs on the CPU, which the estimate leaves out" if causes else None,
+        )
+        yield self._cache(report, [index for index in range(total) if index not in on_cpu])
+
+    @staticmethod
+    def _cache(report: Report, mapped: list[int]) -> Finding:
+        size = float(report.model.ownership.by_node(report.model.ownership.stored_bytes)[mapped].sum())
+        fits = size <= _USABLE_CACHE_BYTES
+        return Finding(
+            "edgetpu-cache",
+            Severity.INFO if fits else Severity.WARNING,
+            f"Predicted: the weights {'fit' if fits else 'do not fit'} the on-chip cache",
+            f"The mapped layers hold {text.size(size)}, and about {text.size(_USABLE_CACHE_BYTES)} is usable. "
+            "Compiling "
+            "pads weights by up to about 40%, and what is not cached is streamed on every inference.",
+            "Confirm it in the compiler's output."
+            if fits
+            else "Shrink the model, or spread it over devices with --num_segments.",
+        )
+
+    @staticmethod
+    def _from_log(log: Log) -> Iterator[Finding]:
+        reasons: Counter[str] = Counter()
+        for op, count, why in log.refused:
+            reasons[f"{op} ({why})"] += count
+        total = log.mapped + reasons.total()
+        listed = "; ".join(f"{count} × {reason}" for reason, count in reasons.most_common(8))
+        yield Finding(
+            "edgetpu-log",
+            Severity.WARNING if log.refused or log.streamed else Severity.INFO,
+            f"The compiler mapped {log.mapped} of {total} ops",
+            (f"On the CPU: {listed}." if listed else "Everything runs on the Edge TPU.")
+            + (f" {log.streamed} of weights are streamed." if log.streamed else ""),
+            "Start with the reasons other than 'More than one subgraph': that one marks a victim of the cut, "
+            "not its cause.",
+        )

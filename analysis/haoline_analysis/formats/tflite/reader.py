@@ -1,0 +1,207 @@
+"""A TFLite flatbuffer, which stores every tensor's shape."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tflite
+
+from haoline_analysis import text
+from haoline_analysis.formats.builder import Builder, Size, Sizes
+from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.tflite import edgetpu
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, Dim, Graph, Kind
+
+_DTYPES = {0: "fp32", 1: "fp16", 2: "int32", 3: "uint8", 4: "int64", 5: "string", 6: "bool", 7: "int16", 8: "complex64"}
+_DTYPES |= {9: "int8", 10: "fp64", 17: "int4", 18: "bf16"}
+_NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
+_KINDS = [
+    (r"TRANSPOSE_CONV", Kind.DECONV),
+    (r"(DEPTHWISE_)?CONV_\dD", Kind.CONV),
+    (r"FULLY_CONNECTED|BATCH_MATMUL", Kind.MATMUL),
+    (r"(\w+_SEQUENCE_)?(LSTM|RNN)", Kind.RECURRENT),
+    (r"\w+_POOL_2D", Kind.POOL),
+    (r"(LOG_)?SOFTMAX", Kind.SOFTMAX),
+    (r"\w+_NORMALIZATION", Kind.NORM),
+    (r"RELU\w*|LEAKY_RELU|PRELU|LOGISTIC|TANH|ELU|GELU|HARD_SWISH", Kind.ACTIVATION),
+    (r"MEAN|SUM|REDUCE_\w+|ARG_M..|TOPK_V2", Kind.REDUCE),
+    (r"RESIZE_\w+", Kind.RESAMPLE),
+    (r"GATHER\w*|(STRIDED_)?SLICE|EMBEDDING_LOOKUP", Kind.LOOKUP),
+    (r"RESHAPE|SQUEEZE|EXPAND_DIMS", Kind.VIEW),
+    (
+        r"CONCATENATION|(UN)?PACK|SPLIT\w*|TRANSPOSE|\w*PAD\w*|TILE|FILL|RANGE"
+        r"|BROADCAST_TO|REVERSE_V2|(SPACE|BATCH|DEPTH)_TO_\w+",
+        Kind.MOVEMENT,
+    ),
+    (r"(DE)?QUANTIZE", Kind.QUANTIZE),
+    (r"CAST", Kind.CAST),
+    (r"SHAPE|RANK|ZEROS_LIKE", Kind.SHAPE),
+    (
+        r"ADD\w*|SUB|MUL|DIV|POW|R?SQRT|SQUARE\w*|EXP|LOG|NEG|ABS|SIN|COS|FLOOR\w*"
+        r"|CEIL|ROUND|M..IMUM|\w*EQUAL|LESS|GREATER|LOGICAL_\w+|SELECT\w*|CUMSUM",
+        Kind.ELEMENTWISE,
+    ),
+]
+_FUNCTIONS = {
+    "CONCATENATION": "concat",
+    "LOGISTIC": "sigmoid",
+    "STRIDED_SLICE": "slice",
+    "RSQRT": "sqrt",
+    "UNPACK": "split",
+}
+_OPTIONS = {
+    "CONV_2D": (tflite.Conv2DOptions, "DilationHFactor DilationWFactor StrideH StrideW FusedActivationFunction"),
+    "DEPTHWISE_CONV_2D": (
+        tflite.DepthwiseConv2DOptions,
+        "DilationHFactor DilationWFactor StrideH StrideW FusedActivationFunction",
+    ),
+    "AVERAGE_POOL_2D": (tflite.Pool2DOptions, "FilterHeight FilterWidth FusedActivationFunction"),
+    "MAX_POOL_2D": (tflite.Pool2DOptions, "FilterHeight FilterWidth FusedActivationFunction"),
+    "CONCATENATION": (tflite.ConcatenationOptions, "Axis FusedActivationFunction"),
+    "BATCH_MATMUL": (tflite.BatchMatMulOptions, "AdjX AdjY"),
+}
+
+
+def _vector(item: Any, field: str) -> list[int]:
+    return [int(getattr(item, field)(position)) for position in range(getattr(item, f"{field}Length")())]
+
+
+def read(path: Path, options: Options) -> Graph:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        model = tflite.Model.GetRootAs(data, 0)
+        reader = _Reader(model, len(data))
+        others = model.SubgraphsLength() - 1
+    builder = reader.builder
+    verdicts = edgetpu.predict(builder)
+    builder.nodes[:] = [
+        replace(n, attributes={**n.attributes, "Edge TPU": v}) for n, v in zip(builder.nodes, verdicts, strict=True)
+    ]
+    notes = [f"Only the first of {others + 1} subgraphs is counted."] * (others > 0)
+    rules = [edgetpu.Prediction(verdicts, edgetpu.read_log(options.compiler_log) if options.compiler_log else None)]
+    return builder.graph(path, "tflite", "TFLite", reader.outputs, notes=notes + reader.notes, rules=rules)
+
+
+class _Reader:
+    def __init__(self, model: Any, file_bytes: int) -> None:
+        self.model, self.graph, self.builder, self.file_bytes = model, model.Subgraphs(0), Builder(), file_bytes
+        self.notes: list[str] = []
+        self._stored_sizes: dict[str, int] = {}
+        self._tensors: dict[object, int] = {-1: ABSENT}
+        for index in _vector(self.graph, "Inputs"):
+            name, dtype, shape, signature = self._described(index)
+            dims = [
+                size if open_ >= 0 else Dim(f"{name}[{n}]" if n else "batch", size)
+                for n, (size, open_) in enumerate(zip(shape, signature, strict=True))
+            ]
+            self._stored_sizes |= {dim.name: dim.default or 1 for dim in dims if isinstance(dim, Dim)}
+            self._tensors[index] = self.builder.input(name, dtype, dims)
+        if self._stored_sizes.keys() - {"batch"}:
+            self.notes.append("Apart from the batch, shapes are known only at the sizes that the file stores.")
+        for position in range(self.graph.OperatorsLength()):
+            self._operator(self.graph.Operators(position))
+        self.outputs = {
+            self.builder.names[tensor]: tensor for tensor in map(self._tensor, _vector(self.graph, "Outputs"))
+        }
+
+    def _described(self, index: int) -> tuple[str, str | None, list[int], list[int]]:
+        if not 0 <= index < self.graph.TensorsLength():
+            raise IndexError("an op names a tensor that does not exist")
+        tensor = self.graph.Tensors(index)
+        shape = _vector(tensor, "Shape")
+        return (
+            text.clean(tensor.Name() or b""),
+            _DTYPES.get(tensor.Type()),
+            shape,
+            _vector(tensor, "ShapeSignature") or shape,
+        )
+
+    def _size(self, stored: int, axis: int) -> Size:
+        """An open first size grows with the batch."""
+
+        def size(sizes: Sizes) -> int | None:
+            unchanged = all(sizes.get(name) == value for name, value in self._stored_sizes.items() if name != "batch")
+            scale = 1 if axis else sizes.get("batch", 1) / self._stored_sizes.get("batch", 1)
+            return (
+                round(stored * scale)
+                if unchanged
+                and (not axis or len(self._stored_sizes) > 1 or sizes.get("batch") == self._stored_sizes.get("batch"))
+                else None
+            )
+
+        return size
+
+    def _tensor(self, index: int) -> int:
+        if index not in self._tensors:
+            name, dtype, shape, signature = self._described(index)
+            number = self.graph.Tensors(index).Buffer()
+            buffer = self.model.Buffers(number)
+            if buffer.Offset() > 1 and buffer.Offset() + buffer.Size() > self.file_bytes:
+                raise EOFError("it ends inside its weights")
+            if buffer.DataLength() or buffer.Offset() > 1:
+                key = ("buffer", number, tuple(shape))  # tensors can share one
+                if key not in self._tensors:
+                    learned = math.prod(shape) > 1 and (dtype in FLOAT_BITS or dtype in ("int8", "uint8", "int4"))
+                    self._tensors[key] = self.builder.weight(name, dtype, tuple(shape), learned)
+                self._tensors[index] = self._tensors[key]
+            else:
+                dims = [
+                    size if open_ >= 0 else self._size(size, n)
+                    for n, (size, open_) in enumerate(zip(shape, signature, strict=True))
+                ]
+                self._tensors[index] = self.builder.tensor(name, dtype, dims)
+        return self._tensors[index]
+
+    def _operator(self, operator: Any) -> None:
+        code, builder = self.model.OperatorCodes(operator.OpcodeIndex()), self.builder
+        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        op = text.clean(code.CustomCode() or b"") or _NAMES.get(number, f"BUILTIN_{number}")
+        kind = next((kind for pattern, kind in _KINDS if re.fullmatch(pattern, op)), Kind.OPAQUE)
+        inputs, outputs = ([self._tensor(index) for index in _vector(operator, side)] for side in ("Inputs", "Outputs"))
+        settings: dict[str, int] = {}
+        if op in _OPTIONS and (table := operator.BuiltinOptions()):
+            parsed = _OPTIONS[op][0]()
+            parsed.Init(table.Bytes, table.Pos)
+            settings = {field: int(getattr(parsed, field)()) for field in _OPTIONS[op][1].split()}
+        roles = {"x": 2, "weight": 1, "bias": 3} if kind is Kind.DECONV else {"x": 0, "weight": 1, "bias": 2}
+        if kind in (Kind.CONV, Kind.DECONV, Kind.MATMUL, Kind.RECURRENT):
+            for tensor in inputs[1:]:  # integer biases and lone ones are parameters too
+                if tensor in builder.weights:
+                    builder.weights[tensor] = replace(
+                        builder.weights[tensor], parameters=math.prod(builder.weights[tensor].shape)
+                    )
+        # Ops have no names. An output is named after the ops that were fused into it.
+        name = builder.names[outputs[0]].partition(";")[0] if outputs else op
+        builder.node(
+            name,
+            op,
+            kind,
+            inputs,
+            outputs,
+            scope=tuple(name.split("/")[:-1])[:32],
+            function=_FUNCTIONS.get(op, op.lower()),
+            roles=roles,
+            facts=self._facts(op, kind, inputs, settings),
+            attributes={field: str(value) for field, value in settings.items()},
+        )
+
+    def _facts(self, op: str, kind: Kind, inputs: Sequence[int], settings: dict[str, int]) -> dict[str, Any]:
+        shapes = [None if tensor == ABSENT else self.builder.declared[tensor].shape for tensor in inputs]
+        if kind in (Kind.CONV, Kind.DECONV):
+            return {"channel_axis": -1, "groups": shapes[1][-1] if op.startswith("DEPTHWISE") and shapes[1] else 1}
+        if op == "FULLY_CONNECTED" and shapes[1] and isinstance(shapes[1][-1], int):
+            return {"inner": shapes[1][-1]}
+        if kind is Kind.RECURRENT:
+            return {
+                "matrices": [
+                    n for n, shape in enumerate(shapes) if inputs[n] in self.builder.weights and len(shape or ()) == 2
+                ]
+            }
+        if "FilterHeight" in settings:
+            return {"window": settings["FilterHeight"] * settings["FilterWidth"]}
+        return {"hidden_weights": True} if kind is Kind.OPAQUE else {"inner_axis": -2 if settings.get("AdjX") else -1}

@@ -1,0 +1,121 @@
+"""Real folders written by transformers, and files written by gguf, against their own counts."""
+
+import json
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch.utils.flop_counter import FlopCounterMode
+
+from haoline_analysis import HaolineError, Scenario, analyze, load
+from haoline_analysis.formats.llm.families import FAMILIES
+from haoline_analysis.formats.llm.gguf import BLOCKS
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 96, "pad_token_id": 0}
+GROUPED = {"num_key_value_heads": 2, "intermediate_size": 64, "head_dim": 8}
+SPARSE = {"num_experts_per_tok": 2, "moe_intermediate_size": 32, "num_experts": 4}
+EXTRA = {
+    "gpt2": {},
+    "mixtral": GROUPED | {"num_local_experts": 4},
+    "qwen2_moe": GROUPED | SPARSE | {"shared_expert_intermediate_size": 48},
+    "qwen3_moe": GROUPED | SPARSE,
+}
+IDS = torch.arange(24).reshape(2, 12)
+
+
+def build(family):
+    config = transformers.AutoConfig.for_model(family, **SIZES, **EXTRA.get(family, GROUPED))
+    config._experts_implementation = "eager"
+    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+def truth(model, **inputs):
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        model(**inputs)
+    by_module = counter.get_flop_counts()
+    # The table of rotary angles is an outer product that transformers writes as a matmul.
+    angles = sum(sum(counts.values()) for name, counts in by_module.items() if name.endswith("rotary_emb"))
+    return (counter.get_total_flops() - angles) // 2, model.num_parameters()
+
+
+def counts(path):
+    totals = analyze(load(path), Scenario(batch_size=2, sequence=12)).totals
+    assert totals.complete
+    return totals.macs, totals.parameters
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_from_its_shards_and_from_its_config_alone(family):
+    model = build(family)
+    model.save_pretrained("model", max_shard_size="30KB")
+    shard = sorted(Path("model").glob("*.safetensors"))[1]
+    assert counts("model") == counts(shard) == counts("model/config.json") == truth(model, input_ids=IDS)
+    shard.unlink()
+    with pytest.raises(HaolineError, match="lacks the shards"):
+        load("model")
+
+
+def test_the_kv_cache_is_what_transformers_keeps():
+    model = build("qwen3")
+    model.save_pretrained("model")
+    cache = model(IDS, use_cache=True).past_key_values
+    held = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    assert analyze(load("model"), Scenario(batch_size=2, sequence=12)).estimate.memory.kv_cache == held
+
+
+def test_another_architecture_shows_its_tree_and_can_be_traced(haoline):
+    model = transformers.AutoModel.from_config(
+        transformers.BertConfig(**SIZES, intermediate_size=64), attn_implementation="eager"
+    )
+    model.save_pretrained("model")
+    report = analyze(load("model"))
+    assert (report.totals.parameters, report.totals.macs, "--trace" in report.assumptions[-1]) == (
+        model.num_parameters(),
+        None,
+        True,
+    )
+    status, out, err = haoline("inspect", "model", "--trace", "--batch-size", 2, "--sequence", 12, "--json")
+    assert status == 0, err
+    assert (json.loads(out)["totals"]["macs"], json.loads(out)["totals"]["parameters"]) == truth(
+        model.eval(), input_ids=IDS
+    )
+
+
+def test_block_sizes_are_those_of_gguf():
+    assert {code: sizes[1:] for code, sizes in BLOCKS.items()}.items() >= {
+        int(t): s for t, s in gguf.GGML_QUANT_SIZES.items() if t != 9
+    }.items()
+
+
+@pytest.mark.parametrize(
+    ("family", "name"), [("llama", "llama"), ("qwen3", "qwen3"), ("phi3", "phi3"), ("gemma2", "gemma2")]
+)
+def test_a_split_quantized_gguf(family, name):
+    model, quantized = build(family), gguf.GGMLQuantizationType.Q4_0
+    writer = gguf.GGUFWriter("model.gguf", name, split_max_tensors=8)
+    for key, value in {
+        "block_count": 2,
+        "embedding_length": 32,
+        "feed_forward_length": 64,
+        "head_count": 4,
+        "head_count_kv": 2,
+        "key_length": 8,
+    }.items():
+        getattr(writer, f"add_{key}")(value)
+    writer.add_token_list([f"t{n}" for n in range(96)])
+    names, stored = gguf.get_tensor_name_map(next(a for a, n in gguf.MODEL_ARCH_NAMES.items() if n == name), 2), 0
+    for key, parameter in model.named_parameters():
+        data = parameter.detach().numpy()
+        data, dtype = (gguf.quantize(data, quantized), quantized) if data.ndim == 2 else (data.astype(np.float32), None)
+        writer.add_tensor(names.get_name(key, (".weight", ".bias")), data, raw_dtype=dtype)
+        stored += data.nbytes
+    for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
+        step()
+    last = max(Path().glob("*.gguf"))
+    assert counts(last) == truth(model, input_ids=IDS)
+    assert analyze(load(last)).totals.weight_bytes == stored
