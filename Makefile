@@ -12,10 +12,10 @@ demo: .venv/.app
 test: .venv/.dev
 	$(BIN)/pytest
 
-test-frameworks: .venv/.frameworks
+test-frameworks: .venv/.frameworks .venv/stubs
 	$(BIN)/pytest tests/frameworks
 
-lint: .venv/.dev .venv/stubs
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gzip
 import statistics
+import struct
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scripts.pty_session import Session
+from tests.engines import engine_bytes
+from tests.hub_files import write_llama_70b
 
 ROOT = Path(__file__).parents[1]
 HAOLINE = Path(sys.executable).with_name("haoline")
@@ -51,6 +54,18 @@ def write_long(path: Path) -> None:
     net.save(path=path)
 
 
+def write_large_engine(path: Path) -> Path:
+    """A sparse file whose weights are in their own section, as from TensorRT 10.9."""
+    small, weights = engine_bytes(), 4 * 10**9
+    body = small[56:]
+    header = small[:8] + struct.pack("<QQ", 2, 80 + len(body) + weights) + small[24:32]
+    sections = struct.pack("<4s4xQQ4s4xQQ", b"NGNE", 80, len(body), b"THGW", 80 + len(body), weights)
+    with path.open("wb") as stream:
+        stream.write(header + sections + body)
+        stream.truncate(80 + len(body) + weights)
+    return path
+
+
 def inspect(name: str, path: Path) -> Iterator[Result]:
     command = [sys.executable, "-S", "-c", _MEASURE, HAOLINE, "inspect", path]
     runs = [list(map(float, subprocess.check_output(command).split())) for _ in range(RUNS)]
@@ -79,8 +94,11 @@ def results(folder: Path) -> Iterator[Result]:
     llama.write_bytes(gzip.decompress((ROOT / "tests/models/llama_7b.onnx.gz").read_bytes()))
     write_heavy(heavy)
     write_long(long)
+    sharded, engine = write_llama_70b(folder / "70b"), write_large_engine(folder / "large.engine")
     yield from inspect("Llama-7B", llama)
     yield from inspect("400 MB of embedded weights", heavy)
+    yield from inspect("a 70B folder of 30 shards", sharded)
+    yield from inspect("a 4 GB engine", engine)
     # Every step is to a size that has not been seen, so nothing comes from the cache.
     steps = [(key, b"Est. ") for key in (b"b", b"t") * 6]
     yield "Slider step, Llama-7B", key_ms([llama, "--hardware", "a100-80"], b"", steps), 100, "ms"

@@ -48,6 +48,11 @@ _TRIAGE_POLL_S = 2
 _ALWAYS = [("tab", "pane"), ("e", "export"), ("?", "help"), ("q", "quit")]
 
 
+def _stem(path: Path) -> str:
+    """A folder's name has no suffix to drop, though it may hold a dot: Qwen2.5-7B."""
+    return (path.resolve().name if path.is_dir() else path.stem.replace(":", "."))[:120]
+
+
 class ExplorerScreen(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
@@ -247,7 +252,7 @@ class ExplorerScreen(Screen[None]):
 
     def action_export(self) -> None:
         try:
-            name = f"{self.report.model.graph.path.stem[:120]}.haoline.md"
+            name = f"{_stem(self.report.model.graph.path)}.haoline.md"
             written = files.write_new(Path(name), self.summary.model_card(self._current_report()))
         except HaolineError as error:
             self.say(str(error), is_error=True)

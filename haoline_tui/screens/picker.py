@@ -36,7 +36,10 @@ def _entries(folder: Path, everything: bool) -> list[_Entry]:
         try:
             if path.name.startswith(".") and not everything:
                 continue
-            if path.is_dir():
+            if path.is_dir() and any((path / name).exists() for name in ("config.json", "saved_model.pb")):
+                size = sum(file.stat().st_size for file in path.iterdir() if file.is_file())
+                models.append(_Entry(path, f"{text.clean(path.name)}/ (model folder)", size))
+            elif path.is_dir():
                 folders.append(_Entry(path, f"{text.clean(path.name)}/"))
             elif everything or SUFFIXES.fullmatch(path.suffix):
                 models.append(_Entry(path, text.clean(path.name), path.stat().st_size))
@@ -47,7 +50,7 @@ def _entries(folder: Path, everything: bool) -> list[_Entry]:
 
 class Files(RowList):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right,l", "choose"),
+        Binding("right,l", "descend"),
         Binding("left,h,backspace", "up"),
         Binding("full_stop", "toggle_all"),
     ]
@@ -95,6 +98,11 @@ class Files(RowList):
         else:
             self.post_message(Picked(entry.path))
 
+    def action_descend(self) -> None:
+        """Into any folder, a model's too."""
+        if (path := self.entries[self.cursor].path).is_dir():
+            self._open(path)
+
     def action_up(self) -> None:
         self._open(self.folder.parent)
 
@@ -116,7 +124,10 @@ class PickerScreen(Screen[None]):
 
     def _foot(self, width: int) -> list[look.Line]:
         problem = [[(line, look.BAD)] for line in look.wrapped(self.problem, width) if line]
-        return [*problem, look.keys([("enter", "open"), ("h", "up"), (".", "all files"), ("q", "quit")])]
+        return [
+            *problem,
+            look.keys([("enter", "open"), ("h/l", "out of, into a folder"), (".", "all files"), ("q", "quit")]),
+        ]
 
     def complain(self, problem: str) -> None:
         self.problem = problem

@@ -53,11 +53,16 @@ class TreeState:
     @property
     def figure(self) -> str:
         """What the bars show."""
-        return self.sort or "time_ms"
+        is_timed = self.report.figures["time_ms"][self.tree.root] > 0
+        return self.sort or ("time_ms" if is_timed or not self.report.totals.parameters else "parameters")
 
     def _open_to_the_cost(self) -> None:
         """Follow the heaviest blocks down into the first repeated stack, as far as a small screen has room."""
-        block, rows, weight = self.tree.root, len(self.tree.root.children), self.report.figures["flops"]
+        block, rows, weight = (
+            self.tree.root,
+            len(self.tree.root.children),
+            self.report.figures["flops" if self.report.totals.flops else "parameters"],
+        )
         while blocks := [c for c in block.children if isinstance(c, Block) and c.kind != PLUMBING]:
             inside_stack = block.repeats > 1
             block = (

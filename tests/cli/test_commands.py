@@ -47,7 +47,12 @@ def test_version_and_hardware_list(haoline):
         (b"\x1f\x8b\x08\x00", "gunzip"),
         (b"just words", "not a model"),
         (b'{"Layers": [{"Name": "a', "truncated"),
-        (b'{"model_type": 1}', "no list of Layers"),
+        (b'{"name": 1}', "no list of Layers"),
+        (b"PK\x03\x04 half a zip", "truncated"),
+        (b"GGUF\x03\x00\x00\x00\x05", "truncated"),
+        (b"\x89HDF\r\n", "truncated"),
+        (b"\xff\x00\x00\x00TFL3", "truncated"),
+        (b'\xff\x00\x00\x00\x00\x00\x00\x00{"a', "truncated"),
         (b"vtrt" + bytes(64), "TensorRT-RTX"),
     ],
 )
@@ -67,6 +72,7 @@ def test_bad_files(refused, content, word):
         (["--shape", "1x3x8x8"], "images=1x3x224x224"),
         (["--sequence", "8"], "No input has a sequence"),
         (["--out-md", "no/such/folder.md"], "Cannot write"),
+        (["--live"], "does not apply"),
         (["--jsno"], "--json"),
     ],
 )

@@ -4,7 +4,14 @@ from pathlib import Path
 import pytest
 
 from haoline_analysis.settings import load_settings, user_file
+from haoline_tui.cli import doctor
 from tests.engines import write_engine
+
+
+@pytest.fixture(autouse=True)
+def only_core_features(monkeypatch):
+    """Importing every installed framework would take doctor many seconds."""
+    monkeypatch.setattr(doctor, "_FEATURES", {"Core": (None, ["onnx"]), "Absent": ("extra", ["no_such_module"])})
 
 
 def write_user(content):
@@ -63,4 +70,4 @@ def test_bad_settings_name_their_file(refused, haoline, zoo, content, word):
     assert word in (line := refused("inspect", zoo("unet"))) and "haoline.toml" in line
     status, out, _ = haoline("doctor")
     assert status == 2
-    assert "works: onnx" in out
+    assert "works: onnx" in out and "pip install -e '.[extra]'" in out

@@ -56,7 +56,7 @@ def kind_of(report: Report, item: Item) -> str:
         return text.plural(len(item.children), "node")
     else:
         kind = item.children[0].kind if item.repeats > 1 and isinstance(item.children[0], Block) else item.kind
-    return "" if kind == "module" or label(report, item).lower().startswith(kind.lower()) else kind
+    return "" if kind.lower() == "module" or label(report, item).lower().startswith(kind.lower()) else kind
 
 
 def heading(report: Report) -> str:

@@ -160,7 +160,7 @@ def _assumptions(
 ) -> Iterator[str]:
     if calibration.remark:
         yield calibration.remark
-    if timing.host_ms > timing.device_ms:
+    if timing.host_ms > timing.device_ms > 0:
         yield (
             f"The host sets the pace, at {calibration.constants.host_us:.0f} µs a kernel. A fast CPU does better, "
             f"and CUDA graphs would leave the device's {text.duration(timing.device_ms)}."

@@ -164,8 +164,8 @@ def _cast(a: Attributes, x: Known) -> Known:
     return Known(dtype, x.shape, None if x.value is None else x.value.astype(int if "int" in dtype else float))
 
 
-_POINTWISE = """Add AddV2 AddN Sub Mul RealDiv Div DivNoNan FloorDiv FloorMod Pow Square Sqrt Rsqrt Exp Log Log1p Neg Abs
-    Sign Floor Ceil Round Maximum Minimum SquaredDifference Erf Erfc Sin Cos Reciprocal Equal NotEqual Less LessEqual
+_POINTWISE = """Add AddV2 AddN Sub Mul RealDiv Div DivNoNan FloorDiv FloorMod Pow Square Sqrt Rsqrt Exp Log Log1p Neg
+    Abs Sign Floor Ceil Round Maximum Minimum SquaredDifference Erf Erfc Sin Cos Reciprocal Equal NotEqual Less LessEqual
     Greater GreaterEqual LogicalAnd LogicalOr LogicalNot IsNan Select SelectV2 ClipByValue"""
 _TABLE: list[tuple[str, Kind, Rule]] = [
     *((op, Kind.ELEMENTWISE, pointwise(op)) for op in _POINTWISE.split()),

@@ -12,7 +12,7 @@ import tensorrt as trt
 from haoline_analysis.errors import HaolineError
 
 
-class _Messages(trt.ILogger):
+class _Messages(trt.ILogger):  # type: ignore[misc]
     """A failure to load is told only to the logger."""
 
     def __init__(self) -> None:

@@ -135,7 +135,8 @@ class Prediction:
             tuple(causes + [index for index in on_cpu if index not in causes]),
             f"{text.percent(share)} of the MACs on the CPU, which the estimate leaves out" if causes else None,
         )
-        yield self._cache(report, [index for index in range(total) if index not in on_cpu])
+        if len(on_cpu) < total:
+            yield self._cache(report, sorted(set(range(total)).difference(on_cpu)))
 
     @staticmethod
     def _cache(report: Report, mapped: list[int]) -> Finding:

@@ -1,0 +1,65 @@
+"""Write safetensors files and Hugging Face folders as sparse files."""
+
+import json
+import math
+from pathlib import Path
+
+BYTES = {"F16": 2, "BF16": 2, "I32": 4, "F32": 4}
+LLAMA_70B = {
+    "model_type": "llama",
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "torch_dtype": "bfloat16",
+}
+
+
+def write_safetensors(path, tensors):
+    header, end = {}, 0
+    for name, (dtype, shape) in tensors.items():
+        header[name] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [end, end := end + math.prod(shape) * BYTES[dtype]],
+        }
+    encoded = json.dumps(header).encode()
+    with Path(path).open("wb") as stream:
+        stream.write(len(encoded).to_bytes(8, "little") + encoded)
+        stream.truncate(8 + len(encoded) + end)
+
+
+def llama_tensors(config, linear=lambda outputs, inputs: {"weight": ("BF16", [outputs, inputs])}):
+    width, hidden, words = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
+    narrow = width // config["num_attention_heads"] * config["num_key_value_heads"]
+    sizes = {"self_attn.q": (width, width), "self_attn.k": (narrow, width), "self_attn.v": (narrow, width)}
+    sizes |= {
+        "self_attn.o": (width, width),
+        "mlp.gate": (hidden, width),
+        "mlp.up": (hidden, width),
+        "mlp.down": (width, hidden),
+    }
+    tensors = {"model.embed_tokens.weight": ("BF16", [words, width]), "lm_head.weight": ("BF16", [words, width])}
+    for layer in range(config["num_hidden_layers"]):
+        for module, size in sizes.items():
+            tensors |= {f"model.layers.{layer}.{module}_proj.{name}": held for name, held in linear(*size).items()}
+        tensors |= {
+            f"model.layers.{layer}.{norm}_layernorm.weight": ("BF16", [width]) for norm in ("input", "post_attention")
+        }
+    return tensors | {"model.norm.weight": ("BF16", [width])}
+
+
+def write_folder(folder, config, tensors, shards=1):
+    folder = Path(folder)
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    for shard in range(shards if tensors else 0):
+        name = "model.safetensors" if shards == 1 else f"model-{shard + 1:05}-of-{shards:05}.safetensors"
+        write_safetensors(folder / name, dict(list(tensors.items())[shard::shards]))
+    return folder
+
+
+def write_llama_70b(folder):
+    return write_folder(folder, LLAMA_70B, llama_tensors(LLAMA_70B), shards=30)
