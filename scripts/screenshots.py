@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gzip
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -70,10 +71,10 @@ async def main(folder: Path, scratch: Path) -> None:
     llama = Scenario(hardware="a100-40", precision="fp16", runtime="tensorrt", batch_size=8, sequence=2048)
     bert = Scenario(hardware="t4", precision="fp16", runtime="tensorrt", batch_size=8)
     shots = [
-        ("explore", EXAMPLE, bert, (120, 36), "j j j j", DARK),
+        ("explore", EXAMPLE, bert, (120, 36), "j j j j j", DARK),
         ("hardware", zoo("llama_7b"), llama, (120, 36), "3", DARK),
         ("sweep", EXAMPLE, bert, (120, 36), "3 m p p p v", DARK),
-        ("risks", zoo("llama_7b"), Scenario(hardware="t4", precision="fp16"), (120, 36), "2", DARK),
+        ("risks", Path(shutil.copy(EXAMPLE, scratch)), bert, (120, 30), "2 x n f", DARK),
         ("small-light", zoo("resnet50"), Scenario(hardware="rtx4090"), (80, 24), "f", LIGHT),
     ]
     folder.mkdir(exist_ok=True)

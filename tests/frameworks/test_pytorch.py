@@ -118,6 +118,9 @@ def test_a_training_checkpoint(zipped):
     assert "not counted" in report.model.graph.metadata["optimizer state"]
     assert [block["repeats"] for block in blocks_of(report) if block["name"] == "layers"] == [3]
     assert {finding.severity for finding in report.risks} == {"info"}
+    Path("a.pt").write_bytes(Path("a.pt").read_bytes()[:-40])
+    with pytest.raises(HaolineError, match="truncated"):
+        load("a.pt")
 
 
 def test_a_whole_module_pickle():

@@ -1,4 +1,4 @@
-"""Every name that the live path uses is in TensorRT's published stubs. They are not valid Python, so they are searched."""
+"""Every name that the live path uses is in TensorRT's published stubs. They do not parse, so they are searched."""
 
 import ast
 import re

@@ -105,9 +105,15 @@ def unpickled(path: Path, pickles: Pickles) -> tuple[Any, str]:
             first = pickles.load(stream)
             if not (isinstance(first, int) and first == _LEGACY_MAGIC):
                 return first, "Python pickle"
-            _, _, main, keys = [pickles.load(stream) for _ in range(4)]
-            if keys and not stream.read(8):
-                raise ValueError("it ends before its weights")
+            pickles.storages.clear()
+            _, _, main, _ = [pickles.load(stream) for _ in range(4)]
+            stored = {
+                held[2]: stored_bytes(dtype_named(held[1].name), [held[4]])
+                for held in pickles.storages
+                if held[0] == "storage"
+            }
+            if stream.tell() + sum(8 + size for size in stored.values()) > path.stat().st_size:
+                raise ValueError("it ends inside its weights")
             return main, "PyTorch checkpoint"
     with zipfile.ZipFile(path) as archive:
         found = {}

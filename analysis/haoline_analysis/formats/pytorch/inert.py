@@ -51,9 +51,9 @@ class Stub:
 
 
 class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number in the file
-    def __init__(self, stream: IO[bytes], calls: dict[str, None]) -> None:
+    def __init__(self, stream: IO[bytes], calls: dict[str, None], storages: list[Any]) -> None:
         super().__init__(stream, encoding="latin1")
-        self._calls = calls
+        self._calls, self._storages = calls, storages
 
     def find_class(self, module: str, name: str) -> Any:
         dotted = text.clean(f"{module}.{name}")
@@ -61,6 +61,7 @@ class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number in 
         return type("Stub", (Stub,), {"name": dotted})
 
     def persistent_load(self, identity: Any) -> Any:
+        self._storages.append(identity)
         return identity
 
 
@@ -69,10 +70,11 @@ class Pickles:
     """Loads a file's pickles, and is then the risk rule that names what they would call."""
 
     calls: dict[str, None] = field(default_factory=dict)
+    storages: list[Any] = field(default_factory=list)  # what the pickles refer to outside themselves
 
     def load(self, stream: IO[bytes]) -> Any:
         try:
-            return _Unpickler(stream, self.calls).load()
+            return _Unpickler(stream, self.calls, self.storages).load()
         except (pickle.UnpicklingError, EOFError, ValueError, LookupError, TypeError, AttributeError) as error:
             # A pickle runs as it is read, so a broken one can still do harm.
             before = f"it would call {text.listing(self.suspects)}, then " if self.suspects else ""

@@ -159,14 +159,22 @@ def _slice(a: Attributes, x: Known, begin: Known, size: Known) -> Known:
     return _viewed(x, lambda array: array[tuple(spans)])
 
 
+def _unpack(a: Attributes, x: Known) -> list[Known]:
+    rows = _viewed(x, lambda array: np.moveaxis(array, a.get("axis", 0), 0))
+    return [
+        Known(x.dtype, rows.shape[1:], None if x.value is None else np.asarray(rows.value[n]))
+        for n in range(rows.shape[0])
+    ]
+
+
 def _cast(a: Attributes, x: Known) -> Known:
     dtype = DTYPES.get(a["DstT"], "")
     return Known(dtype, x.shape, None if x.value is None else x.value.astype(int if "int" in dtype else float))
 
 
 _POINTWISE = """Add AddV2 AddN Sub Mul RealDiv Div DivNoNan FloorDiv FloorMod Pow Square Sqrt Rsqrt Exp Log Log1p Neg
-    Abs Sign Floor Ceil Round Maximum Minimum SquaredDifference Erf Erfc Sin Cos Reciprocal Equal NotEqual Less LessEqual
-    Greater GreaterEqual LogicalAnd LogicalOr LogicalNot IsNan Select SelectV2 ClipByValue"""
+    Abs Sign Floor Ceil Round Maximum Minimum SquaredDifference Erf Erfc Sin Cos Reciprocal Equal NotEqual Less
+    LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot IsNan Select SelectV2 ClipByValue"""
 _TABLE: list[tuple[str, Kind, Rule]] = [
     *((op, Kind.ELEMENTWISE, pointwise(op)) for op in _POINTWISE.split()),
     ("BiasAdd Cumsum", Kind.ELEMENTWISE, _same),
@@ -216,11 +224,7 @@ _TABLE: list[tuple[str, Kind, Rule]] = [
             [_viewed(x, lambda v: np.expand_dims(v, a.get("axis", 0))) for x in xs], a.get("axis", 0)
         ),
     ),
-    (
-        "Unpack",
-        Kind.MOVEMENT,
-        lambda a, x: [_viewed(x, lambda v, n=n: np.moveaxis(v, a.get("axis", 0), 0)[n]) for n in range(a["num"])],
-    ),  # type: ignore[misc]
+    ("Unpack", Kind.MOVEMENT, _unpack),
     (
         "Split",
         Kind.MOVEMENT,

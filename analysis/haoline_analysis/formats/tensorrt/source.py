@@ -34,7 +34,9 @@ def _place(source: Model, index: int) -> tuple[str, ...]:
     blocks: list[Block] = [home, *home.ancestors()][-2::-1]
     # A stack that stands for its module keeps the module's name; one that only gathers siblings is folded again.
     kept = [b for b in blocks if b.kind != PLUMBING and (b.kind != STACK or not b.path.endswith("[]"))]
-    return tuple(block.name for block in kept)
+    label, scope = source.tree.labels[index], source.graph.nodes[index].scope
+    is_module = scope and label.endswith(scope[-1])  # a module of one node is shown as that node
+    return (*(block.name for block in kept), *([label] if is_module else []))
 
 
 def with_source(graph: Graph, path: Path) -> Graph:
