@@ -47,7 +47,9 @@ def infer(operation: Operation, inputs: Sequence[Value | None], values: Values) 
     try:
         outputs = _outputs(operation, inputs, values)
     except (shape_inference.InferenceError, _MismatchError) as error:
-        return Inferred((values.unknown,) * count, text.clean(_PREFIXES.sub("", str(error).strip())))
+        # With an input unknown, the fault cannot be laid on the sizes that the user gave.
+        is_certain = all(value is None or value.type.elements >= 0 for value in inputs)
+        return Inferred((values.unknown,) * count, text.clean(_PREFIXES.sub("", str(error).strip())) * is_certain)
     except (onnx.checker.ValidationError, defs.SchemaError, ArithmeticError, LookupError, TypeError, ValueError):
         # An op that this onnx does not define, or a node that breaks its op's definition.
         outputs = None
