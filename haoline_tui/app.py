@@ -23,6 +23,8 @@ from haoline_tui.terminal import AsciiFilter
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
+    from haoline_tui.screens.registry import RegistryScreen
+    from haoline_tui.widgets.compare import Others
 
 
 @dataclass
@@ -35,6 +37,12 @@ class Loaded(Message):
     result: Report | Exception
 
 
+def _is_registry(path: Path) -> bool:
+    """A folder that is not itself one model."""
+    own = ("config.json", "saved_model.pb", "model*.safetensors")
+    return path.is_dir() and not any(any(path.glob(pattern)) for pattern in own)
+
+
 class HaolineApp(OrderedKeysApp[HaolineError]):
     """Returns the error that kept the model from opening, if one did."""
 
@@ -42,14 +50,18 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
     TITLE = "HaoLine"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("q", "quit"), Binding("ctrl+c", "quit", priority=True)]
 
-    def __init__(self, path: Path | None, request: Request, ascii_only: bool = False) -> None:
+    def __init__(
+        self, path: Path | None, request: Request, ascii_only: bool = False, others: Sequence[Path] = ()
+    ) -> None:
         # ANSI colours must be chosen here: switching later draws black on black under NO_COLOR.
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self.path, self.request = path, request
         self.loader: Latest[Report] = Latest(lambda result: self.post_message(Loaded(result)))
         self._ascii = [AsciiFilter()] if ascii_only else []
-        self._picker = PickerScreen()
+        self.other_paths = others
+        self._others: Others = ()
+        self._picker: PickerScreen | RegistryScreen | None = None
         self._loading: LoadingScreen | None = None
 
     def get_line_filters(self) -> Sequence[LineFilter]:
@@ -60,7 +72,16 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         yield SystemCommand("Quit", "key q", self.action_quit)
 
     async def on_mount(self) -> None:
-        await (self._open(self.path) if self.path else self.push_screen(self._picker))
+        if self.path is None:
+            self._picker = PickerScreen()
+        elif _is_registry(self.path) and not self.other_paths:
+            from haoline_tui.screens.registry import RegistryScreen
+
+            self._picker = RegistryScreen(self.path, self.request.scenario)
+        else:
+            await self._open(self.path)
+            return
+        await self.push_screen(self._picker)
 
     async def on_picked(self, message: Picked) -> None:
         await self._open(message.path)
@@ -76,6 +97,14 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         from haoline_llm.providers import configured_endpoint
 
         configured_endpoint(self.request.settings, by_key=True)  # a bad address is refused before the explorer opens
+        if self.other_paths:
+            from haoline_tui.variants import load_variants
+
+            variants, reports = load_variants([path, *self.other_paths], self.request)
+            self._others = list(zip(variants, reports, strict=True))
+            if not any(reports):
+                raise HaolineError("The explorer needs one real model beside saved reports. Use `haoline compare`.")
+            return next(filter(None, reports))
         return self.request.report(path, lambda stage: self.post_message(Progress(stage)))
 
     def on_progress(self, message: Progress) -> None:
@@ -86,14 +115,16 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         result = message.result
         while self.screen is not self._loading:
             await self.pop_screen()  # the palette, opened while waiting
-        if isinstance(result, HaolineError) and self.path:
-            self.exit(result)
-        elif isinstance(result, HaolineError):
+        if isinstance(result, HaolineError) and self._picker:
             await self.pop_screen()
             self._picker.complain(str(result))
+        elif isinstance(result, HaolineError):
+            self.exit(result)
         elif isinstance(result, Exception):
             raise result
         else:
             from haoline_tui.screens.explorer import ExplorerScreen
 
-            await self.switch_screen(ExplorerScreen(result, self.request.triage_file(result.model.original.graph.path)))
+            triage = self.request.triage_file(result.model.original.graph.path)
+            can_leave = self._picker is not None and self.path is not None
+            await self.switch_screen(ExplorerScreen(result, triage, self._others, can_leave))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from haoline_tui.app import HaolineApp
 from haoline_tui.request import Request
 from haoline_tui.screens.explorer import ExplorerScreen
 from haoline_tui.screens.loading import LoadingScreen
+from haoline_tui.screens.registry import RegistryScreen
 
 _GIVE_UP_S = 120
 
@@ -31,6 +32,8 @@ class Driver:
         screen = self.app.screen
         if isinstance(screen, ExplorerScreen):
             return screen.analyst.busy or any(tab.busy for tab in screen.tabs)
+        if isinstance(screen, RegistryScreen):
+            return screen.scanner.busy
         return isinstance(screen, LoadingScreen) and self.app.return_value is None
 
     async def settle(self) -> None:
@@ -61,9 +64,13 @@ class Driver:
 
 @contextlib.asynccontextmanager
 async def explore(
-    path: Path | None, size: tuple[int, int] = (120, 36), ascii_only: bool = False, **request: Any
+    path: Path | None,
+    size: tuple[int, int] = (120, 36),
+    ascii_only: bool = False,
+    others: Sequence[Path] = (),
+    **request: Any,
 ) -> AsyncIterator[Driver]:
-    app = HaolineApp(path, Request(**request), ascii_only)
+    app = HaolineApp(path, Request(**request), ascii_only, others)
     async with app.run_test(size=size) as pilot:
         driver = Driver(app, pilot)
         await driver.settle()

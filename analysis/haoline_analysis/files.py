@@ -33,18 +33,19 @@ def read_text(path: Path) -> str:
         raise unreadable(path, error) from None
 
 
-def write_atomic(path: Path, text: str) -> None:
+def write_atomic(path: Path, content: str | bytes) -> None:
     """Replace the file whole or not at all."""
+    data = content.encode(errors="replace") if isinstance(content, str) else content
     try:
         if path.exists() and not path.is_file() and not path.is_dir():
             # A pipe or /dev/stdout must be written to, not renamed over.
-            path.write_text(text, encoding="utf-8")
+            path.write_bytes(data)
             return
         target = path.resolve()
         draft = target.with_name(f".{os.urandom(6).hex()}.tmp")
         try:
-            with draft.open("x", encoding="utf-8", newline="\n") as stream:
-                stream.write(text)
+            with draft.open("xb") as stream:
+                stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
             if target.is_file():

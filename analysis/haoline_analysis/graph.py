@@ -117,6 +117,16 @@ class Port:
 
 
 @dataclass(frozen=True, slots=True)
+class Location:
+    """Where a weight's values lie, as a plain little-endian array."""
+
+    source: Path | bytes
+    offset: int
+    shape: Shape
+    channels_last: bool = False  # the layer's outputs are the last axis, not the first
+
+
+@dataclass(frozen=True, slots=True)
 class Weight:
     """A stored tensor. Scales, shape constants and unused tensors have bytes but no parameters."""
 
@@ -125,6 +135,7 @@ class Weight:
     parameters: int
     bytes: int
     value: float | None = None  # of a float scalar
+    location: Location | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,7 +27,7 @@ LLM_PROVIDERS = ("openai", "anthropic")
 
 # A cloned repository must not be able to choose where a digest, and an API key, are sent.
 _NOT_FOR_PROJECTS = ("llm.provider", "llm.base_url")
-_SCENARIO_KEYS = ("hardware", "precision", "runtime", "batch_size", "sequence", "resolution")
+SCENARIO_KEYS = ("hardware", "precision", "runtime", "batch_size", "sequence", "resolution")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -105,7 +105,7 @@ class Settings:
 
     def fill(self, scenario: Scenario, model: Model) -> Scenario:
         """A setting is a preference for any model, so unlike a flag it is passed over where it cannot apply."""
-        for key in _SCENARIO_KEYS:
+        for key in SCENARIO_KEYS:
             built_in = model.graph.engine and key in ("precision", "runtime")
             if key in self.values and getattr(scenario, key) is None and not built_in:
                 try:
@@ -117,7 +117,7 @@ class Settings:
         return scenario
 
     def remarks(self, scenario: Scenario) -> Iterator[str]:
-        for key in (key for key in _SCENARIO_KEYS if key in self.values):
+        for key in (key for key in SCENARIO_KEYS if key in self.values):
             stated = f"{key} = {shown(self[key])}, from {Path(self.origin(key)).name},"
             if getattr(scenario, key) == self[key]:
                 yield f"The setting {stated} is in use."

@@ -23,6 +23,8 @@ _FEATURES: dict[str, tuple[str | None, list[str]]] = {
     "PyTorch tracing": ("torch", ["torch", "transformers"]),
     "TensorFlow shapes": ("tensorflow", ["tensorflow"]),
     "Live TensorRT": ("tensorrt", ["tensorrt"]),
+    "Running variants": ("bench", ["onnxruntime"]),
+    "PNG charts": ("plots", ["matplotlib"]),
     "LLM summaries": ("llm", ["openai", "anthropic"]),
 }
 _DISTRIBUTIONS = {"pynvml": "nvidia-ml-py"}

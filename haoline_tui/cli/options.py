@@ -36,6 +36,11 @@ _OUTPUT = [
     click.option("--out-md", type=PATH, metavar="FILE", help="Write a Markdown summary to a file."),
 ]
 
+_REPORTS = [
+    click.option("--out-html", type=PATH, metavar="FILE", help="Write one self-contained HTML page."),
+    click.option("--layer-csv", type=PATH, metavar="FILE", help="Write a row for each layer."),
+    click.option("--assets-dir", type=PATH, metavar="DIR", help="Write the charts as PNG, and show them in --out-md."),
+]
 _EVIDENCE = [
     click.option("--profile", type=PATH, metavar="FILE", help="An engine's trtexec --exportProfile times."),
     click.option("--rules", type=PATH, metavar="FILE", multiple=True, help="Your own risk rules, in YAML. Repeatable."),
@@ -63,6 +68,10 @@ ascii_only = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with
 
 def _applied(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def reports(command: Command) -> Command:
+    return _applied(_REPORTS, command)
 
 
 def outputs(command: Command) -> Command:

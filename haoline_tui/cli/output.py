@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from haoline_analysis import HaolineError, files, text
+from haoline_analysis.gates import Verdict
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -36,6 +38,22 @@ def write(content: str) -> None:
     except BrokenPipeError:
         # The reader has what it wanted, as with `| head`. Carry on, so that gates still set the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def verdicts(found: Iterable[Verdict]) -> None:
+    for verdict in found:
+        note(f"{'FAILED' if verdict.failed else 'passed'}  {verdict.rule}  ({verdict.reason})")
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[float], object]]:
+    """A bar on stderr, when that is a terminal. Gives the function to tell the share done."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(label, total=1)
+        yield lambda share: bar.update(task, completed=share)
 
 
 def dumps(document: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import RenderableType
@@ -11,10 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from haoline_analysis import text
-from haoline_analysis.exports import outline, plans
-from haoline_analysis.planning import Plan
+from haoline_analysis.exports import outline
 from haoline_analysis.report import Report
 from haoline_tui.views import look
+
+if TYPE_CHECKING:
+    from haoline_analysis.compare.comparison import Comparison
+    from haoline_analysis.exports.document import Json
+    from haoline_analysis.planning import Plan
 
 
 def title(name: str, detail: str = "") -> Text:
@@ -30,11 +35,21 @@ def facts(rows: Iterable[tuple[str, str]]) -> RenderableType:
     return Padding(grid, (0, 0, 0, 2))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = (0,)) -> RenderableType:
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = (0,), folds: bool = False
+) -> RenderableType:
+    """With `folds`, long cells after the first column wrap instead of being cut."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style=look.DIM, border_style=look.DIM)
     grid.collapse_padding = True
     for position, name in enumerate(header):
-        grid.add_column(name, justify="left" if position in left else "right", no_wrap=True, max_width=44)
+        wraps = folds and position > 0
+        grid.add_column(
+            name,
+            justify="left" if position in left else "right",
+            no_wrap=not wraps,
+            max_width=44,
+            overflow="fold" if wraps else "ellipsis",
+        )
     for row in rows:
         grid.add_row(*row)
     return Padding(grid, (0, 0, 0, 2))
@@ -94,6 +109,8 @@ def report_summary(report: Report) -> Iterator[RenderableType]:
 
 
 def plan_summary(plan: Plan) -> Iterator[RenderableType]:
+    from haoline_analysis.exports import plans
+
     yield _head(plan.report)
     yield title("Estimate", outline.scenario_line(plan.report))
     yield facts([*outline.estimate_facts(plan.report), *plans.answers(plan)])
@@ -101,3 +118,19 @@ def plan_summary(plan: Plan) -> Iterator[RenderableType]:
         yield Text()
         yield table([name, *plans.COLUMNS], rows, left=(0, 5))
     yield from _assumptions(plan.report)
+
+
+def comparison_summary(comparison: Comparison, runs: Sequence[Json]) -> Iterator[RenderableType]:
+    from haoline_analysis.exports import comparisons
+
+    def bullets(sentences: Sequence[str]) -> RenderableType:
+        return Padding(Text("\n".join(sentences)), (0, 0, 0, 2))
+
+    yield Text.assemble(("Comparison", "bold"), (f"  {comparisons.scenario_line(comparison)}", look.DIM))
+    yield table(*comparisons.overview(comparison), folds=True)
+    for position, delta in enumerate(comparison.deltas, 1):
+        yield title(comparison.variants[position].name, "~ changed, + added, - removed, > fused")
+        yield bullets(comparisons.findings(comparison, position, runs))
+        if rows := comparisons.layer_table(delta.root):
+            yield from (Text(), table(comparisons.LAYER_HEADER, rows, (0, 1)))
+    yield from (title("Advice"), bullets([*comparison.notes, *comparison.advice()]))

@@ -15,14 +15,19 @@ from haoline_tui.request import Request
 
 
 @click.command("tui")
-@click.argument("model", type=options.PATH, required=False)
+@click.argument("models", type=options.PATH, nargs=-1)
 @click.option("--example", is_flag=True, help="Open the bundled BERT-base.")
 @options.request
 @options.llm
 @options.ascii_only
 @click.option("--no-mouse", is_flag=True, help="Leave the mouse to the terminal, for selecting text.")
-def command(model: Path | None, example: bool, request: Request, ascii_only: bool, no_mouse: bool) -> int:
-    """Explore a model in the terminal. With no MODEL, choose one."""
+def command(models: tuple[Path, ...], example: bool, request: Request, ascii_only: bool, no_mouse: bool) -> int:
+    """Explore a model in the terminal. With none, choose one; with several, compare them; with a folder, browse it."""
+    model, others = models[0] if models else None, models[1:]
+    if others and (request.profile or request.options.asked()):
+        raise HaolineError(
+            "With several models, --profile and the reading flags cannot say which they mean. Drop them."
+        )
     if example and model:
         raise HaolineError("Both a model and --example were given. Drop one.")
     model = EXAMPLE if example else model
@@ -30,6 +35,8 @@ def command(model: Path | None, example: bool, request: Request, ascii_only: boo
     if not (sys.stdout.isatty() and sys.stdin.isatty()) or os.environ.get("TERM") == "dumb":
         if model is None:
             raise HaolineError("No model was named, and there is no terminal to pick one in. Try `haoline --help`.")
+        if others:
+            raise HaolineError("There is no terminal to compare in. Use `haoline compare`.")
         from haoline_tui.cli.summary import report_summary
 
         output.show(report_summary(request.report(model)), ascii_only)
@@ -39,7 +46,7 @@ def command(model: Path | None, example: bool, request: Request, ascii_only: boo
     from haoline_tui.app import HaolineApp
 
     terminal.tolerate_bad_bytes()
-    app = HaolineApp(model, request, ascii_only=ascii_only or not charset.has_unicode())
+    app = HaolineApp(model, request, ascii_only=ascii_only or not charset.has_unicode(), others=others)
     if failure := app.run(mouse=request.settings["mouse"] and not no_mouse):
         raise failure
     return app.return_code or 0

@@ -26,6 +26,7 @@ from haoline_tui.screens.help import HelpScreen
 from haoline_tui.state.background import Latest
 from haoline_tui.state.controls import Control, Controls
 from haoline_tui.views import chrome, look
+from haoline_tui.widgets.compare import CompareTab, Others
 from haoline_tui.widgets.explore import ExploreTab
 from haoline_tui.widgets.hardware import DeviceTable, HardwareTab
 from haoline_tui.widgets.lines import Banner, Pager
@@ -57,7 +58,7 @@ class ExplorerScreen(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"tab({number})") for number in range(4)),
+        *(Binding(str(number + 1), f"tab({number})") for number in range(5)),
         *(Binding(key, f"step('{key}', 1)") for key in _SLIDER_KEYS),
         *(Binding(key.upper(), f"step('{key}', -1)") for key in _SLIDER_KEYS),
         Binding("tab", "pane(1)"),
@@ -74,8 +75,9 @@ class ExplorerScreen(Screen[None]):
     class Analysed(Message):
         result: Report | Exception
 
-    def __init__(self, report: Report, triage: TriageFile) -> None:
+    def __init__(self, report: Report, triage: TriageFile, others: Others = (), can_leave: bool = False) -> None:
         super().__init__()
+        self.can_leave = can_leave  # back to the folder that it was opened from
         self.triage_file = triage
         self.report = report
         self.pinned: Report | None = None
@@ -83,6 +85,7 @@ class ExplorerScreen(Screen[None]):
         self.analyst = Latest[Report](lambda result: self.post_message(self.Analysed(result)))
         self.explore, self.summary = ExploreTab(report), SummaryTab(report)
         self.tabs: list[Tab] = [self.explore, RisksTab(report, triage), HardwareTab(report), self.summary]
+        self.tabs += [CompareTab(report, others)] if others else []
         self.active = 0
         self.came_from: int | None = None  # the tab that Esc returns to after a jump
         self.notice: Notice | None = None
@@ -96,7 +99,7 @@ class ExplorerScreen(Screen[None]):
         yield from (self.top, *self.tabs, self.sliders, self.foot, self.hints, self.prompt)
 
     def on_mount(self) -> None:
-        self.action_tab(0)
+        self.action_tab(4 if len(self.tabs) > 4 else 0)
         self.set_interval(_TRIAGE_POLL_S, self.on_triage_changed)
         if self.report.triage.problem:
             self.say(self.report.triage.problem, is_error=True)
@@ -157,6 +160,9 @@ class ExplorerScreen(Screen[None]):
                 self.action_tab(number)
 
     def action_tab(self, number: int) -> None:
+        if number >= len(self.tabs):
+            self.say("To compare, open several models: haoline tui A B")
+            return
         self.active, self.came_from = number, None
         for tab in self.tabs:
             tab.display = tab is self.tab
@@ -173,8 +179,12 @@ class ExplorerScreen(Screen[None]):
             self.tab.show_pane(position)
 
     def action_back(self) -> None:
-        if not self.tab.back() and self.came_from is not None:
+        if self.tab.back():
+            return
+        if self.came_from is not None:
             self.action_tab(self.came_from)
+        elif self.can_leave:
+            self.app.pop_screen()
 
     def on_pager_followed(self, message: Pager.Followed) -> None:
         origin = self.active
@@ -253,7 +263,9 @@ class ExplorerScreen(Screen[None]):
     def action_export(self) -> None:
         try:
             name = f"{_stem(self.report.model.graph.path)}.haoline.md"
-            written = files.write_new(Path(name), self.summary.model_card(self._current_report()))
+            is_comparing = isinstance(self.tab, CompareTab) and self.tab.comparison
+            card = self.tab.clipping()[1] if is_comparing else self.summary.model_card(self._current_report())
+            written = files.write_new(Path(name), card)
         except HaolineError as error:
             self.say(str(error), is_error=True)
         else:

@@ -35,7 +35,7 @@ SECTIONS = {
         ("s", "sort by time, FLOPs, params, output"),
         ("f", "flat list of the hottest nodes"),
         ("[ ]", "jump to the producer, the consumer"),
-        ("c", "charts"),
+        ("c i", "charts; read the weights' values"),
     ],
     "Risks": [
         ("a x f", "accept, dismiss, mark to fix"),
@@ -50,6 +50,7 @@ SECTIONS = {
         ("a i", "change audience; ask a question"),
         ("v", "view exactly what would be sent"),
     ],
+    "Compare (5, with several models)": [("u v", "hide unchanged; next variant")],
     "Reading the figures": [
         ("?  ≥  ·", "unknown, at least, zero"),
         ("×12", "12 alike; figures cover them all"),

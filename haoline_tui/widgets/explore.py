@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
+from textual.message import Message
 from textual.timer import Timer
 
-from haoline_analysis import Report
+from haoline_analysis import HaolineError, Report
 from haoline_analysis.blocks.tree import Block, Item
+from haoline_analysis.weights.survey import Survey, survey
+from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.state.tree import TreeState
 from haoline_tui.views import look, tree
 from haoline_tui.views.charts import charts
-from haoline_tui.views.details import details, neighbours
+from haoline_tui.views.details import details, neighbours, weight_values
 from haoline_tui.widgets.lines import Hints, Pager, RowList
 from haoline_tui.widgets.prompt import Ask
 from haoline_tui.widgets.tab import Notice, Tab
@@ -129,12 +133,19 @@ class ExploreTab(Tab):
         Binding("left_square_bracket", "neighbour(0)"),
         Binding("right_square_bracket", "neighbour(1)"),
         Binding("c", "charts"),
+        Binding("i", "weights"),
     ]
+
+    @dataclass
+    class Surveyed(Message):
+        result: tuple[Item, Survey] | float | Exception
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.view = TreeView(report)
-        self.details = Details(lambda width, _: details(self.report, self.view.item, width))
+        self.details = Details(lambda width, _: self._details(width))
+        self.surveys: dict[Item, Survey] = {}
+        self.reader = Latest[tuple[Item, Survey]](lambda result: self.post_message(self.Surveyed(result)))
         self.charts = Pager(lambda width, height: charts(self.report, self.view.item, width, height), id="charts")
         self.trail: list[Item] = []
         self.delay: Timer | None = None
@@ -148,7 +159,7 @@ class ExploreTab(Tab):
 
     @property
     def busy(self) -> bool:
-        return self.delay is not None
+        return self.delay is not None or self.reader.busy
 
     @property
     def selected(self) -> Item | None:
@@ -185,6 +196,38 @@ class ExploreTab(Tab):
             self.jump(found[0])
         else:
             self.post_message(Notice(("No node feeds this.", "No node reads this.")[side]))
+
+    def _details(self, width: int) -> look.Page:
+        found = self.surveys.get(self.view.item)
+        return (weight_values(found, width) if found else []) + details(self.report, self.view.item, width)
+
+    def action_weights(self) -> None:
+        """Values are read only on request, and only for as long as the cursor stays."""
+        item, model, shown = self.view.item, self.report.model, -1
+
+        def progress(share: float) -> None:
+            nonlocal shown
+            if self.view.item != item:
+                raise SupersededError
+            if int(share * 20) > shown:
+                shown = int(share * 20)
+                self.post_message(self.Surveyed(share))
+
+        self.reader.submit(lambda: (item, survey(model, model.tree.nodes(item).tolist(), progress=progress)))
+
+    def on_explore_tab_surveyed(self, message: Surveyed) -> None:
+        if isinstance(message.result, float):
+            self.post_message(Notice(f"Reading weights {look.bar(message.result, 20)} {message.result:.0%}"))
+        elif isinstance(message.result, HaolineError):
+            self.post_message(Notice(str(message.result), is_error=True))
+        elif isinstance(message.result, Exception):
+            raise message.result
+        else:
+            self.surveys[message.result[0]] = message.result[1]
+            self.post_message(Notice(""))
+            self.details.redraw(rewind=True)
+            if not self.details.region:
+                self.show_pane(1)
 
     def action_charts(self) -> None:
         self.show_pane(0 if self.charts.has_focus else 2)

@@ -8,8 +8,10 @@ from typing import Any
 
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.blocks.tree import Block, Item
-from haoline_analysis.graph import ABSENT, Axis, Port
+from haoline_analysis.graph import ABSENT, PRODUCTS, Axis, Port
 from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.hardware.workload import LANES, profile_kernels
+from haoline_analysis.model import Model
 from haoline_analysis.report import Report, whole
 from haoline_analysis.version import __version__
 
@@ -175,11 +177,30 @@ def _block(report: Report, item: Item) -> Json:
     }
 
 
+def _attention_cores(model: Model) -> set[int]:
+    return {index for attention in model.motifs.attentions for index in attention.core.nodes}
+
+
+def _product(report: Report, index: int) -> Json:
+    """`precision` is what it computes in: as the file has it, whatever the device, unless the scenario sets one."""
+    model, estimate = report.model, report.estimate
+    kernel = estimate.work.kernels.of_node[index]
+    lanes = estimate.work.lane if estimate.precision else model.once(profile_kernels, estimate.runtime).lane
+    stored = [model.graph.weights[tensor] for tensor in model.ownership.used_by.get(index, ())]
+    largest = max(stored, key=lambda weight: weight.parameters, default=None)
+    return {
+        "precision": LANES[lanes[kernel]] if kernel >= 0 else None,
+        "weight_dtype": largest.dtype if largest and largest.parameters else None,
+        "in_attention": index in model.once(_attention_cores),
+    }
+
+
 def _node(report: Report, index: int) -> Json:
     model, node = report.model, report.model.graph.nodes[index]
     return {
         "key": model.keys[index],
         "name": node.name,
+        "label": model.tree.labels[index],
         "op": node.op,
         "kind": str(node.kind),
         "block": model.tree.home[index].path,
@@ -188,6 +209,7 @@ def _node(report: Report, index: int) -> Json:
             "inputs": [_shape(report, tensor) for tensor in node.inputs if tensor != ABSENT],
             "outputs": [_shape(report, tensor) for tensor in node.outputs if tensor != ABSENT],
         },
+        **(_product(report, index) if node.kind in PRODUCTS else {}),
         **({"tactic": node.attributes["tactic"]} if "tactic" in node.attributes else {}),
         **_figures(report, index),
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from haoline_analysis.formats.builder import Builder, Size, scope_of, stored_bytes
@@ -67,7 +67,10 @@ class _Decoder:
             size = round(share * sum(weight.bytes for weight in held))
         elif bits and self.prefix and len(dims) > 1:
             dtype, size = f"int{int(bits)}", math.ceil(count * bits / 8)
-        self.builder.weights[tensor] = Weight(dtype, dims, count, size)
+        location = held[0].location if len(held) == 1 and share == 1 else None
+        if location and len(dims) == 2 and ".c_" in name:
+            location = replace(location, channels_last=True)  # GPT-2 stores its matrices transposed
+        self.builder.weights[tensor] = Weight(dtype, dims, count, size, location=location)
         return tensor
 
     def weights(self, slot: str, *dims: int) -> list[int]:

@@ -19,7 +19,7 @@ from haoline_analysis.formats.llm.families import FAMILIES, GGUF_NAMES, Mismatch
 from haoline_analysis.formats.llm.hub import shards_of
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.table import Table, add_modules, in_order
-from haoline_analysis.graph import Graph, Weight
+from haoline_analysis.graph import Graph, Location, Weight
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
@@ -87,17 +87,21 @@ def _read_one(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
             raise HaolineError(f"{path} is of a GGUF version or byte order that cannot be read. Convert it again.")
         tensors, keys = header.take("Q"), header.take("Q")
         fields = {header.string(): header.value(header.take("I")) for _ in range(keys)}
-        table, end = {}, 0
+        table, offsets, end = {}, {}, 0
         for _ in range(tensors):
             name, rank = header.string(), header.take("I")
             shape = tuple(header.take("Q") for _ in range(rank))[::-1]
             code, offset, count = header.take("I"), header.take("Q"), math.prod(shape)
             dtype, elements, size = BLOCKS.get(code, (None, 1, 0))
             table[name] = Weight(dtype, shape, 0 if name.startswith("rope_") else count, count // elements * size)
-            end = max(end, offset + table[name].bytes)
+            offsets[name], end = offset, max(end, offset + table[name].bytes)
         if header.at + end > len(data):
             raise HaolineError(f"{path} is truncated: it ends inside its weights. Download it again.")
-    return fields, table
+    alignment = fields.get("general.alignment") or 32
+    start = math.ceil(header.at / alignment) * alignment
+    return fields, {
+        name: replace(w, location=Location(path, start + offsets[name], w.shape)) for name, w in table.items()
+    }
 
 
 def read(path: Path, options: Options) -> Graph:

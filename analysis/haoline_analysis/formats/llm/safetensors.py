@@ -9,7 +9,7 @@ from pathlib import Path
 from haoline_analysis import formats
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats.options import Options
-from haoline_analysis.graph import Graph, Weight
+from haoline_analysis.graph import Graph, Location, Weight
 
 _LONGEST_HEADER = 100 * 2**20
 _DTYPES = {"F64": "fp64", "F32": "fp32", "F16": "fp16", "BF16": "bf16", "BOOL": "bool", "F4": "fp4"}
@@ -41,5 +41,11 @@ def read_table(path: Path) -> dict[str, Weight]:
         (start, end), shape = entry["data_offsets"], tuple(map(int, entry["shape"]))
         if not 0 <= start <= end <= size - 8 - length or min(shape, default=0) < 0:
             raise truncated
-        table[name] = Weight(_dtype(entry["dtype"]), shape, math.prod(shape), end - start)
+        table[name] = Weight(
+            _dtype(entry["dtype"]),
+            shape,
+            math.prod(shape),
+            end - start,
+            location=Location(path, 8 + length + start, shape),
+        )
     return table

@@ -46,7 +46,7 @@ def read(path: Path, options: Options) -> Graph:
         tensors=program.tensors,
         inputs=inputs,
         outputs=[_port(text.clean(port.name), tensor, port.type, None) for port, tensor in results if tensor != ABSENT],
-        weights=weights_of(program, resolver),
+        weights=weights_of(program, resolver, store),
         resolve=resolver,
         top_level_nodes=len(model.graph.node),
         metadata={key: value.strip() for key, value in metadata.items() if value.strip()},

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from haoline_analysis.formats.onnx import ops
 from haoline_analysis.formats.onnx.program import Program
 from haoline_analysis.formats.onnx.resolver import Resolver
-from haoline_analysis.formats.onnx.stored import byte_size
+from haoline_analysis.formats.onnx.stored import Store, byte_size
 from haoline_analysis.formats.onnx.values import Value
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, Kind, Weight
 
@@ -18,9 +19,12 @@ _CARRIERS = {Kind.VIEW, Kind.CAST, Kind.QUANTIZE, Kind.MOVEMENT, Kind.LOOKUP, Ki
 _NARROW_INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8)}
 
 
-def weights_of(program: Program, resolver: Resolver) -> dict[int, Weight]:
+def weights_of(program: Program, resolver: Resolver, store: Store) -> dict[int, Weight]:
     uses = _Uses(program)
     weights = {tensor: uses.weight(tensor, value) for tensor, value in program.stored.items()}
+    for tensor, weight in weights.items():
+        if weight.parameters and tensor in program.protos and (location := store.location(program.protos[tensor])):
+            weights[tensor] = replace(weight, location=replace(location, channels_last=uses.has_outputs_last(tensor)))
     for node in program.nodes:
         # Test models fill their weights in at load time instead of storing them.
         if node.op == "ConstantOfShape" and node.outputs and node.outputs[0] in uses.constants:
@@ -72,6 +76,10 @@ class _Uses:
                     yield index, role
             if current in self.results:
                 yield ABSENT, "."
+
+    def has_outputs_last(self, tensor: int) -> bool:
+        readers = [self.program.operations[index] for index, _ in self.readers.get(tensor, ())[:1]]
+        return any(reader.kind is Kind.MATMUL and not reader.attributes.get("transB") for reader in readers)
 
     def _is_many(self, tensor: int) -> bool:
         value = self.program.stored.get(tensor)

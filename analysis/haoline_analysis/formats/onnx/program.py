@@ -67,6 +67,7 @@ class Program:
         self.operations: list[Operation] = []
         self.tensors: list[str] = []
         self.stored: dict[int, Value] = {}
+        self.protos: dict[int, onnx.TensorProto] = {}  # of the stored tensors, without their large data
         self.declared: dict[int, onnx.TypeProto] = {}
         self._store = store
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -91,6 +92,7 @@ class Program:
         for tensor in (*graph.initializer, *map(stored.dense, graph.sparse_initializer)):
             if tensor.name:
                 self.stored[self._new(tensor.name, context)] = self._store.value(tensor)
+                self.protos[context.names[tensor.name]] = tensor
                 own.add(tensor.name)
         # Old files list their initializers among the inputs.
         inputs = tuple(self._new(port.name, context) for port in graph.input if port.name not in own)
@@ -166,7 +168,7 @@ class Program:
         if constant is None:
             return Step(index, operation, inputs, outputs, bodies or None)
         if outputs[0] != ABSENT:
-            self.stored[outputs[0]] = constant
+            self.stored[outputs[0]], self.protos[outputs[0]] = constant, proto.attribute[0].t
         return None
 
     def _bodies(

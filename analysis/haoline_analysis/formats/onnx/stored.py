@@ -12,7 +12,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from haoline_analysis import text
 from haoline_analysis.formats.onnx.values import DTYPES, Array, Value, Values
 from haoline_analysis.formats.onnx.wire import EMBEDDED_AT
-from haoline_analysis.graph import DTYPE_BITS
+from haoline_analysis.graph import DTYPE_BITS, Location
 
 # The most elements worth reading. Shapes, axes and splits are integers; floats matter only as scales and bounds.
 _READ_UP_TO: dict[int, int] = {
@@ -97,6 +97,18 @@ class Store:
                 data = stream.read(size)
             return np.frombuffer(data, helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tuple(tensor.dims))
         except (OSError, ValueError, TypeError):
+            return None
+
+    def location(self, tensor: TensorProto) -> Location | None:
+        shape, place = tuple(tensor.dims), {entry.key: text.clean(entry.value) for entry in tensor.external_data}
+        try:
+            if tensor.data_location == TensorProto.EXTERNAL:
+                file = self._side_file(place.get("location", ""))
+                return Location(file, int(place.get("offset", "0")), shape) if file else None
+            if EMBEDDED_AT in place:
+                return Location(self._path, int(place[EMBEDDED_AT]), shape)
+            return Location(numpy_helper.to_array(tensor).tobytes(), 0, shape)
+        except (ValueError, TypeError, KeyError):
             return None
 
     def _side_file(self, location: str) -> Path | None:

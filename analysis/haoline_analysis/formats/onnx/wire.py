@@ -26,7 +26,7 @@ _CHILDREN: dict[str, dict[int, str]] = {
     "tensor": {},
 }
 _DATA_FIELDS = {4, 5, 6, 7, 9, 10, 11}
-_RAW_DATA, _EXTERNAL_DATA = 9, 13
+_FLOAT_DATA, _RAW_DATA, _EXTERNAL_DATA = 4, 9, 13
 # Smaller messages are copied whole. Exporters pad a node to a few kB with stack traces.
 _COPY_BELOW = {"tensor": 1024, "node": 4096}
 _MAX_DEPTH = 100
@@ -110,7 +110,7 @@ def _slim(stream: BinaryIO, start: int, end: int, message: str, depth: int) -> b
         child = children.get(number)
         if message == "tensor" and number in _DATA_FIELDS:
             copy_up_to(at)
-            if number == _RAW_DATA:
+            if number == _RAW_DATA or (number == _FLOAT_DATA and stop - payload > 4):  # packed floats are raw too
                 entry = onnx.StringStringEntryProto(key=EMBEDDED_AT, value=str(payload))
                 parts.append(_field(_EXTERNAL_DATA, entry.SerializeToString()))
             copied = stop

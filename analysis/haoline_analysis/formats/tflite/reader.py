@@ -16,7 +16,7 @@ from haoline_analysis import text
 from haoline_analysis.formats.builder import Builder, Size, Sizes
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tflite import edgetpu
-from haoline_analysis.graph import ABSENT, FLOAT_BITS, Dim, Graph, Kind
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, Dim, Graph, Kind, Location
 
 _DTYPES = {0: "fp32", 1: "fp16", 2: "int32", 3: "uint8", 4: "int64", 5: "string", 6: "bool", 7: "int16", 8: "complex64"}
 _DTYPES |= {9: "int8", 10: "fp64", 17: "int4", 18: "bf16"}
@@ -75,7 +75,7 @@ def _vector(item: Any, field: str) -> list[int]:
 def read(path: Path, options: Options) -> Graph:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         model = tflite.Model.GetRootAs(data, 0)
-        reader = _Reader(model, len(data))
+        reader = _Reader(model, path, len(data))
         others = model.SubgraphsLength() - 1
     builder = reader.builder
     verdicts = edgetpu.predict(builder)
@@ -88,7 +88,8 @@ def read(path: Path, options: Options) -> Graph:
 
 
 class _Reader:
-    def __init__(self, model: Any, file_bytes: int) -> None:
+    def __init__(self, model: Any, path: Path, file_bytes: int) -> None:
+        self.path = path
         self.model, self.graph, self.builder, self.file_bytes = model, model.Subgraphs(0), Builder(), file_bytes
         self.notes: list[str] = []
         self._stored_sizes: dict[str, int] = {}
@@ -148,6 +149,11 @@ class _Reader:
                 if key not in self._tensors:
                     learned = math.prod(shape) > 1 and (dtype in FLOAT_BITS or dtype in ("int8", "uint8", "int4"))
                     self._tensors[key] = self.builder.weight(name, dtype, tuple(shape), learned)
+                    # The bindings give a vector's contents but not its position.
+                    offset = buffer._tab.Vector(buffer._tab.Offset(4)) if buffer.DataLength() else buffer.Offset()
+                    location = Location(self.path, offset, tuple(shape), len(shape) == 4 and shape[0] == 1)
+                    weights = self.builder.weights
+                    weights[self._tensors[key]] = replace(weights[self._tensors[key]], location=location)
                 self._tensors[index] = self._tensors[key]
             else:
                 dims = [

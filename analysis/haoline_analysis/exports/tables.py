@@ -1,0 +1,72 @@
+"""CSV that a spreadsheet opens as data, never as formulas."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from haoline_analysis import text
+from haoline_analysis.compare.comparison import Comparison
+from haoline_analysis.compare.delta import FIGURES
+from haoline_analysis.exports.document import Json
+
+_COLUMNS = (
+    "key",
+    "name",
+    "op",
+    "kind",
+    "block",
+    "dtype",
+    "precision",
+    "parameters",
+    "macs",
+    "flops",
+    "weight_bytes",
+    "activation_bytes",
+    "latency_ms",
+    "measured_ms",
+)
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """An unknown figure is an empty cell."""
+
+    def cell(value: Any) -> Any:
+        return (
+            "'" * value.lstrip().startswith(("=", "+", "-", "@")) + text.clean(value)
+            if isinstance(value, str)
+            else value
+        )
+
+    stream = io.StringIO()
+    # With every text quoted, a semicolon inside a name cannot start a cell either.
+    csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(
+        [header, *(map(cell, row) for row in rows)]
+    )
+    return stream.getvalue()
+
+
+def of_report(document: Json) -> str:
+    def shape(node: Json) -> str:
+        return " ".join(text.shape(dims).replace("×", "x") for dims in node["shapes"]["outputs"])
+
+    return to_csv([*_COLUMNS, "output_shape"], ([*map(node.get, _COLUMNS), shape(node)] for node in document["nodes"]))
+
+
+def of_comparison(comparison: Comparison) -> str:
+    sides = [f"{figure}_{side}" for figure in FIGURES for side in ("before", "after")]
+    rows = (
+        [
+            variant.name,
+            row.name,
+            row.op,
+            row.status,
+            *row.precision,
+            *(side.get(figure) for figure in FIGURES for side in (row.before, row.after)),
+        ]
+        for variant, delta in zip(comparison.variants[1:], comparison.deltas, strict=True)
+        for row in delta.root.leaves()
+    )
+    return to_csv(["variant", "name", "op", "status", "precision_before", "precision_after", *sides], rows)

@@ -1,0 +1,1 @@
+"""Many models at once: a report for each, and an index."""

@@ -1,0 +1,182 @@
+"""Analyse every model under a folder, each in a process of its own, so that no file can stop the rest."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from haoline_analysis import files, formats
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats import child
+from haoline_analysis.registry import index
+from haoline_analysis.registry.index import Entry
+from haoline_analysis.scenario import Scenario
+from haoline_analysis.settings import SCENARIO_KEYS, load_settings
+from haoline_analysis.version import __version__
+
+FORMAT_VERSION = 1
+_LATER_SHARD = re.compile(r".*-(?!00001)\d{5}-of-\d{5}\.\w+")
+
+
+def is_model_folder(folder: Path) -> bool:
+    weights = any(any(folder.glob(pattern)) for pattern in ("*.safetensors", "pytorch_model*.bin", "*rank*.engine"))
+    return (folder / "saved_model.pb").is_file() or ((folder / "config.json").is_file() and weights)
+
+
+def find_models(root: Path, skip: Path) -> Iterator[Path]:
+    for top, folders, names in os.walk(root):
+        folder = Path(top)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and (folder / name).resolve() != skip)
+        is_whole = is_model_folder(folder)
+        yield from [folder] * is_whole
+        for name in sorted(names):
+            path, suffix = folder / name, Path(name).suffix.lower()
+            is_part = is_whole and suffix in (".safetensors", ".bin", ".pb", ".engine")
+            is_other = (
+                (suffix == ".json" and not name.endswith("layers.json"))
+                or suffix == ".bin"
+                or _LATER_SHARD.fullmatch(name)
+            )
+            if formats.SUFFIXES.fullmatch(suffix) and not (is_part or is_other or name.startswith(".")):
+                yield path
+
+
+def _members(path: Path) -> list[Path]:
+    """A model's files: those of its folder, or itself with its shards and what is named after it."""
+    if path.is_dir():
+        return sorted(file for file in (*path.iterdir(), *path.glob("variables/*")) if file.is_file())
+    stem = re.sub(r"\d{5}-of-\d{5}\.\w+$", "", path.name)
+    return sorted(file for file in path.parent.iterdir() if file.name.startswith(stem) and file.is_file()) or [path]
+
+
+def _sha256(path: Path) -> str:
+    """Of a lone file, its own. Of several, that of their digests in order."""
+    digests = []
+    for member in (file for file in _members(path) if not file.name.endswith(".triage.json")):
+        with member.open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _previous(out: Path) -> dict[str, Entry]:
+    path = out / "index.json"
+    try:
+        document: Any = (
+            json.loads(files.read_text(path)) if path.exists() else {"format_version": FORMAT_VERSION, "models": []}
+        )
+        if document["format_version"] != FORMAT_VERSION:
+            raise HaolineError(f"{path} was written by a newer HaoLine. Upgrade, or choose another --out-dir.")
+        return {row["path"]: row for row in document["models"]}
+    except (ValueError, LookupError, TypeError):
+        raise HaolineError(
+            f"{path} is damaged or is no index, and is left as it is. Remove it, or choose another --out-dir."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Scan:
+    root: Path
+    out: Path
+    scenario: Scenario
+    checksum: bool = False
+    jobs: int | None = None
+
+    def run(self, progress: Callable[[Entry, int], object] = lambda row, total: None) -> list[Entry]:
+        """`progress` is given each row as it is ready, and the number of models."""
+        if not self.root.is_dir():
+            raise HaolineError(f"{self.root} is not a folder. Name the folder that holds the models.")
+        previous, paths, rows = _previous(self.out), list(find_models(self.root, self.out.resolve())), []
+        if not paths:
+            raise HaolineError(f"{self.root} holds no model files. Name another folder.")
+        try:
+            (self.out / "reports").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise HaolineError(f"Cannot make {self.out}: {error.strerror}. Choose another --out-dir.") from None
+        context = json.dumps([__version__, asdict(self.scenario), load_settings().values], default=str)
+        pool = ThreadPoolExecutor(self.jobs or min(os.cpu_count() or 1, 8))
+        try:
+            for done in as_completed([pool.submit(self._row, path, previous, context) for path in paths]):
+                rows.append(done.result())
+                progress(rows[-1], len(paths))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            # After an interruption, what is done is kept, and so is every checksum not yet looked at again.
+            kept = {**(previous if len(rows) < len(paths) else {}), **{row["path"]: row for row in rows}}
+            self._save(index.ordered(kept.values(), None))
+        return rows
+
+    def _save(self, rows: list[Entry]) -> None:
+        from haoline_analysis.exports.tables import to_csv
+
+        columns = ["path", "format", *(key for key, _, _ in index.METRICS.values()), "sha256", "changed", "error"]
+        files.write_atomic(
+            self.out / "index.json", json.dumps({"format_version": FORMAT_VERSION, "models": rows}, indent=2) + "\n"
+        )
+        files.write_atomic(
+            self.out / "index.csv", to_csv(columns, ([row.get(column) for column in columns] for row in rows))
+        )
+        files.write_atomic(self.out / "index.html", index.to_html(self.root.resolve().name, rows))
+
+    def _row(self, path: Path, previous: dict[str, Entry], context: str) -> Entry:
+        name = path.relative_to(self.root).as_posix()
+        digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
+        old, report = (
+            previous.get(name, {}),
+            f"reports/{re.sub(r'[^A-Za-z0-9.-]+', '_', name)[-80:].lstrip('.')}-{digest}",
+        )
+        row: Entry = {"path": name, "report": report, "sha256": old.get("sha256"), "changed": False, "skipped": False}
+        try:
+            stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in _members(path)]
+            row["stamp"] = hashlib.sha256(json.dumps([context, stamps]).encode()).hexdigest()
+            if self.checksum:
+                row["sha256"] = _sha256(path)
+                row["changed"] = old.get("sha256") not in (None, row["sha256"])
+            is_current = old.get("stamp") == row["stamp"] and not row["changed"] and not old.get("error")
+            if is_current and all((self.out / f"{report}.{ending}").exists() for ending in ("json", "html")):
+                return old | row | {"skipped": True}
+            figures: Entry = child.run(
+                __name__, {"path": str(path), "report": str(self.out / report), "scenario": asdict(self.scenario)}
+            )
+        except (HaolineError, OSError) as error:
+            return row | {"error": str(error).replace(str(path), "It", 1)}
+        return row | figures
+
+
+def answer(request: dict[str, Any]) -> Entry:
+    """Runs in a child process. In a mixed registry, a flag is a preference that a model may be unable to honour."""
+    from haoline_analysis.api import analyze, load
+    from haoline_analysis.exports import charts, html
+    from haoline_analysis.triage import TriageFile
+
+    path, settings = Path(request["path"]), load_settings()
+    flags = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key in SCENARIO_KEYS
+        if (value := request["scenario"][key])
+    }
+    settings = replace(
+        settings, values={**settings.values, **flags}, origins={**settings.origins, **dict.fromkeys(flags, "the flags")}
+    )
+    model = load(path, redact_names=settings["redact_names"])
+    rules = filter(None, [settings["rules"]])
+    report = analyze(
+        model, settings.fill(Scenario(), model), rules=rules, triage=TriageFile(path).read(), settings=settings
+    )
+    files.write_atomic(Path(f"{request['report']}.json"), json.dumps(report.to_dict(), indent=2) + "\n")
+    files.write_atomic(Path(f"{request['report']}.html"), html.of_report(report, list(charts.of_report(report))))
+    totals, estimate = report.totals, report.estimate
+    return {
+        "format": model.graph.format,
+        **{name: getattr(totals, name) for name in ("parameters", "flops", "weight_bytes")},
+        "memory_bytes": estimate.memory_bytes,
+        "latency_ms": estimate.latency_ms,
+        "risks": sum(finding.severity != "info" for finding in report.unsettled),
+        "partial": sorted(totals.partial) + ["memory_bytes", "latency_ms"] * (not estimate.complete),
+    }

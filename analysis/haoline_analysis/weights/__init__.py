@@ -1,0 +1,1 @@
+"""Statistics of weight values, and what quantizing or pruning would do to them."""

@@ -1,0 +1,94 @@
+"""The statistics of a model's weights, ranked, with the storage that pruning would save."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.graph import DTYPE_BITS, Weight
+from haoline_analysis.model import Model
+from haoline_analysis.weights.statistics import READABLE, Statistics, measure
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    layer: str
+    weight: Weight
+    statistics: Statistics
+
+    def snr(self, scheme: str) -> float | None:
+        return self.statistics.snr.get(scheme)
+
+
+@dataclass(frozen=True)
+class Survey:
+    entries: Sequence[Entry]  # worst first
+    unread: int  # weights whose values are absent, packed or in a form that is not read
+    scheme: str
+    prune: float
+
+    def storage(self) -> dict[str, int]:
+        """Bytes of the weights that were read, with matrices pruned, in each way of storing them."""
+        sizes = dict.fromkeys(("dense", "bitmask", "csr"), 0.0)
+        for entry in self.entries:
+            weight, elements = entry.weight, entry.statistics.elements
+            width = DTYPE_BITS[weight.dtype or ""] / 8
+            kept = math.ceil(elements * (1 - max(self.prune, entry.statistics.sparsity)))
+            sparse = {
+                "bitmask": kept * width + elements / 8,
+                "csr": kept * (width + 4) + 4 * (weight.shape or (0,))[0] + 4,
+            }
+            for name in sizes:
+                sizes[name] += sparse.get(name, elements * width) if len(weight.shape) > 1 else elements * width
+        return {name: math.ceil(size) for name, size in sizes.items()}
+
+
+def survey(
+    model: Model,
+    nodes: Iterable[int] | None = None,
+    scheme: str = "int8_channel",
+    prune: float = 0.0,
+    progress: Callable[[float], object] = lambda share: None,
+) -> Survey:
+    """`progress` is told the share done after each chunk, and may raise to abandon the work."""
+    graph, ownership = model.graph, model.ownership
+    wanted = {
+        t
+        for n in (ownership.used_by if nodes is None else nodes)
+        for t in ownership.used_by.get(n, ())
+        if graph.weights[t].parameters
+    }
+    readable = {
+        t: found
+        for t in sorted(wanted)
+        if (found := graph.weights[t].location)
+        and graph.weights[t].dtype in READABLE
+        and math.prod(found.shape) == graph.weights[t].parameters
+    }
+    total, done, entries = 2 * sum(graph.weights[tensor].parameters for tensor in readable), 0, []
+
+    def advance(elements: int) -> None:
+        nonlocal done
+        progress((done := done + elements) / total)
+
+    for tensor, location in readable.items():
+        weight, user = graph.weights[tensor], ownership.users[tensor][0]
+        try:
+            measured = measure(location, weight.dtype or "", location.channels_last, prune, advance)
+        except (OSError, ValueError):
+            continue  # its file is absent or short
+        entries.append(Entry(graph.tensors[tensor], model.name_of(user), weight, measured))
+    if not entries:
+        cause = "their data is absent, packed, or in a format whose values are not read" if wanted else "there are none"
+        raise HaolineError(
+            f"No weights can be read: {cause}. Use an ONNX, safetensors, TFLite or float GGUF file with its data."
+        )
+
+    def rank(entry: Entry) -> tuple[bool, float]:
+        snr = entry.snr(scheme)
+        return not (entry.statistics.nan or entry.statistics.inf), math.inf if snr is None else snr
+
+    return Survey(sorted(entries, key=rank), len(wanted) - len(entries), scheme, prune)

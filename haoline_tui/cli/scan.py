@@ -1,0 +1,78 @@
+"""`haoline scan`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from haoline_analysis import HaolineError, Scenario, text
+from haoline_tui.cli import options, output
+
+
+@click.command("scan")
+@click.argument("folder", type=options.PATH)
+@click.option(
+    "--out-dir",
+    type=options.PATH,
+    default="haoline-scan",
+    show_default=True,
+    help="Where the reports and the index go.",
+)
+@click.option("--sort", metavar="METRIC", help="Largest first by parameters, flops, weights, memory, latency or risks.")
+@click.option(
+    "--where", multiple=True, metavar="RULE", help="Print only the rows that meet it, such as 'parameters>10M'."
+)
+@click.option("--checksum", is_flag=True, help="Record SHA-256, and report files whose content has changed.")
+@click.option("--jobs", type=click.IntRange(1), help="Processes at once. Default: one for each core, up to 8.")
+@options.scenario
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
+@options.ascii_only
+def command(
+    folder: Path,
+    out_dir: Path,
+    sort: str | None,
+    where: Sequence[str],
+    checksum: bool,
+    jobs: int | None,
+    scenario: Scenario,
+    as_json: bool,
+    ascii_only: bool,
+) -> None:
+    """Analyse every model under a folder. A scenario flag applies to each model that can honour it."""
+    from haoline_analysis.hardware.choice import choose_device
+    from haoline_analysis.registry import index
+    from haoline_analysis.registry.scan import Scan
+    from haoline_tui.cli.summary import table
+
+    if scenario.shapes or scenario.past is not None:
+        raise HaolineError("--shape and --past are for one model. Drop them, or use inspect.")
+    # Mistakes are refused before any work is done.
+    conditions, _, _ = (
+        list(map(index.condition, where)),
+        index.ordered([], sort),
+        choose_device(scenario.hardware, None),
+    )
+    with output.progress("Scanning") as advance:
+        done: list[object] = []
+
+        def note(row: object, total: int) -> None:
+            done.append(row)
+            advance(len(done) / total)
+
+        rows = Scan(folder, out_dir, scenario, checksum, jobs).run(note)
+    shown = index.ordered((row for row in rows if all(condition(row) for condition in conditions)), sort)
+    if as_json:
+        output.write(output.dumps({"schema_version": 1, "models": shown}))
+    else:
+        output.show([table(index.HEADER, map(index.cells, shown), (0, 1))], ascii_only)
+    for row in index.ordered(rows, None):
+        for problem in filter(
+            None, [row.get("error"), row["changed"] and "Its content has changed since the last checksum"]
+        ):
+            output.note(f"{row['path']}: {problem}.")
+    failed, skipped = (sum(bool(row.get(key)) for row in rows) for key in ("error", "skipped"))
+    output.note(
+        f"{text.plural(len(rows), 'model')}: {skipped} unchanged, {failed} unreadable. Wrote {out_dir / 'index.html'}"
+    )

@@ -1,0 +1,137 @@
+"""Browse the models under a folder, while they are scanned."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.screen import Screen
+
+from haoline_analysis import HaolineError, Scenario, folders, text
+from haoline_analysis.registry import index
+from haoline_analysis.registry.scan import Scan
+from haoline_tui.screens.picker import Picked
+from haoline_tui.state.background import Latest, SupersededError
+from haoline_tui.views import look
+from haoline_tui.widgets.lines import Banner, RowList
+from haoline_tui.widgets.prompt import Ask, Prompt
+
+_SORTS = (None, *index.METRICS)
+_WIDTHS = (12, 9, 9, 10, 10, 10, 7)
+
+
+class Models(RowList):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("s", "sort"), Binding("slash", "filter")]
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(id="page")
+        self.folder, self.query_text = folder, ""
+        self.sort: str | None = None
+        self.found: list[index.Entry] = []
+        self.shown: list[index.Entry] = []
+
+    def count(self) -> int:
+        return len(self.shown)
+
+    def _line(self, cells: list[str], style: str) -> look.Line:
+        columns = list(zip(cells[1:], _WIDTHS, strict=True))[self.width < 100 :]
+        figures = "".join(cell.rjust(width) for cell, width in columns)
+        return [(look.fit(cells[0], self.width - len(figures)) + figures, style)]
+
+    def header(self) -> look.Line:
+        marks = ["", "", *("▾" * (metric == self.sort) for metric in index.METRICS)]
+        titles = [mark + title for mark, title in zip(marks, index.HEADER, strict=True)]
+        return self._line([f"/{self.query_text}" if self.query_text else titles[0], *titles[1:]], look.DIM)
+
+    def row(self, position: int) -> look.Line:
+        row = self.shown[position]
+        return (
+            [(f"{text.clean(row['path'])}  ", look.PLAIN), (text.clean(row["error"]), "red")]
+            if row.get("error")
+            else self._line(index.cells(row), look.PLAIN)
+        )
+
+    def rebuild(self, query: str | None = None) -> None:
+        self.query_text = self.query_text if query is None else query
+        try:
+            rows = list(filter(index.condition(self.query_text), self.found))
+        except HaolineError:  # no rule, so part of a name
+            rows = [row for row in self.found if self.query_text.lower() in row["path"].lower()]
+        self.shown = index.ordered(rows, self.sort)
+        self.redraw()
+
+    def action_sort(self) -> None:
+        self.sort = _SORTS[(_SORTS.index(self.sort) + 1) % len(_SORTS)]
+        self.rebuild()
+
+    def action_filter(self) -> None:
+        self.post_message(Ask("/", "a name, or a rule such as parameters>10M", self.query_text, self.rebuild))
+
+    def action_choose(self) -> None:
+        if self.shown:
+            self.post_message(Picked(self.folder / self.shown[self.cursor]["path"]))
+
+
+class RegistryScreen(Screen[None]):
+    AUTO_FOCUS = "Models"
+
+    @dataclass
+    class Scanned(Message):
+        result: tuple[index.Entry, int] | list[index.Entry] | Exception
+
+    def __init__(self, folder: Path, scenario: Scenario) -> None:
+        super().__init__()
+        self.models, self.prompt, self.problem, self.total = Models(folder), Prompt(), "", 0
+        self.top, self.foot = Banner(self._top), Banner(self._foot, id="hints")
+        self.scanner = Latest[list[index.Entry]](lambda result: self.post_message(self.Scanned(result)))
+        # The folder may be read-only, or not the user's to litter.
+        self.scan = Scan(
+            folder, folders.cache() / "scans" / hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16], scenario
+        )
+
+    def compose(self) -> ComposeResult:
+        yield from (self.top, self.models, self.foot, self.prompt)
+
+    def on_mount(self) -> None:
+        def report(row: index.Entry, total: int) -> None:
+            if not self.post_message(self.Scanned((row, total))):
+                raise SupersededError
+
+        self.scanner.submit(lambda: self.scan.run(report))
+
+    def _top(self, width: int) -> list[look.Line]:
+        done = len(self.models.found)
+        state = (
+            text.plural(done, "model")
+            if done == self.total > 0
+            else f"scanning {done} of {self.total or '…'} {look.bar(done / (self.total or 1), 12)}"
+        )
+        return [[(text.clean(self.models.folder.resolve().name), look.BOLD), (f"  {state}", look.DIM)], []]
+
+    def _foot(self, width: int) -> list[look.Line]:
+        problem = [[(line, look.BAD)] for line in look.wrapped(self.problem, width) if line]
+        return [*problem, look.keys([("enter", "open (esc returns)"), ("s", "sort"), ("/", "filter"), ("q", "quit")])]
+
+    def complain(self, problem: str) -> None:
+        self.problem = problem
+        self.foot.redraw()
+
+    def on_ask(self, question: Ask) -> None:
+        self.prompt.ask(question)
+
+    def on_registry_screen_scanned(self, message: Scanned) -> None:
+        if isinstance(message.result, HaolineError):
+            self.app.exit(message.result)
+        elif isinstance(message.result, Exception):
+            raise message.result
+        elif isinstance(message.result, tuple):
+            self.models.found.append(message.result[0])
+            self.total = message.result[1]
+            self.models.rebuild()
+            self.top.redraw()

@@ -1,0 +1,186 @@
+"""The Compare tab: the tree of changes from the baseline to one variant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.message import Message
+
+from haoline_analysis import HaolineError, Report
+from haoline_analysis.api import reanalyze
+from haoline_analysis.compare.comparison import Comparison, Variant, compare
+from haoline_analysis.compare.delta import SAME, Row
+from haoline_analysis.exports import comparisons
+from haoline_analysis.hardware.catalog import devices
+from haoline_tui.state.background import Latest
+from haoline_tui.views import look
+from haoline_tui.widgets.lines import Hints, Pager, RowList
+from haoline_tui.widgets.tab import Tab
+
+_STYLES = {"same": look.DIM, "changed": "yellow", "added": look.GOOD, "removed": "red", "fused": "magenta"}
+_CELL = 10
+
+Others = Sequence[tuple[Variant, Report | None]]  # every variant, the baseline first; a saved report has no Report
+
+
+class DeltaTree(RowList):
+    HINTS: ClassVar[Hints] = [("enter", "fold"), ("u", "hide unchanged"), ("v", "next variant")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("right,l,left,h", "choose"), Binding("u", "hide")]
+    empty = "Working it out…"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.root: Row | None = None
+        self.hiding = False
+        self.open: set[tuple[str, ...]] = {()}  # by names, so that folds outlive a new scenario
+        self.rows: list[tuple[Row, tuple[str, ...]]] = []
+
+    def show(self, root: Row | None) -> None:
+        def walk(row: Row, path: tuple[str, ...]) -> Iterator[tuple[Row, tuple[str, ...]]]:
+            yield row, path
+            for child in row.children if path in self.open else ():
+                if not self.hiding or (child.status != SAME and not child.is_plumbing):
+                    yield from walk(child, (*path, child.name))
+
+        self.root, self.rows = root, list(walk(root, ())) if root else []
+        self.redraw()
+
+    def count(self) -> int:
+        return len(self.rows)
+
+    def _columns(self) -> list[int]:
+        return [0, 1, 4] if self.width < 84 else [0, 1, 2, 3, 4]
+
+    def _line(self, name: look.Line, cells: Sequence[str], style: str) -> look.Line:
+        return [*name, *((cells[n][-_CELL:].rjust(_CELL + 1), style) for n in self._columns())]
+
+    def header(self) -> look.Line:
+        title = "Changes only" if self.hiding else "~ changed + added - gone > fused"
+        return self._line(
+            [(look.fit(title, self.width - (_CELL + 1) * len(self._columns())), look.DIM)],
+            comparisons.LAYER_HEADER[1:],
+            look.DIM,
+        )
+
+    def row(self, index: int) -> look.Line:
+        row, path = self.rows[index]
+        fold = "  " if row.op else "▾ " if path in self.open else "▸ "
+        label = look.fit(
+            f"{'  ' * max(len(path) - 1, 0)}{fold}{row.name}", self.width - (_CELL + 1) * len(self._columns()) - 2
+        )
+        style = look.DIM if row.status == SAME else look.PLAIN
+        return self._line(
+            [(f"{comparisons.MARKS[row.status]} ", _STYLES[row.status]), (label, style)],
+            comparisons.layer_cells(row),
+            style,
+        )
+
+    def action_choose(self) -> None:
+        if self.rows and self.cursor:
+            self.open ^= {self.rows[self.cursor][1]}
+            self.show(self.root)
+
+    def action_hide(self) -> None:
+        self.hiding = not self.hiding
+        self.show(self.root)
+
+
+class CompareTab(Tab):
+    TITLE = "Compare"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("v", "next_variant")]
+
+    @dataclass
+    class Compared(Message):
+        result: Comparison | Exception
+
+    def __init__(self, report: Report, others: Others) -> None:
+        super().__init__(report)
+        self.others, self.position, self.problem = others, 1, ""
+        self.comparison: Comparison | None = None
+        self.worker = Latest[Comparison](lambda result: self.post_message(self.Compared(result)))
+        self.view, self.side = DeltaTree(), Pager(lambda width, _: self._page(width))
+        self._compared: Report | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.view
+        with Vertical(classes="side"):
+            yield self.side
+
+    @property
+    def busy(self) -> bool:
+        return self.worker.busy
+
+    def _compare(self, shown: Report) -> Comparison:
+        variants = []
+        for variant, own in self.others:
+            if own is not None and own.model is not shown.model:
+                hardware = shown.scenario.hardware or (
+                    name if (name := shown.estimate.device.id) in devices() else None
+                )
+                own = reanalyze(own, replace(shown.scenario, hardware=hardware))
+            elif own is not None:
+                own = shown
+            variants.append(replace(variant, document=own.to_dict()) if own else variant)
+        return compare(variants)
+
+    def refresh_report(self) -> None:
+        if self._compared is not self.report:
+            self._compared = report = self.report
+            self.worker.submit(lambda: self._compare(report))
+
+    def on_compare_tab_compared(self, message: Compared) -> None:
+        if isinstance(message.result, HaolineError):
+            self.comparison, self.problem = None, f"A variant cannot take this scenario. {message.result}"
+        elif isinstance(message.result, Exception):
+            raise message.result
+        else:
+            self.comparison, self.problem = message.result, ""
+        self._redraw()
+
+    def _redraw(self) -> None:
+        self.view.empty = "A variant cannot take this scenario." if self.problem else DeltaTree.empty
+        self.view.show(self.comparison.deltas[self.position - 1].root if self.comparison else None)
+        self.side.redraw()
+
+    def on_row_list_moved(self) -> None:
+        self.side.redraw(rewind=True)
+
+    def action_next_variant(self) -> None:
+        self.position = self.position % (len(self.others) - 1) + 1
+        self._redraw()
+
+    def _page(self, width: int) -> look.Page:
+        if (found := self.comparison) is None:
+            return look.prose(self.problem, width, look.BAD)
+        title = look.prose(f"{found.variants[0].name} → {found.variants[self.position].name}", width, look.BOLD)
+        if self.view.cursor and self.view.rows:
+            row = self.view.rows[self.view.cursor][0]
+            figures = [
+                (name, " → ".join(shown(side[key]) if side else "none" for side in (row.before, row.after)))
+                for key, (name, shown) in comparisons.LAYER_COLUMNS.items()
+            ]
+            facts = [
+                ("Status", row.status),
+                *([("Op", row.op), ("Precision", comparisons.precision(row))] if row.op else []),
+                *figures,
+            ]
+            return [*title, [], *look.prose(row.name, width, look.BOLD), *look.facts(facts, width)]
+        rows = [
+            (row[0], " → ".join(filter(None, (row[1], row[1 + self.position]))))
+            for row in comparisons.overview(found)[1]
+        ]
+        sentences = [*found.notes, *comparisons.findings(found, self.position, ())]
+        bullets = [line for sentence in sentences for line in look.prose(sentence, width, bullet=("· ", look.DIM))]
+        return [*title, *bullets, [], *look.facts(rows, width)]
+
+    def clipping(self) -> tuple[str, str]:
+        return (
+            ("the comparison, as Markdown", comparisons.to_markdown(self.comparison))
+            if self.comparison
+            else super().clipping()
+        )
