@@ -57,7 +57,13 @@ class DeltaTree(RowList):
         return [0, 1, 4] if self.width < 84 else [0, 1, 2, 3, 4]
 
     def _line(self, name: look.Line, cells: Sequence[str], style: str) -> look.Line:
-        return [*name, *((cells[n][-_CELL:].rjust(_CELL + 1), style) for n in self._columns())]
+        return [
+            *name,
+            *(
+                ((cells[n] if len(cells[n]) <= _CELL else cells[n].split("→")[-1])[-_CELL:].rjust(_CELL + 1), style)
+                for n in self._columns()
+            ),
+        ]
 
     def header(self) -> look.Line:
         title = "Changes only" if self.hiding else "~ changed + added - gone > fused"

@@ -9,7 +9,7 @@ from haoline_analysis import HaolineError
 from haoline_analysis.compare.metrics import read_metrics
 from scripts.driver import explore
 from tests.engines import LAYERS, write_engine, write_profile
-from tests.nets import Net
+from tests.nets import CONTRIB, Net
 
 
 def mlp(path, width=64, prefix="fc", quantized=False, extra=False, seed=0):
@@ -51,6 +51,17 @@ def test_precision_comes_from_the_graph_and_aligns_through_qdq(layers):
     products = [(r["status"], r["precision_before"], r["precision_after"]) for r in rows if r["op"] == "MatMul"]
     assert products == [("changed", "fp32", "int8")] * 2
     assert {row["op"] for row in rows if row["status"] == "added"} == {"QuantizeLinear", "DequantizeLinear"}
+
+
+def test_quantizing_only_the_weights_is_a_change(layers):
+    before, after = Net(), Net()
+    before.MatMul(before.input([1, 64]), before.weight(64, 16), name="fc")
+    packed, scales = after.weight(16, 2, 16, dtype=np.uint8), after.weight(32)
+    after.MatMulNBits(
+        after.input([1, 64]), packed, scales, name="fc", domain=CONTRIB, K=64, N=16, bits=4, block_size=32
+    )
+    (row,) = layers(before.save(path="a.onnx"), after.save(path="b.onnx"))
+    assert (row["precision_before"], row["precision_after"]) == ("fp32", "fp32/int4")
 
 
 def test_a_folded_batch_norm_is_fused(layers):
@@ -101,6 +112,7 @@ def test_gates_fail_closed(haoline, flags, status):
         b"Details,Values,\nmodel,accuracy,latency_ms\na,0.75,2.5\nTotal,0.75,2.5\n",
         b"model,metric,value\na,accuracy,0.75\na,latency_ms,2.5\n",
         b'\xef\xbb\xbf{"model_id": "a", "eval": {"accuracy": 0.75}, "perf": {"latency_ms": 2.5}}',
+        b'```json\n// first run\n{"accuracy": 0.75, "latency_ms": 2.5}\n```',
         b'{"accuracy": "0,75", "latency_s": 0.0025}',
         b'[{"name": "accuracy", "value": 0.75}, {"name": "latency", "value": 2.5, "unit": "ms"}]',
     ],

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from scripts.driver import explore
 from tests.nets import Net
 
 
@@ -46,3 +47,12 @@ def test_the_folder_is_refused_when_it_holds_no_models(haoline):
     Path("empty").mkdir()
     status, _, error = haoline("scan", "empty")
     assert (status, "holds no model files" in error) == (2, True)
+
+
+async def test_the_explorer_browses_a_folder(scan):
+    async with explore(Path("models"), (100, 24)) as driver:
+        assert all(name in driver.text() for name in ("bad.onnx", "deep/large.onnx", "small.onnx"))
+        await driver.press("s g enter")
+        assert driver.text().split()[0] == "large.onnx"
+        await driver.press("escape")
+        assert "3 models" in driver.text()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from haoline_analysis import files, text
 from haoline_analysis.compare.align import Json
-from haoline_analysis.compare.delta import Delta, delta
+from haoline_analysis.compare.delta import Delta, delta, precision_of
 from haoline_analysis.compare.metrics import LATENCY, Record, plain_name
 from haoline_analysis.errors import HaolineError, nearest
 from haoline_analysis.exports.document import SCHEMA_VERSION
@@ -31,8 +31,8 @@ class Variant:
         """Of most of its MACs, from the graph."""
         shares: dict[str, float] = {}
         for node in self.document["nodes"]:
-            if node.get("precision"):
-                shares[node["precision"]] = shares.get(node["precision"], 0) + (node["macs"] or 0)
+            if node.get("precision") and (label := precision_of(node)):
+                shares[label] = shares.get(label, 0) + (node["macs"] or 0)
         return max(shares, key=shares.__getitem__, default=text.UNKNOWN)
 
     def figure(self, name: str) -> float | None:
@@ -73,7 +73,9 @@ def with_metrics(variants: Sequence[Variant], sources: Sequence[Sequence[Record]
             for n, v in enumerate(variants)
             if wanted in (plain_name(Path(v.name).name), plain_name(Path(v.name).stem))
         ]
-        alike = [n for n, v in enumerate(variants) if v.precision in (record.precision, wanted)]
+        alike = [
+            n for n, v in enumerate(variants) if plain_name(v.precision.split("/")[-1]) in (record.precision, wanted)
+        ]
         in_order = [position] * (len(sources) == len(variants) and len(sources[position]) == 1)
         exact = [n for n, v in enumerate(variants) if v.name == record.model_id]
         match = next(

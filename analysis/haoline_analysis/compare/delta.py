@@ -11,6 +11,7 @@ from haoline_analysis.compare.align import Json, align, is_plumbing, is_product,
 
 FIGURES = ("parameters", "macs", "weight_bytes", "activation_bytes", "time_ms")
 SAME, CHANGED, ADDED, REMOVED, FUSED = "same", "changed", "added", "removed", "fused"
+_FLOATS = ("fp64", "fp32", "tf32", "fp16", "bf16")
 _ALIKE = 0.9  # of the MACs, in layers that both have
 
 Figures = dict[str, float | None]
@@ -96,9 +97,11 @@ def _figures(node: Json, measured: bool) -> Figures:
     }
 
 
-def _precision(node: Json) -> str | None:
+def precision_of(node: Json) -> str | None:
+    """Such as int8, or fp16/int4 where only the weights are quantized."""
     found: str | None = node.get("precision") or node["dtype"]
-    return found
+    stored = node.get("weight_dtype")
+    return f"{found}/{stored}" if found in _FLOATS and stored not in (None, *_FLOATS) else found
 
 
 def _leaf(before: Json | None, after: Json | None, measured: bool, is_fused: bool = False) -> Row:
@@ -106,7 +109,7 @@ def _leaf(before: Json | None, after: Json | None, measured: bool, is_fused: boo
     assert node is not None
     row = Row(node.get("label") or node["name"] or node["key"], op=node["op"], is_plumbing=is_plumbing(node))
     row.before, row.after = (_figures(side, measured) if side else {} for side in (before, after))
-    row.precision = (_precision(before) if before else None, _precision(after) if after else None)
+    row.precision = (precision_of(before) if before else None, precision_of(after) if after else None)
     if before and after:
         differs = any(before[name] != after[name] for name in ("op", "parameters", "macs"))
         row.status = CHANGED if differs or len(set(row.precision)) > 1 else SAME
@@ -202,7 +205,7 @@ def _shifts(base: Json, theirs: Sequence[Json], pairs: dict[int, int]) -> list[S
     layers = [(n, node) for n, node in enumerate(base["nodes"]) if is_product(node) and not is_plumbing(node)]
     for n, node in layers:
         if n in pairs:
-            groups.setdefault((node["op"], _precision(node), _precision(theirs[pairs[n]])), []).append(node)
+            groups.setdefault((node["op"], precision_of(node), precision_of(theirs[pairs[n]])), []).append(node)
     totals, macs = Counter(node["op"] for _, node in layers), base["totals"]["macs"]
     return [
         Shift(

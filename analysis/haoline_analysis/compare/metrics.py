@@ -37,7 +37,8 @@ def plain_name(name: str) -> str:
 
 
 def read_metrics(path: Path) -> list[Record]:
-    source = files.read_text(path).strip()
+    # Fences and comment lines come with text that was pasted.
+    source = re.sub(r"(?m)^\s*(```|//).*$", "", files.read_text(path)).strip()
     try:
         if found := _PERF_TEST.search(source):
             return [Record(values={LATENCY: float(found[1]) * _MS_PER[found[2]]})]

@@ -8,7 +8,7 @@ from typing import Any
 
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.blocks.tree import Block, Item
-from haoline_analysis.graph import ABSENT, PRODUCTS, Axis, Port
+from haoline_analysis.graph import ABSENT, PRODUCTS, Axis, Port, Weight
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.hardware.workload import LANES, profile_kernels
 from haoline_analysis.model import Model
@@ -181,6 +181,12 @@ def _attention_cores(model: Model) -> set[int]:
     return {index for attention in model.motifs.attentions for index in attention.core.nodes}
 
 
+def _stored_as(weight: Weight) -> str | None:
+    """Narrow integers packed into wider ones go by their own width."""
+    bits = round(8 * weight.bytes / weight.parameters)
+    return f"int{bits}" if weight.dtype in ("uint8", "int8", "int32") and 0 < bits < 8 else weight.dtype
+
+
 def _product(report: Report, index: int) -> Json:
     """`precision` is what it computes in: as the file has it, whatever the device, unless the scenario sets one."""
     model, estimate = report.model, report.estimate
@@ -190,7 +196,7 @@ def _product(report: Report, index: int) -> Json:
     largest = max(stored, key=lambda weight: weight.parameters, default=None)
     return {
         "precision": LANES[lanes[kernel]] if kernel >= 0 else None,
-        "weight_dtype": largest.dtype if largest and largest.parameters else None,
+        "weight_dtype": _stored_as(largest) if largest and largest.parameters else None,
         "in_attention": index in model.once(_attention_cores),
     }
 

@@ -39,7 +39,7 @@ def _draw(chart: Chart, axes: Any) -> None:
     axes.plot([x for x, _ in chart.line], [y for _, y in chart.line], color=_COLOUR)
     for x, y, name in chart.points:
         axes.plot(x, y, "o", color=_COLOUR, markersize=7 if name else 4)
-        axes.annotate(name[-30:], (x, y), (5, -12), textcoords="offset points")
+        axes.annotate(name[-30:], (x, y), (5, 7), textcoords="offset points")
 
 
 def write_assets(charts: Sequence[Chart], folder: Path, card: Path | None) -> str:

@@ -45,7 +45,7 @@ def flags(entry: Entry) -> str:
         "NaN": found.nan,
         "Inf": found.inf,
         "beyond fp16": found.beyond_fp16,
-        "outlier channels": len(found.outlier_channels),
+        "outlier channel" + "s" * (len(found.outlier_channels) > 1): len(found.outlier_channels),
     }
     words = [f"{number:,} {word}" for word, number in counts.items() if number]
     return ", ".join(

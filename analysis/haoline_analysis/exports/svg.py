@@ -63,7 +63,7 @@ def _plot(chart: Plot) -> tuple[int, list[str]]:
     for x, y, name in chart.points:
         parts.append(f'<circle cx="{across(x):.1f}" cy="{up(y):.1f}" r="{5 if name else 3}"/>')
         parts += (
-            [_label(across(x), up(y) + 17, name[-28:], "end" if across(x) > _WIDTH / 2 else "start")] if name else []
+            [_label(across(x), up(y) - 10, name[-28:], "end" if across(x) > _WIDTH / 2 else "start")] if name else []
         )
     return _HEIGHT, parts
 
