@@ -18,6 +18,7 @@ Shape = tuple[int, ...]
 ABSENT = -1  # in place of a tensor, for an optional operand that is left out
 
 FLOAT_BITS = {"fp64": 64, "fp32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "fp6": 6, "fp4": 4}
+FP16_MAX = 65_504
 DTYPE_BITS = (
     FLOAT_BITS
     | {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (2, 4, 8, 16, 32, 64)}

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from haoline_analysis.graph import Location
+from haoline_analysis.graph import FP16_MAX, Location
 
 Array = NDArray[Any]
 
@@ -27,7 +27,6 @@ READABLE: dict[str, Any] = {
 CHUNK_ELEMENTS = 2**19
 BINS = 32
 OUTLIER_FACTOR = 6  # times the median channel's largest value
-FP16_MAX = 65_504
 _LARGEST = {"fp8": 448, "int8": 127, "int4": 7}
 
 
