@@ -123,8 +123,10 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         elif isinstance(result, Exception):
             raise result
         else:
+            from haoline_analysis.bench.result import Plan
             from haoline_tui.screens.explorer import ExplorerScreen
 
             triage = self.request.triage_file(result.model.original.graph.path)
             can_leave = self._picker is not None and self.path is not None
-            await self.switch_screen(ExplorerScreen(result, triage, self._others, can_leave))
+            plan = Plan(provider=self.request.provider, allow_code=self.request.allow_code)
+            await self.switch_screen(ExplorerScreen(result, triage, plan, self._others, can_leave))

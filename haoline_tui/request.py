@@ -27,6 +27,8 @@ class Request:
     triage: Path | None = None
     redact_names: bool = False
     options: Options = field(default_factory=Options)
+    provider: str | None = None  # for a benchmark from the explorer
+    allow_code: bool = False
 
     def triage_file(self, path: Path) -> TriageFile:
         return TriageFile(path, self.triage)

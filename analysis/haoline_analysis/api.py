@@ -16,7 +16,7 @@ from haoline_analysis.formats.options import Options
 from haoline_analysis.hardware.choice import choose_device
 from haoline_analysis.hardware.estimate import estimate
 from haoline_analysis.model import Model
-from haoline_analysis.report import Measured, Report
+from haoline_analysis.report import Measured, Profiled, Report
 from haoline_analysis.risks import find_risks
 from haoline_analysis.risks.custom import Rule, read_rules
 from haoline_analysis.scenario import Scenario
@@ -67,26 +67,30 @@ def analyze(
 ) -> Report:
     """No file is read that is not named here.
 
-    `profile` is an engine's `trtexec --exportProfile`, `rules` are YAML files, and `triage` is a file of decisions.
+    `profile` is a profiler's trace, `rules` are YAML files, and `triage` is a file of decisions.
     """
-    measured = None if profile is None else formats.read_profile(Path(profile), model.original.graph)
-    if measured and model.is_redacted:
-        measured = replace(measured, path=Path("profile.json"))
     if not isinstance(triage, Triage | None):
         triage = TriageFile(model.graph.path, Path(triage)).read()
     own = [rule for path in rules for rule in read_rules(Path(path))]
-    return _analyze(model, scenario or Scenario(), measured, settings or Settings(), own, triage or Triage())
+    report = _analyze(model, scenario or Scenario(), None, None, settings or Settings(), own, triage or Triage())
+    if profile is None:
+        return report
+    from haoline_analysis.traces.study import with_trace
+
+    return with_trace(report, Path(profile))
 
 
 def reanalyze(report: Report, scenario: Scenario) -> Report:
     """The same model, evidence and settings under another scenario."""
-    return _analyze(report.model, scenario, report.measured, report.settings, report.rules, report.triage)
+    evidence = (report.measured, report.profiled, report.settings, report.rules, report.triage)
+    return _analyze(report.model, scenario, *evidence)
 
 
 def _analyze(
     model: Model,
     scenario: Scenario,
     measured: Measured | None,
+    profiled: Profiled | None,
     settings: Settings,
     rules: Sequence[Rule],
     triage: Triage,
@@ -109,7 +113,10 @@ def _analyze(
         *model.graph.notes,
     )
     sizes = footprint(model.flow, costs, model.ownership, model.lifetimes, scenario.precision)
-    report = Report(model, scenario, binding, costs, sizes, found, assumptions, measured, settings, rules, triage)
+    report = Report(
+        model, scenario, binding, costs, sizes, found, assumptions, measured, settings, rules, triage, profiled
+    )
+    report = replace(report, assumptions=(*assumptions, *filter(None, [report.stale_profile])))
     return replace(report, risks=find_risks(report))
 
 

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 
 from haoline_analysis.text import clean
 
+# What a parser raises when a file breaks its format's rules in a way that no check of ours names.
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, EOFError, MemoryError)
+
 
 class HaolineError(Exception):
     """Bad input. The message is one line that names the cause and the remedy."""

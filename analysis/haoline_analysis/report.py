@@ -18,7 +18,7 @@ from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import Footprint
 from haoline_analysis.dimensions import Binding
 from haoline_analysis.flow import Floats, Ints, Origin, sum_by
-from haoline_analysis.graph import ABSENT, TensorType
+from haoline_analysis.graph import ABSENT, Shape, TensorType
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
@@ -26,7 +26,9 @@ from haoline_analysis.settings import Settings
 from haoline_analysis.triage import Decision, Triage
 
 if TYPE_CHECKING:
+    from haoline_analysis.bench.result import Benchmark
     from haoline_analysis.hardware.generation import Generation
+    from haoline_analysis.traces.diagnosis import Diagnosis
 
 
 class Severity(StrEnum):
@@ -77,6 +79,15 @@ class Measured:
     unmatched: int  # rows that name no node
 
 
+@dataclass(frozen=True, eq=False)
+class Profiled:
+    """A trace, a benchmark, or both. It stays as it was measured when the scenario changes."""
+
+    diagnosis: Diagnosis | None
+    benchmark: Benchmark | None
+    shapes: Mapping[str, Shape]
+
+
 @dataclass(frozen=True)
 class Totals:
     """None where nothing is known. A total named in `partial` is the sum of the parts that are."""
@@ -116,6 +127,7 @@ class Report:
     settings: Settings
     rules: Sequence[Callable[[Report], Iterable[Finding]]]  # the user's own
     triage: Triage
+    profiled: Profiled | None = None
     risks: Sequence[Finding] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -185,6 +197,14 @@ class Report:
             if flops[n] != 0 or times[n] != 0
         ]
         return sorted(shares, key=lambda share: (-np.nan_to_num(share.time_ms), -np.nan_to_num(share.flops)))
+
+    @property
+    def stale_profile(self) -> str | None:
+        """A warning, when what was measured had other input sizes than the scenario."""
+        if self.profiled is None or dict(self.profiled.shapes) == dict(self.binding.shapes):
+            return None
+        sizes = text.listing(list(dict.fromkeys(map(text.shape, self.profiled.shapes.values()))))
+        return f"The measured times are for inputs of {sizes}, not for these sizes."
 
     def decision(self, finding: Finding) -> Decision:
         """A note is free text that may give a name away, so redaction drops it."""

@@ -62,6 +62,13 @@ def duration_range(low_ms: float, high_ms: float) -> str:
     return f"{low}–{high} {high_unit}" if low_unit == high_unit else f"{low} {low_unit}–{high} {high_unit}"
 
 
+def energy(joules: float | None) -> str:
+    if joules is None:
+        return UNKNOWN
+    scale, unit = (1e-3, "mJ") if joules < 0.9995 else (1, "J") if joules < 9999.5 else (1e3, "kJ")
+    return f"{_digits(joules / scale)} {unit}"
+
+
 def rate(per_second: float | None) -> str:
     return UNKNOWN if per_second is None else _digits(per_second)
 

@@ -13,7 +13,21 @@ import click
 
 from haoline_analysis import HaolineError, __version__
 from haoline_analysis.errors import nearest
-from haoline_tui.cli import compare, doctor, inspect, list_hardware, output, plan, scan, summarize, tui, weights
+from haoline_tui.cli import (
+    bench,
+    compare,
+    diagnose,
+    doctor,
+    guard,
+    inspect,
+    list_hardware,
+    output,
+    plan,
+    scan,
+    summarize,
+    tui,
+    weights,
+)
 
 BAD_INPUT = 2
 
@@ -27,7 +41,7 @@ def haoline() -> None:
     """
 
 
-for _module in (tui, inspect, plan, summarize, compare, weights, scan, list_hardware, doctor):
+for _module in (tui, inspect, plan, summarize, compare, weights, bench, diagnose, guard, scan, list_hardware, doctor):
     haoline.add_command(_module.command)
 
 

@@ -10,7 +10,6 @@ import click
 
 from haoline_analysis import HaolineError, Scenario
 from haoline_tui.cli import options, output
-from haoline_tui.cli.inspect import GATE_FAILED
 from haoline_tui.request import Request
 
 
@@ -102,4 +101,4 @@ def command(
     else:
         output.show(comparison_summary(found, runs), ascii_only or request.settings["ascii"])
     output.verdicts(verdicts)
-    return GATE_FAILED if any(verdict.failed for verdict in verdicts) else 0
+    return output.GATE_FAILED if any(verdict.failed for verdict in verdicts) else 0

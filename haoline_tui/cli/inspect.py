@@ -17,8 +17,6 @@ from haoline_tui.request import Request
 if TYPE_CHECKING:
     from haoline_analysis import Report
 
-GATE_FAILED = 1
-
 
 def _save_reports(
     report: Report, card: Path | None, page: Path | None, layers: Path | None, assets: Path | None
@@ -82,4 +80,4 @@ def command(
         raise unjudged[0][1]
     if report.triage.problem:
         output.complain(report.triage.problem)
-    return GATE_FAILED if any(verdict.failed for verdict in verdicts) else 0
+    return output.GATE_FAILED if any(verdict.failed for verdict in verdicts) else 0

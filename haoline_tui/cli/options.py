@@ -20,10 +20,12 @@ Command = Callable[..., Any]
 
 PATH = click.Path(path_type=Path, readable=False)
 
-_SCENARIO = [
+_TARGET = [
     click.option("--hardware", metavar="ID", help="A device of list-hardware, `auto`, or a profile's JSON file."),
     click.option("--precision", type=click.Choice(PRECISIONS, False), help="Default: the file's own, per tensor."),
     click.option("--runtime", type=click.Choice(RUNTIMES, False), help="Default: tensorrt for engines, else eager."),
+]
+_SIZES = [
     click.option("--batch-size", type=int, metavar="N", help="Size of the batch dimension."),
     click.option("--sequence", type=int, metavar="N", help="Tokens, frames or samples in each sequence."),
     click.option("--past", type=int, metavar="N", help="Tokens already cached, for a model with past inputs."),
@@ -42,7 +44,7 @@ _REPORTS = [
     click.option("--assets-dir", type=PATH, metavar="DIR", help="Write the charts as PNG, and show them in --out-md."),
 ]
 _EVIDENCE = [
-    click.option("--profile", type=PATH, metavar="FILE", help="An engine's trtexec --exportProfile times."),
+    click.option("--profile", type=PATH, metavar="FILE", help="A profiler's trace of the model, as for diagnose."),
     click.option("--rules", type=PATH, metavar="FILE", multiple=True, help="Your own risk rules, in YAML. Repeatable."),
     click.option("--triage", type=PATH, metavar="FILE", help="Decisions on risks. Default: MODEL.triage.json."),
     click.option("--redact-names", is_flag=True, help="Replace the names of the file, nodes, blocks and tensors."),
@@ -57,11 +59,26 @@ _READING = [
     click.option("--compiler-log", type=PATH, metavar="FILE", help="A TFLite model's edgetpu_compiler log."),
 ]
 _LLM = [
-    click.option("--llm", "provider", type=click.Choice(LLM_PROVIDERS, False), help="Who writes summaries on request."),
+    click.option(
+        "--llm", "llm_provider", type=click.Choice(LLM_PROVIDERS, False), help="Who writes summaries on request."
+    ),
     click.option("--llm-model", metavar="ID", help="The provider's model."),
     click.option("--llm-base-url", metavar="URL", help="A compatible server, such as http://localhost:8080/v1."),
 ]
-_LLM_FLAGS = {"provider": "provider", "llm_model": "model", "llm_base_url": "base_url"}
+_RUNNING = [
+    click.option(
+        "--provider", metavar="NAME", help="What runs a benchmark: cpu, cuda, tensorrt... Default: a GPU, if any."
+    ),
+    click.option(
+        "--allow-code", is_flag=True, help="Let a benchmark load a .pt2, SavedModel or engine, which can run code."
+    ),
+]
+_RECORDING = [
+    click.option("--history", type=PATH, metavar="FILE", help="The file of runs. Default: in your data folder."),
+    click.option("--machine", metavar="NAME", help="The machine's name in the history. Default: its GPU and CPU."),
+    click.option("--label", metavar="TEXT", help="A note on this run, such as a commit."),
+]
+_LLM_FLAGS = {"llm_provider": "provider", "llm_model": "model", "llm_base_url": "base_url"}
 
 ascii_only = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")
 
@@ -78,18 +95,44 @@ def outputs(command: Command) -> Command:
     return _applied(_OUTPUT, command)
 
 
+def running(command: Command) -> Command:
+    return _applied(_RUNNING, command)
+
+
+def recording(command: Command) -> Command:
+    return _applied(_RECORDING, command)
+
+
+def given() -> set[str]:
+    """The parameters that the user typed."""
+    context = click.get_current_context()
+    return {
+        name for name in context.params if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+    }
+
+
+def spelled(parameter: str) -> str:
+    return next(each.opts[0] for each in click.get_current_context().command.params if each.name == parameter)
+
+
 def scenario(command: Command) -> Command:
     """Add the scenario flags, and pass them on as one `scenario` argument."""
+    return _applied(_TARGET, sizes(command))
+
+
+def sizes(command: Command) -> Command:
+    """The same, without the device, precision and runtime."""
 
     @functools.wraps(command)
     def wrapper(*, resolution: str | None, shape: Sequence[str], **arguments: Any) -> Any:
         plain = {
-            name: arguments.pop(name) for name in ("hardware", "precision", "runtime", "batch_size", "sequence", "past")
+            name: arguments.pop(name, None)
+            for name in ("hardware", "precision", "runtime", "batch_size", "sequence", "past")
         }
         size = None if resolution is None else parse_resolution(resolution)
         return command(scenario=Scenario(**plain, resolution=size, shapes=_shapes(shape)), **arguments)
 
-    return _applied(_SCENARIO, wrapper)
+    return _applied(_SIZES, wrapper)
 
 
 def request(command: Command) -> Command:

@@ -12,9 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from haoline_analysis import HaolineError, files, text
 from haoline_analysis.gates import Verdict
+from haoline_analysis.settings import load_settings
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+    from haoline_analysis.exports.sections import Section
+
+GATE_FAILED = 1
 
 
 def encodable(message: str, ascii_only: bool = False) -> str:
@@ -46,14 +51,22 @@ def verdicts(found: Iterable[Verdict]) -> None:
 
 
 @contextlib.contextmanager
-def progress(label: str) -> Iterator[Callable[[float], object]]:
-    """A bar on stderr, when that is a terminal. Gives the function to tell the share done."""
+def stages() -> Iterator[Callable[[str, float | None], object]]:
+    """A bar on stderr, when that is a terminal. Gives the function to tell the stage, and the share of it done."""
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task(label, total=1)
-        yield lambda share: bar.update(task, completed=share)
+    with Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty(), refresh_per_second=5
+    ) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda stage, share: bar.update(task, description=stage, completed=share or 0)
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[float], object]]:
+    with stages() as tell:
+        yield lambda share: tell(label, share)
 
 
 def dumps(document: Any) -> str:
@@ -84,3 +97,23 @@ def save(target: Path | None, content: Callable[[], str]) -> None:
     if target is not None:
         files.write_atomic(target, content())
         note(f"Wrote {target}")
+
+
+def deliver(
+    title: str,
+    document: Any,
+    sections: Sequence[Section],
+    as_json: bool,
+    out_json: Path | None,
+    out_md: Path | None,
+    ascii_only: bool,
+) -> None:
+    from haoline_analysis.exports.markdown import of_sections
+    from haoline_tui.cli.summary import sections_summary
+
+    save(out_json, lambda: dumps(document))
+    save(out_md, lambda: of_sections(title, sections))
+    if as_json:
+        write(dumps(document))
+    else:
+        show(sections_summary(title, sections), ascii_only or load_settings()["ascii"])

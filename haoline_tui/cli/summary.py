@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from rich.text import Text
 
 from haoline_analysis import text
 from haoline_analysis.exports import outline
+from haoline_analysis.exports.sections import Section
 from haoline_analysis.report import Report
 from haoline_tui.views import look
 
@@ -85,14 +87,34 @@ def _blocks(report: Report) -> RenderableType:
     return table(["Block", "Params", "FLOPs", "Measured" if report.measured else "Est. time", "Share"], rows)
 
 
+def _section(section: Section) -> Iterator[RenderableType]:
+    yield title(section.title, section.detail)
+    if section.facts:
+        yield facts(section.facts)
+    if section.rows:
+        room = (max(shutil.get_terminal_size((120, 0)).columns, 60) - 8 * len(section.header)) // min(
+            section.text_columns, 2
+        )
+        rows = ([look.fit(cell, min(room + 8, 44)).rstrip() for cell in row] for row in section.rows)
+        yield table(section.header, rows, range(section.text_columns))
+    for sentence, lines in section.items:
+        yield Padding(Text(sentence), (0, 0, 0, 2))
+        yield from (Padding(Text(line, look.DIM), (0, 0, 0, 6)) for line in lines)
+
+
+def sections_summary(name: str, sections: Iterable[Section]) -> Iterator[RenderableType]:
+    yield Text(text.clean(name), "bold")
+    yield from (part for section in sections if section for part in _section(section))
+
+
 def report_summary(report: Report) -> Iterator[RenderableType]:
     yield _head(report)
     yield facts(outline.total_facts(report) + outline.model_facts(report))
     yield title("Estimate", outline.scenario_line(report))
     yield facts(outline.estimate_facts(report))
-    if report.measured:
+    if report.measured or outline.profile_facts(report):
         yield title("Measured")
-        yield facts(outline.measured_facts(report))
+        yield facts(outline.measured_facts(report) + outline.profile_facts(report))
     if report.model.graph.nodes:
         yield title("Main blocks")
         yield _blocks(report)

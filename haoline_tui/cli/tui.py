@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -19,9 +20,18 @@ from haoline_tui.request import Request
 @click.option("--example", is_flag=True, help="Open the bundled BERT-base.")
 @options.request
 @options.llm
+@options.running
 @options.ascii_only
 @click.option("--no-mouse", is_flag=True, help="Leave the mouse to the terminal, for selecting text.")
-def command(models: tuple[Path, ...], example: bool, request: Request, ascii_only: bool, no_mouse: bool) -> int:
+def command(
+    models: tuple[Path, ...],
+    example: bool,
+    request: Request,
+    provider: str | None,
+    allow_code: bool,
+    ascii_only: bool,
+    no_mouse: bool,
+) -> int:
     """Explore a model in the terminal. With none, choose one; with several, compare them; with a folder, browse it."""
     model, others = models[0] if models else None, models[1:]
     if others and (request.profile or request.options.asked()):
@@ -45,6 +55,7 @@ def command(models: tuple[Path, ...], example: bool, request: Request, ascii_onl
     from haoline_tui import charset, terminal
     from haoline_tui.app import HaolineApp
 
+    request = replace(request, provider=provider, allow_code=allow_code)
     terminal.tolerate_bad_bytes()
     app = HaolineApp(model, request, ascii_only=ascii_only or not charset.has_unicode(), others=others)
     if failure := app.run(mouse=request.settings["mouse"] and not no_mouse):

@@ -18,6 +18,7 @@ from textual.screen import Screen
 
 from haoline_analysis import HaolineError, Report, Scenario, files
 from haoline_analysis.api import reanalyze
+from haoline_analysis.bench.result import Plan
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.triage import TriageFile
 from haoline_tui import terminal
@@ -30,6 +31,7 @@ from haoline_tui.widgets.compare import CompareTab, Others
 from haoline_tui.widgets.explore import ExploreTab
 from haoline_tui.widgets.hardware import DeviceTable, HardwareTab
 from haoline_tui.widgets.lines import Banner, Pager
+from haoline_tui.widgets.profile import ProfileTab
 from haoline_tui.widgets.prompt import Ask, Prompt
 from haoline_tui.widgets.risks import RisksTab
 from haoline_tui.widgets.sliders import Sliders
@@ -58,7 +60,7 @@ class ExplorerScreen(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"tab({number})") for number in range(5)),
+        *(Binding(str(number + 1), f"tab({number})") for number in range(6)),
         *(Binding(key, f"step('{key}', 1)") for key in _SLIDER_KEYS),
         *(Binding(key.upper(), f"step('{key}', -1)") for key in _SLIDER_KEYS),
         Binding("tab", "pane(1)"),
@@ -75,7 +77,9 @@ class ExplorerScreen(Screen[None]):
     class Analysed(Message):
         result: Report | Exception
 
-    def __init__(self, report: Report, triage: TriageFile, others: Others = (), can_leave: bool = False) -> None:
+    def __init__(
+        self, report: Report, triage: TriageFile, plan: Plan, others: Others = (), can_leave: bool = False
+    ) -> None:
         super().__init__()
         self.can_leave = can_leave  # back to the folder that it was opened from
         self.triage_file = triage
@@ -85,7 +89,8 @@ class ExplorerScreen(Screen[None]):
         self.analyst = Latest[Report](lambda result: self.post_message(self.Analysed(result)))
         self.explore, self.summary = ExploreTab(report), SummaryTab(report)
         self.tabs: list[Tab] = [self.explore, RisksTab(report, triage), HardwareTab(report), self.summary]
-        self.tabs += [CompareTab(report, others)] if others else []
+        self.tabs += [CompareTab(report, others), ProfileTab(report, plan)]
+        self.first_tab = 4 if others else 0
         self.active = 0
         self.came_from: int | None = None  # the tab that Esc returns to after a jump
         self.notice: Notice | None = None
@@ -99,7 +104,7 @@ class ExplorerScreen(Screen[None]):
         yield from (self.top, *self.tabs, self.sliders, self.foot, self.hints, self.prompt)
 
     def on_mount(self) -> None:
-        self.action_tab(4 if len(self.tabs) > 4 else 0)
+        self.action_tab(self.first_tab)
         self.set_interval(_TRIAGE_POLL_S, self.on_triage_changed)
         if self.report.triage.problem:
             self.say(self.report.triage.problem, is_error=True)
@@ -160,9 +165,6 @@ class ExplorerScreen(Screen[None]):
                 self.action_tab(number)
 
     def action_tab(self, number: int) -> None:
-        if number >= len(self.tabs):
-            self.say("To compare, open several models: haoline tui A B")
-            return
         self.active, self.came_from = number, None
         for tab in self.tabs:
             tab.display = tab is self.tab
@@ -238,6 +240,14 @@ class ExplorerScreen(Screen[None]):
                 name = self.report.model.name_of(min(conflicts))
                 self.say(f"These sizes do not suit {name}, so what follows it is unknown.", is_error=True)
 
+    def on_profile_tab_finished(self, message: ProfileTab.Finished) -> None:
+        """The sliders move to what was measured, so that the estimate beside it is for this machine."""
+        if isinstance(report := message.result, Report):
+            self.report = report
+            self.controls.adopt(report)
+            self.sliders.redraw()
+            self.analyst.submit(lambda: report)  # behind any slider step that is under way
+
     def _show_report(self) -> None:
         self.tab.show_report(self.report, self.pinned)
         self.top.redraw()
@@ -248,6 +258,10 @@ class ExplorerScreen(Screen[None]):
         self.action_tab(self.tabs.index(self.summary))
         self.summary.explain(selected)
         self.came_from = origin
+
+    def _benchmark(self) -> None:
+        self.action_tab(5)
+        self.query_one(ProfileTab).action_benchmark()
 
     def action_pin(self) -> None:
         self.pinned = None if self.pinned else self.report
@@ -282,6 +296,7 @@ class ExplorerScreen(Screen[None]):
         for number, tab in enumerate(self.tabs):
             yield SystemCommand(f"Go to {tab.TITLE}", f"key {number + 1}", partial(self.action_tab, number))
         yield SystemCommand("Export a model card", "key e", self.action_export)
+        yield SystemCommand("Benchmark this model", "keys 6 x", self._benchmark)
         yield SystemCommand("Copy", "key y", self.action_copy)
         yield SystemCommand("Pin or unpin this scenario", "key m", self.action_pin)
         yield SystemCommand("Help", "key ?", self.action_help)

@@ -13,7 +13,7 @@ from haoline_tui.widgets.lines import Banner, Pager
 
 SECTIONS = {
     "Everywhere": [
-        ("1 2 3 4", "Explore, Risks, Hardware, Summary"),
+        ("1 to 6", "go to a tab"),
         ("tab", "next pane, then the sliders"),
         ("j k ↓ ↑ g G", "move; first and last"),
         ("esc", "back"),
@@ -50,7 +50,8 @@ SECTIONS = {
         ("a i", "change audience; ask a question"),
         ("v", "view exactly what would be sent"),
     ],
-    "Compare (5, with several models)": [("u v", "hide unchanged; next variant")],
+    "Compare (with several models)": [("u v", "hide unchanged; next variant")],
+    "Profile": [("x esc", "benchmark this model; stop")],
     "Reading the figures": [
         ("?  ≥  ·", "unknown, at least, zero"),
         ("×12", "12 alike; figures cover them all"),

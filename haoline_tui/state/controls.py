@@ -52,6 +52,10 @@ class Controls:
         self._hardware: dict[str, str | None] = {name: name for name in devices()}
         self._hardware[report.estimate.device.id] = report.scenario.hardware
 
+    def adopt(self, report: Report) -> None:
+        self.scenario = report.scenario
+        self._hardware[report.estimate.device.id] = report.scenario.hardware
+
     def on_device(self, device: Device | str) -> Scenario:
         name = device if isinstance(device, str) else device.id
         if name not in self._hardware:

@@ -14,7 +14,7 @@ from haoline_tui.state.tree import Row, TreeState
 from haoline_tui.views import look
 from haoline_tui.views.look import DIM, PLAIN, Line
 
-_TITLES = {"parameters": "Params", "activation_bytes": "Output", "flops": "FLOPs"}
+_TITLES = {"parameters": "Params", "activation_bytes": "Output", "flops": "FLOPs", "estimated_ms": "Estimate"}
 _CELL, _PERCENT, _MARK = 10, 5, 2
 
 
@@ -32,6 +32,10 @@ def risk_marks(report: Report) -> dict[Severity, Rollup]:
 def _columns(state: TreeState, width: int) -> tuple[list[str], int, int]:
     """The figures shown, and the widths of the name and of the bar."""
     figures = ["activation_bytes" if state.sort == "activation_bytes" else "parameters", "flops", "time_ms"]
+    if state.report.measured:
+        # The estimate stands beside the measurement, in place of a count if there is no room for both.
+        counts = figures[:2] if width >= 92 else [state.sort if state.sort in figures[:2] else "flops"]
+        figures = [*counts, "estimated_ms", "time_ms"]
     if width < 60:
         figures = [state.figure]
     bar = min(max((width - 56) // 3, 4), 16)

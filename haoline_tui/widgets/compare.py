@@ -66,6 +66,8 @@ class DeltaTree(RowList):
         ]
 
     def header(self) -> look.Line:
+        if self.root is None:
+            return []
         title = "Changes only" if self.hiding else "~ changed + added - gone > fused"
         return self._line(
             [(look.fit(title, self.width - (_CELL + 1) * len(self._columns())), look.DIM)],
@@ -111,6 +113,8 @@ class CompareTab(Tab):
         self.worker = Latest[Comparison](lambda result: self.post_message(self.Compared(result)))
         self.view, self.side = DeltaTree(), Pager(lambda width, _: self._page(width))
         self._compared: Report | None = None
+        if not others:
+            self.view.empty = "To compare, open several models: haoline tui A B"
 
     def compose(self) -> ComposeResult:
         yield self.view
@@ -135,7 +139,7 @@ class CompareTab(Tab):
         return compare(variants)
 
     def refresh_report(self) -> None:
-        if self._compared is not self.report:
+        if self.others and self._compared is not self.report:
             self._compared = report = self.report
             self.worker.submit(lambda: self._compare(report))
 
@@ -157,8 +161,9 @@ class CompareTab(Tab):
         self.side.redraw(rewind=True)
 
     def action_next_variant(self) -> None:
-        self.position = self.position % (len(self.others) - 1) + 1
-        self._redraw()
+        if self.others:
+            self.position = self.position % (len(self.others) - 1) + 1
+            self._redraw()
 
     def _page(self, width: int) -> look.Page:
         if (found := self.comparison) is None:

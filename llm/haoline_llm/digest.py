@@ -76,7 +76,9 @@ def digest(report: Report, topic: Topic) -> dict[str, Any]:
             outline.total_facts(report) + [row for row in outline.model_facts(report, 3) if row[0] in _SENT_FACTS]
         ),
         "scenario": _cut(outline.scenario_line(report)),
-        "estimate": _facts(outline.estimate_facts(report) + outline.measured_facts(report)),
+        "estimate": _facts(
+            outline.estimate_facts(report) + outline.measured_facts(report) + outline.profile_facts(report)
+        ),
         "main_blocks": [_item(report, line.item) for line in outline.main_blocks(report, _MOST_BLOCKS)],
         "time_by_op": [
             f"{_cut(s.op, _LONGEST_NAME)} ×{s.count}: {text.duration(s.time_ms)}" for s in report.by_op[:_MOST_OPS]

@@ -93,6 +93,7 @@ def _for_engineer(report: Report) -> Iterator[str]:
     yield " ".join(
         [_where(report), *(f"The profile's layer times are {value}." for _, value in outline.measured_facts(report))]
     ).strip()
+    yield " ".join(f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report))
     steps = list(_steps(report))[:6]
     yield "### Recommendations\n\n" + (
         "\n".join(f"- {step}" for step in steps) or "Nothing stands out in this scenario."
@@ -131,6 +132,7 @@ def _for_manager(report: Report) -> Iterator[str]:
         )
     else:
         yield "Its speed cannot be estimated in full from this file, so it has to be measured."
+    yield " ".join(f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report)[:1])
     serious = [finding for finding in report.unsettled if finding.severity is not Severity.INFO]
     lines = [f"- {'Blocking' if f.severity is Severity.HIGH else 'To check'}: {f.title}." for f in serious[:6]]
     yield "### Before release\n\n" + ("\n".join(lines) or "No deployment risk is left open. Accuracy was not assessed.")

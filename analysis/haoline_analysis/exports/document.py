@@ -63,6 +63,11 @@ def to_document(report: Report) -> Json:
             "runs": measured.runs,
             "unmatched_rows": measured.unmatched,
         }
+    if profiled := report.profiled:
+        from haoline_analysis.exports import benchmarks, diagnoses
+
+        document["diagnosis"] = profiled.diagnosis and diagnoses.to_document(profiled.diagnosis)
+        document["benchmark"] = profiled.benchmark and benchmarks.to_document(profiled.benchmark)
     return document
 
 

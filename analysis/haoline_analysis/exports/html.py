@@ -15,6 +15,7 @@ from haoline_analysis.compare.delta import SAME, Row
 from haoline_analysis.exports import comparisons, outline
 from haoline_analysis.exports.charts import Chart
 from haoline_analysis.exports.document import Json
+from haoline_analysis.exports.sections import Section
 from haoline_analysis.exports.svg import to_svg
 from haoline_analysis.report import Report
 from haoline_analysis.version import __version__
@@ -64,6 +65,14 @@ def _table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> Markup:
 
 def _list(sentences: Sequence[str]) -> list[Markup]:
     return [tag("ul", *(tag("li", sentence) for sentence in sentences))] if sentences else []
+
+
+def _laid_out(section: Section) -> Markup:
+    items = [tag("li", head, *_list(lines)) for head, lines in section.items]
+    tables = [_table(rows, header) for rows, header in ((section.facts, ()), (section.rows, section.header)) if rows]
+    return _section(
+        section.title, tag("p", section.detail, class_="soft"), *tables, *([tag("ul", *items)] if items else [])
+    )
 
 
 def _charts(charts: Sequence[Chart]) -> Markup:
@@ -125,6 +134,7 @@ def of_report(report: Report, charts: Sequence[Chart], summary: str = "") -> str
             tag("p", outline.scenario_line(report)),
             _table(outline.estimate_facts(report) + outline.measured_facts(report)),
         ),
+        *map(_laid_out, outline.profile_sections(report)),
         _section(
             "Blocks",
             header,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from haoline_analysis import text
 from haoline_analysis.exports import outline
+from haoline_analysis.exports.sections import Section
 from haoline_analysis.report import Report
 from haoline_analysis.version import __version__
 
@@ -57,6 +58,22 @@ def _risks(report: Report) -> str:
     return "\n".join(lines) or "No rule fired."
 
 
+def _section(section: Section) -> str:
+    items = (f"- {escape(head)}" + "".join(f"\n  - {escape(line)}" for line in lines) for head, lines in section.items)
+    parts = [
+        escape(section.detail),
+        table(["Figure", "Value"], section.facts, 2) if section.facts else "",
+        table(section.header, section.rows, section.text_columns) if section.rows else "",
+        "\n".join(items),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def of_sections(title: str, sections: Iterable[Section]) -> str:
+    parts = [f"## {escape(section.title)}\n\n{_section(section)}" for section in sections if section]
+    return "\n\n".join([f"# {escape(title)}", *parts, f"*Made with HaoLine {__version__}.*"]) + "\n"
+
+
 def to_markdown(report: Report, summary: str = "") -> str:
     """`summary` is Markdown that is already safe to include."""
     has_nodes = bool(report.model.graph.nodes)
@@ -66,6 +83,7 @@ def to_markdown(report: Report, summary: str = "") -> str:
         "Estimate": f"{escape(outline.scenario_line(report))}\n\n"
         + table(["Figure", "Estimate"], outline.estimate_facts(report), 2),
         "Measured": table(["Figure", "Value"], outline.measured_facts(report), 2) if report.measured else "",
+        **{section.title: _section(section) for section in outline.profile_sections(report)},
         "Main blocks": _blocks(report) if has_nodes else "",
         "Cost by op": _ops(report) if report.by_op else "",
         "Risks": _risks(report),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from haoline_analysis import text
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
+from haoline_analysis.exports.sections import Section
 from haoline_analysis.graph import Axis, Dim, Port
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.report import Finding, Report, Severity
@@ -186,6 +187,25 @@ def measured_facts(report: Report) -> Facts:
         return []
     runs = f" over {text.plural(measured.runs, 'run')}" if measured.runs else ""
     return [("Layer times", f"{text.duration(measured.layer_sum_ms)} in sum{runs}, from {measured.path.name}")]
+
+
+def profile_sections(report: Report) -> Sequence[Section]:
+    if report.profiled is None:
+        return []
+    from haoline_analysis.exports import benchmarks
+
+    return benchmarks.of_report(report)
+
+
+def profile_facts(report: Report) -> Facts:
+    """The measured latency and bottleneck, for a summary."""
+    if report.profiled is None:
+        return []
+    from haoline_analysis.exports import benchmarks
+
+    facts = dict(benchmarks.headline(report))
+    pairs = [("Measured latency", facts.get("Measured")), ("Measured bottleneck", facts.get("Bottleneck"))]
+    return [(label, value) for label, value in pairs if value and value != "unknown"]
 
 
 def main_blocks(report: Report, most: int = 28) -> list[Line]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haoline_analysis import files
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.errors import DAMAGE, HaolineError
 from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import Graph
 
@@ -43,8 +43,8 @@ _BY_MEMBER = [
     (r"config\.json", "keras.reader"),
 ]
 _MISTAKES = [
-    (rb"version https://git-lfs", "is a Git LFS pointer, not the model. Run `git lfs pull`."),
-    (rb"(?i)\s*<(!doctype|html|head|\?xml)", "is an HTML page, not a model. Download the raw file instead."),
+    (rb"version https://git-lfs", "is a Git LFS pointer, not the {}. Run `git lfs pull`."),
+    (rb"(?i)\s*<(!doctype|html|head|\?xml)", "is an HTML page, not a {}. Download the raw file instead."),
     (rb"\x1f\x8b\x08", "is gzip-compressed. Unpack it with gunzip first."),
 ]
 # The options that each reader honours. Any other is refused.
@@ -57,8 +57,6 @@ _TAKES = {
     "tensorflow.reader": {"trace"},
     "tflite.reader": {"compiler_log"},
 }
-# What a parser raises when a file breaks its format's rules in a way that no check of ours names.
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, EOFError, MemoryError)
 
 
 def read(path: Path, options: Options | None = None) -> Graph:
@@ -70,7 +68,7 @@ def read(path: Path, options: Options | None = None) -> Graph:
         graph: Graph = importlib.import_module(f"{__name__}.{module}").read(path, options)
     except OSError as error:
         raise files.unreadable(Path(error.filename or path), error) from None
-    except (*_DAMAGE, struct.error, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+    except (*DAMAGE, struct.error, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
         raise HaolineError(f"{path} is truncated or damaged ({str(error)[:80]}). Copy or export it again.") from error
     return graph
 
@@ -96,12 +94,16 @@ def head_of(path: Path) -> bytes:
         raise HaolineError(f"{path} is a pipe or device. Save the model to a regular file first.")
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
+    refuse_mistakes(path, head, "model")
+    return head
+
+
+def refuse_mistakes(path: Path, head: bytes, wanted: str) -> None:
     if not head.strip():
         raise HaolineError(f"{path} is empty. Copy or download it again.")
     for pattern, complaint in _MISTAKES:
         if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
-            raise HaolineError(f"{path} {complaint}")
-    return head
+            raise HaolineError(f"{path} {complaint.format(wanted)}")
 
 
 def _module_for(path: Path) -> str:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from haoline_analysis.errors import HaolineError
 
 TIMEOUT_S = 600
+
+_POLL_S = 0.1
 
 
 def is_installed(module: str) -> bool:
@@ -27,20 +33,33 @@ def require(module: str, extra: str) -> None:
         )
 
 
-def run(module: str, request: dict[str, Any]) -> Any:
-    """The child's `answer(request)`. It goes through a file, since model code may print anything."""
+def run(
+    module: str,
+    request: dict[str, Any],
+    timeout_s: float | None = None,
+    watch: Callable[[], object] = lambda: None,
+    environment: Mapping[str, str] | None = None,
+) -> Any:
+    """The child's `answer(request)`. `watch` is called while it runs, and stops it by raising."""
+    timeout_s = timeout_s or TIMEOUT_S
+    # Both go through files, since model code may read or print anything.
     with tempfile.TemporaryDirectory() as folder:
-        reply = Path(folder, "reply.json")
+        Path(folder, "request.json").write_text(json.dumps(request), encoding="utf-8")
         # -P keeps the working directory, which may be a stranger's model folder, off the import path.
-        command = [sys.executable, "-P", "-m", __name__, module, str(reply)]
-        try:
-            done = subprocess.run(
-                command, input=json.dumps(request).encode(), capture_output=True, timeout=TIMEOUT_S, check=False
-            )
-        except subprocess.TimeoutExpired:
-            raise HaolineError(f"it did not finish in {TIMEOUT_S} s") from None
-        if not reply.exists():
-            ending = f"signal {-done.returncode}" if done.returncode < 0 else f"status {done.returncode}"
+        command = [sys.executable, "-P", "-m", __name__, module, folder, str(os.getpid())]
+        variables = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **(environment or {})}
+        nowhere, deadline = subprocess.DEVNULL, time.monotonic() + timeout_s
+        with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=variables) as process:
+            try:
+                while process.poll() is None:
+                    if time.monotonic() > deadline:
+                        raise HaolineError(f"it did not finish in {timeout_s:g} s")
+                    watch()
+                    time.sleep(_POLL_S)
+            finally:
+                process.kill()
+        if not (reply := Path(folder, "reply.json")).exists():
+            ending = f"signal {-process.returncode}" if process.returncode < 0 else f"status {process.returncode}"
             raise HaolineError(f"its process crashed with {ending}")
         result = json.loads(reply.read_text(encoding="utf-8"))
     if "error" in result:
@@ -48,15 +67,26 @@ def run(module: str, request: dict[str, Any]) -> Any:
     return result["answer"]
 
 
-def _serve(module: str, reply: Path) -> None:
+def _end_with(parent: int) -> None:
+    """A dropped connection must not leave a model on the GPU."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def _serve(module: str, folder: Path) -> None:
     try:
-        result = {"answer": importlib.import_module(module).answer(json.load(sys.stdin))}
+        request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
+        result = {"answer": importlib.import_module(module).answer(request)}
     except Exception as error:  # whatever the framework or the model raises
         lines = str(error).strip().splitlines() or [""]
         kind = "" if isinstance(error, HaolineError) else f"{type(error).__name__}: "
         result = {"error": f"{kind}{lines[-1] if 'TorchScript' in lines[0] else lines[0]}"[:300].rstrip(".")}
-    reply.write_text(json.dumps(result), encoding="utf-8")
+    (folder / "draft.json").write_text(json.dumps(result), encoding="utf-8")
+    (folder / "draft.json").replace(folder / "reply.json")
 
 
 if __name__ == "__main__":
+    if sys.platform != "win32":
+        threading.Thread(target=_end_with, args=(int(sys.argv[3]),), daemon=True).start()
     _serve(sys.argv[1], Path(sys.argv[2]))

@@ -6,7 +6,7 @@ import functools
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from typing import Any
 
@@ -81,6 +81,18 @@ def nearest_relative(device: Device, candidates: list[Device]) -> Device:
     return min(candidates, key=distance)
 
 
+def _below_measured(constants: Constants, device: Device) -> Constants:
+    """A measured ceiling is what the best kernel reaches, so the datasheet's shortfall must not be taken twice."""
+    found = replace(
+        constants,
+        compute=constants.compute / constants.compute[Family.MATMUL],
+        memory=constants.memory / constants.memory.max(),
+        vector=1.0,
+    )
+    # A CPU calls its kernels, and has no queue to feed.
+    return replace(found, host_us=0.0) if device.kind == "cpu" else found
+
+
 def calibration_for(device: Device, runtime: str) -> Calibration:
     table, known = fitted(), built_in()
     is_stock = device.id in known and known[device.id].peak_tops == device.peak_tops
@@ -89,6 +101,9 @@ def calibration_for(device: Device, runtime: str) -> Calibration:
         source = nearest_relative(device, [known[name] for name in table["devices"]]).id
     assert source is not None
     constants, spreads = constants_from(table, source, runtime), table["spread"]
+    if device.measured:
+        remark = f"The ceilings are those measured on {device.measured}; how near kernels come to them is borrowed."
+        return Calibration(_below_measured(constants, device), False, spreads["uncalibrated"], remark)
     if is_stock and source == device.id:
         if runtime in table["devices"][source]["measured"]:
             return Calibration(constants, True, spreads[runtime], "")

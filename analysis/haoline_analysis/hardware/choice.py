@@ -6,7 +6,7 @@ from haoline_analysis.graph import Engine
 from haoline_analysis.hardware import catalog, detect
 from haoline_analysis.hardware.device import Device
 
-AUTO = "auto"
+AUTO, LOCAL_CPU = "auto", "local-cpu"
 
 
 def choose_device(name: str | None, engine: Engine | None) -> tuple[Device, tuple[str, ...]]:
@@ -14,6 +14,8 @@ def choose_device(name: str | None, engine: Engine | None) -> tuple[Device, tupl
     if name is not None and name.strip().lower() == AUTO:
         found = detect.best_gpu() or detect.cpu()
         return found, (_detected(found),)
+    if name is not None and name.strip().lower() == LOCAL_CPU:
+        return detect.cpu(), (_detected(detect.cpu()),)
     if name is not None:
         device, remark = catalog.find_device(name)
         return device, (remark,) if remark else ()

@@ -29,16 +29,32 @@ def gpus() -> tuple[Gpu, ...]:
     return (*probes.nvml(), *(probes.amd_smi() or probes.rocm_smi() or probes.amd_sysfs()))
 
 
-def best_gpu() -> Device | None:
+def best_gpu(measured: bool = True) -> Device | None:
     """The one with the most free memory, which is where the next job would go."""
     usable = [gpu for gpu in gpus() if (gpu.total_bytes or math.inf) >= _SMALLEST_GPU_BYTES]
     if usable:
-        return as_device(max(usable, key=lambda gpu: gpu.free_bytes or 0))
+        found = as_device(max(usable, key=lambda gpu: gpu.free_bytes or 0))
+        return _as_measured(found) if measured else found
     if sys.platform == "darwin":
         chip = probes.output_of("sysctl", "-n", "machdep.cpu.brand_string").strip()
         if known := catalog.devices().get(chip.removeprefix("Apple ").lower().replace(" ", "-")):
             return replace(known, memory_bytes=_host_memory()[0])
     return None
+
+
+def _as_measured(found: Device) -> Device:
+    """The profile that `bench --calibrate` wrote for it, if any. A home folder may be shared by unlike machines."""
+    for device in catalog.devices().values():
+        if device.measured and (device.driver_name, device.sm_count) == (
+            found.driver_name or found.name,
+            found.sm_count,
+        ):
+            return replace(device, free_bytes=found.free_bytes)
+    return found
+
+
+def threads() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _apart(ours: float | None, theirs: float | None) -> float:
@@ -47,7 +63,9 @@ def _apart(ours: float | None, theirs: float | None) -> float:
 
 def as_device(gpu: Gpu) -> Device:
     total, free = (gpu.total_bytes, gpu.free_bytes) if gpu.total_bytes or gpu.vendor != "NVIDIA" else _host_memory()
-    known = [device for device in catalog.devices().values() if device.vendor in (gpu.vendor, "")]
+    known = [
+        device for device in catalog.devices().values() if device.vendor in (gpu.vendor, "") and not device.measured
+    ]
     named = [d for d in known if catalog.is_named(d, gpu.name) or _PCI_IDS.get(gpu.pci_id or "") == d.id]
     match = min(named, key=lambda device: _apart(device.memory_bytes, total), default=None)
     if match and _apart(match.memory_bytes, total) < 0.15:
@@ -95,8 +113,9 @@ def _host_memory() -> tuple[int | None, int | None]:
     return total, int(found[1]) * 1024 if found else None
 
 
-@functools.cache
-def cpu() -> Device:
+def cpu(measured: bool = True) -> Device:
+    if measured:
+        return _as_measured(cpu(measured=False))
     info = file_text(PROC / "cpuinfo")
 
     def field(name: str) -> str:
@@ -106,11 +125,10 @@ def cpu() -> Device:
     name = re.sub(r"\((R|TM)\)| CPU| @.*", "", field("Model") or field("model name")) or "CPU"
     total, free = _host_memory()
     for device in catalog.devices().values():
-        if device.kind == "cpu" and device.name.removesuffix(" 8GB").lower() in name.lower():
+        if device.kind == "cpu" and not device.measured and device.name.removesuffix(" 8GB").lower() in name.lower():
             return replace(device, memory_bytes=total, free_bytes=free)
-    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     per_core = int(field("siblings") or 1) // int(field("cpu cores") or field("siblings") or 1)
-    cores = max(threads // max(per_core, 1), 1)
+    cores = max(threads() // max(per_core, 1), 1)
     ghz = float(field("cpu MHz") or 0) / 1000 or _USUAL_GHZ
     flags = field("flags|Features").split()
     fp32 = cores * ghz * next((flops for flag, flops in _FLOPS_PER_CLOCK.items() if flag in flags), 8) / 1000

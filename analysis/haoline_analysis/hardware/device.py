@@ -33,7 +33,7 @@ _SUBSTITUTES = {
     "int8": ("int8", "fp16", "bf16", "fp32"),
 }
 _NUMBERS = {"memory_bytes": int, "bandwidth_gbs": float, "sm_count": int, "l2_mb": float, "tdp_w": float}
-_TEXTS = ("id", "name", "vendor", "kind", "compute_capability", "driver_name", "note", "calibrate_like")
+_TEXTS = ("id", "name", "vendor", "kind", "compute_capability", "driver_name", "note", "calibrate_like", "measured")
 _LISTS = ("sources", "unconfirmed")
 
 
@@ -52,6 +52,7 @@ class Device:
     compute_capability: str | None = None
     driver_name: str | None = None  # as the driver reports it
     calibrate_like: str | None = None  # a device whose fitted constants to borrow
+    measured: str | None = None  # the day on which its peaks were measured, if they are not a datasheet's
     sources: tuple[str, ...] = ()
     unconfirmed: tuple[str, ...] = ()  # fields that no source confirmed
     note: str | None = None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,45 +52,62 @@ def file_text(path: Path) -> str:
         return ""
 
 
-def nvml() -> list[Gpu]:
+def ask(query: Callable[..., T], *arguments: Any) -> T | None:
+    """Older drivers and Jetsons lack some of NVML's queries."""
     import pynvml
 
-    def ask(query: Callable[..., T], *arguments: Any) -> T | None:
-        """Older drivers and Jetsons lack some queries."""
-        try:
-            return query(*arguments)
-        except pynvml.NVMLError:
-            return None
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+@contextlib.contextmanager
+def nvml_handles() -> Iterator[dict[int, Any]]:
+    """The visible NVIDIA GPUs, by index."""
+    import pynvml
 
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
-        return []
-    found = []
-    for index in range(ask(pynvml.nvmlDeviceGetCount) or 0):
-        handle = ask(pynvml.nvmlDeviceGetHandleByIndex, index)
-        if handle is None or not _is_visible(index, ask(pynvml.nvmlDeviceGetUUID, handle) or ""):
-            continue
-        memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
-        capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
-        bus_bits = ask(pynvml.nvmlDeviceGetMemoryBusWidth, handle)
-        memory_mhz = ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_MEM)
-        milliwatts = ask(pynvml.nvmlDeviceGetPowerManagementLimit, handle)
-        gpu = Gpu(
-            vendor="NVIDIA",
-            name=str(ask(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"),
-            via="NVML",
-            total_bytes=memory and memory.total,
-            free_bytes=memory and memory.free,
-            compute_capability=capability and "{}.{}".format(*capability),
-            cores=ask(pynvml.nvmlDeviceGetNumGpuCores, handle),
-            clock_mhz=ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
-            bandwidth_gbs=2 * memory_mhz * bus_bits / 8000 if memory_mhz and bus_bits else None,
-            power_w=milliwatts and milliwatts / 1000,
-        )
-        found.append(gpu)
-    ask(pynvml.nvmlShutdown)
-    return found
+        yield {}
+        return
+    try:
+        handles = {n: ask(pynvml.nvmlDeviceGetHandleByIndex, n) for n in range(ask(pynvml.nvmlDeviceGetCount) or 0)}
+        yield {
+            index: handle
+            for index, handle in handles.items()
+            if handle is not None and _is_visible(index, ask(pynvml.nvmlDeviceGetUUID, handle) or "")
+        }
+    finally:
+        ask(pynvml.nvmlShutdown)
+
+
+def nvml() -> list[Gpu]:
+    with nvml_handles() as handles:
+        return [_nvidia(handle) for handle in handles.values()]
+
+
+def _nvidia(handle: Any) -> Gpu:
+    import pynvml
+
+    memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+    bus_bits = ask(pynvml.nvmlDeviceGetMemoryBusWidth, handle)
+    memory_mhz = ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_MEM)
+    milliwatts = ask(pynvml.nvmlDeviceGetPowerManagementLimit, handle)
+    return Gpu(
+        vendor="NVIDIA",
+        name=str(ask(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"),
+        via="NVML",
+        total_bytes=memory and memory.total,
+        free_bytes=memory and memory.free,
+        compute_capability=capability and "{}.{}".format(*capability),
+        cores=ask(pynvml.nvmlDeviceGetNumGpuCores, handle),
+        clock_mhz=ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        bandwidth_gbs=2 * memory_mhz * bus_bits / 8000 if memory_mhz and bus_bits else None,
+        power_w=milliwatts and milliwatts / 1000,
+    )
 
 
 def _is_visible(index: int, uuid: str) -> bool:
@@ -101,7 +119,7 @@ def _is_visible(index: int, uuid: str) -> bool:
     return any(name == str(index) or (name.startswith("GPU-") and uuid.startswith(name)) for name in names)
 
 
-def _json_of(*command: str) -> Any:
+def json_of(*command: str) -> Any:
     """These tools may print warnings before their JSON."""
     output = output_of(*command)
     for start in re.finditer(r"^\s*[\[{]", output, re.MULTILINE):
@@ -112,7 +130,7 @@ def _json_of(*command: str) -> Any:
     return None
 
 
-def _at(value: Any, *keys: str) -> Any:
+def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return None if value == "N/A" else value
@@ -133,34 +151,34 @@ def _amd(name: Any, via: str, total: int | None, used: int | None, gfx: Any = No
 
 def amd_smi() -> list[Gpu]:
     def rows(*arguments: str) -> list[Any]:
-        document = _json_of("amd-smi", *arguments, "--json")
-        listed = _at(document, "gpu_data") or document  # ROCm 7 wraps the list
+        document = json_of("amd-smi", *arguments, "--json")
+        listed = dig(document, "gpu_data") or document  # ROCm 7 wraps the list
         return [row for row in listed if isinstance(row, dict)] if isinstance(listed, list) else []
 
     found = rows("static", "--asic")
     usage = {str(row.get("gpu")): row.get("mem_usage") for row in (rows("metric", "--mem-usage") if found else ())}
     return [
         _amd(
-            _at(row, "asic", "market_name"),
+            dig(row, "asic", "market_name"),
             "amd-smi",
-            _bytes(_at(usage, str(row.get("gpu")), "total_vram"), "MB"),
-            _bytes(_at(usage, str(row.get("gpu")), "used_vram"), "MB"),
-            _at(row, "asic", "target_graphics_version"),
-            _at(row, "asic", "device_id"),
+            _bytes(dig(usage, str(row.get("gpu")), "total_vram"), "MB"),
+            _bytes(dig(usage, str(row.get("gpu")), "used_vram"), "MB"),
+            dig(row, "asic", "target_graphics_version"),
+            dig(row, "asic", "device_id"),
         )
         for row in found
     ]
 
 
 def rocm_smi() -> list[Gpu]:
-    document = _json_of("rocm-smi", "--showproductname", "--showid", "--showmeminfo", "vram", "--json")
+    document = json_of("rocm-smi", "--showproductname", "--showid", "--showmeminfo", "vram", "--json")
     found = []
     for key, card in document.items() if isinstance(document, dict) else ():
         if key.startswith("card") and isinstance(card, dict):
             fields = {name.lower(): value for name, value in card.items()}  # the case changes between releases
             total, used = (_bytes(fields.get(f"vram total {part}memory (b)"), "B") for part in ("", "used "))
-            pci_id = _at(fields, "device id") or _at(fields, "gpu id")
-            found.append(_amd(_at(fields, "card series"), "rocm-smi", total, used, _at(fields, "gfx version"), pci_id))
+            pci_id = dig(fields, "device id") or dig(fields, "gpu id")
+            found.append(_amd(dig(fields, "card series"), "rocm-smi", total, used, dig(fields, "gfx version"), pci_id))
     return found
 
 

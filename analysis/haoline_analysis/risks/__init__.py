@@ -5,9 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from haoline_analysis.report import Finding, Report
-from haoline_analysis.risks import custom, fit, numerics, portability, speed, structure
+from haoline_analysis.risks import custom, fit, measured, numerics, portability, speed, structure
 
-_BUILT_IN: Sequence[custom.Rule] = (*fit.RULES, *numerics.RULES, *portability.RULES, *structure.RULES, *speed.RULES)
+_BUILT_IN: Sequence[custom.Rule] = (
+    *fit.RULES,
+    *numerics.RULES,
+    *portability.RULES,
+    *structure.RULES,
+    *speed.RULES,
+    *measured.RULES,
+)
 
 
 def find_risks(report: Report) -> tuple[Finding, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,11 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.bench.inputs import prepared
 from haoline_analysis.weights.statistics import Array, decibels
 
 DIVERGED_DB = 30
 _MOST_PROBES, _TOP = 400, 5
-_NUMPY = {"fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 
 def answer(request: dict[str, Any]) -> Any:
@@ -45,24 +45,6 @@ def _write(request: dict[str, Any]) -> None:
                 values.flat[np.argsort(np.abs(values), axis=None)[: round(recipe * values.size)]] = 0
                 tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
     onnx.save(model, target)
-
-
-def _inputs(request: dict[str, Any]) -> list[Array]:
-    if request["inputs"]:
-        with np.load(request["inputs"], allow_pickle=False) as given:
-            if missing := [port["name"] for port in request["ports"] if port["name"] not in given]:
-                raise HaolineError(f"the inputs file has no array named {missing[0]}")
-            return [given[port["name"]] for port in request["ports"]]
-    chance, made = np.random.default_rng(0), []
-    for port in request["ports"]:
-        name, dtype, shape = port["name"].lower(), _NUMPY.get(port["dtype"], port["dtype"]), port["shape"]
-        if "mask" in name or "type" in name:
-            made.append(np.full(shape, "mask" in name, dtype))
-        else:
-            made.append(
-                (chance.standard_normal(shape) if "float" in dtype else chance.integers(0, 50, shape)).astype(dtype)
-            )
-    return made
 
 
 def _run(path: str, inputs: list[Array], names: list[str], probes: list[str]) -> tuple[list[Array], dict[str, Array]]:
@@ -119,7 +101,8 @@ def output_agreement(base: Array, other: Array) -> dict[str, float | None]:
 
 def _agreement(request: dict[str, Any]) -> list[dict[str, Any]]:
     base, *others = request["paths"]
-    inputs, names = _inputs(request), [port["name"] for port in request["ports"]]
+    feeds = prepared(request["ports"], [Path(request["inputs"])] if request["inputs"] else [], "imagenet")
+    inputs, names = list(feeds.values()), list(feeds)
 
     def layers(path: str) -> dict[str, str]:
         nodes = onnx.load(path, load_external_data=False).graph.node

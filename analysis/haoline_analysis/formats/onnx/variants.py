@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis import files
+from haoline_analysis.bench.inputs import ports_of
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats import child
 from haoline_analysis.graph import PRODUCTS, Kind
@@ -55,7 +56,6 @@ def agreement(reports: Sequence[Report | None], inputs: Path | None) -> list[dic
     _need_onnx(reports, "--run")
     live = [report for report in reports if report]
     model = live[0].model.original
-    ports = [{"name": p.name, "dtype": p.dtype, "shape": live[0].type_of(p.tensor).shape} for p in model.graph.inputs]
     layers = [
         n
         for n in map(model.graph.nodes.__getitem__, model.walker.data)
@@ -63,7 +63,7 @@ def agreement(reports: Sequence[Report | None], inputs: Path | None) -> list[dic
     ]
     request = {
         "paths": [str(report.model.original.graph.path) for report in live],
-        "ports": ports,
+        "ports": ports_of(live[0]),
         "probes": [model.graph.tensors[node.outputs[0]] for node in layers],
         "inputs": inputs and str(inputs),
     }

@@ -24,6 +24,12 @@ _ULTRALYTICS_KEYS = ("description", "version", "task", "stride", "batch", "imgsz
 _MAX_SECTIONS = 64
 
 
+def start_of(path: Path) -> int:
+    """Where the engine begins, after any metadata of an exporter's."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return _unwrap(path, data)[0]
+
+
 def read_header(path: Path) -> Engine:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         start = _unwrap(path, data)[0]

@@ -24,17 +24,23 @@ class _Messages(trt.ILogger):  # type: ignore[misc]
             self.errors.append(msg)
 
 
-def answer(request: dict[str, Any]) -> Any:
-    """The same document as trtexec --exportLayerInfo. Only calls that 8.6, 10 and 11 all have are used."""
+def deserialized(path: Path, start: int, allow_host_code: bool) -> tuple[Any, object]:
+    """The engine, and what must live as long as it does."""
     messages = _Messages()
     trt.init_libnvinfer_plugins(messages, "")
     runtime = trt.Runtime(messages)
-    runtime.engine_host_code_allowed = bool(request["allow_host_code"])
-    with Path(request["path"]).open("rb") as file:
+    runtime.engine_host_code_allowed = allow_host_code
+    with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    engine = runtime.deserialize_cuda_engine(memoryview(data)[request["start"] :])
+    engine = runtime.deserialize_cuda_engine(memoryview(data)[start:])
     if not engine:
         raise HaolineError(messages.errors[0] if messages.errors else "it gave no reason")
+    return engine, (runtime, messages)
+
+
+def answer(request: dict[str, Any]) -> Any:
+    """The same document as trtexec --exportLayerInfo. Only calls that 8.6, 10 and 11 all have are used."""
+    engine, _owners = deserialized(Path(request["path"]), request["start"], bool(request["allow_host_code"]))
     inspector = engine.create_engine_inspector()
     context = engine.create_execution_context()
     if context:  # without one, dynamic sizes are -1 and formats are missing

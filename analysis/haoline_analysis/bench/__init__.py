@@ -1,0 +1,1 @@
+"""Run a real model, and time it."""

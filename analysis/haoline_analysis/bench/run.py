@@ -1,0 +1,175 @@
+"""Benchmark a model in a child process, and watch the GPU's sensors meanwhile."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from haoline_analysis import api, files, formats, text
+from haoline_analysis.bench import inputs
+from haoline_analysis.bench.result import Benchmark, Host, Plan
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats import child, runtimes, traces
+from haoline_analysis.graph import Axis
+from haoline_analysis.hardware import detect, sensors
+from haoline_analysis.hardware.choice import AUTO, LOCAL_CPU
+from haoline_analysis.report import Report
+from haoline_analysis.traces.diagnosis import diagnose
+from haoline_analysis.traces.observation import Observation
+from haoline_analysis.traces.study import with_evidence
+from haoline_analysis.traces.telemetry import Sample, summarise
+
+Json = dict[str, Any]
+Progress = Callable[[str, float | None], object]  # a stage, and the share of it that is done; may raise to stop
+
+_NOISY = 1.25  # p90 over p50
+
+
+def benchmark(
+    report: Report, plan: Plan, progress: Progress, out_trace: Path | None = None, profile: bool = True
+) -> Report:
+    """The model at the report's sizes, on the device that ran it, with what was measured."""
+    graph = report.model.original.graph
+    runtime = runtimes.runtime_for(graph, plan.allow_code)
+    report, paths = _with_inputs(report, plan)
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder, "profile.json")
+        request = {
+            **{name: getattr(plan, name) for name in ("provider", "threads", "runs", "seconds", "warm_up")},
+            "session": f"{formats.__name__}.{runtime.session}",
+            "path": str(graph.path),
+            "ports": inputs.ports_of(report),
+            "inputs": list(map(str, paths)),
+            "normalize": plan.normalize or "imagenet",
+            "progress": str(Path(folder, "progress.json")),
+            "trace": profile and str(trace),
+        }
+        answer, samples = _watched(request, plan, progress, graph.path.name)
+        result = _result(answer, samples, report, plan)
+        gpu = detect.best_gpu() if result.on_gpu else None
+        like = None if graph.engine else "tensorrt" if result.provider == "Tensorrt" else runtime.like
+        here = replace(report.scenario, hardware=AUTO if gpu else LOCAL_CPU, precision=None, runtime=like)
+        report, diagnosis = api.reanalyze(report, here), None
+        if trace.exists():
+            progress("Diagnosing", None)
+            seen = Observation(traces.read_trace(trace))
+            diagnosis = diagnose(seen, report, result.sensors, knows_device=result.on_gpu == bool(gpu))
+            diagnosis = replace(diagnosis, path=Path("the benchmark"))
+            if out_trace:
+                files.write_atomic(out_trace, trace.read_bytes())
+        return with_evidence(report, trace, diagnosis, result)
+
+
+def result_of(report: Report) -> Benchmark:
+    """Of a report that `benchmark` gave."""
+    assert report.profiled is not None and report.profiled.benchmark is not None
+    return report.profiled.benchmark
+
+
+def _with_inputs(report: Report, plan: Plan) -> tuple[Report, Sequence[Path]]:
+    ports = report.model.graph.inputs
+    if plan.inputs and not inputs.is_archive(plan.inputs):
+        child.require("PIL", "bench")
+        inputs.image_port(inputs.ports_of(report))
+        return report, inputs.images_in(plan.inputs)
+    if plan.normalize or (plan.labels and not plan.inputs):
+        raise HaolineError("--normalize is for images, and --labels for given inputs. Add --inputs, or drop it.")
+    if not plan.inputs:
+        return report, ()
+    given = inputs.archive_shapes(plan.inputs[0], [port.name for port in report.model.original.graph.inputs])
+    shapes = {port.name: shape for port, shape in zip(ports, given.values(), strict=True)}
+    if any(shapes.get(name) != tuple(shape) for name, shape in report.scenario.shapes.items()):
+        raise HaolineError(f"--shape disagrees with the arrays in {plan.inputs[0]}. Drop it.")
+    return api.reanalyze(report, replace(report.scenario, shapes=shapes)), plan.inputs
+
+
+def _watched(request: Json, plan: Plan, progress: Progress, name: str) -> tuple[Json, list[Sample]]:
+    with sensors.opened() as read:
+        samples = read()
+
+        def watch() -> None:
+            samples.extend(read())
+            stage, share = "Starting", None
+            with contextlib.suppress(OSError, ValueError):  # not yet written, or being written
+                stage, share = json.loads(Path(request["progress"]).read_text(encoding="utf-8"))
+            progress(stage, share)
+
+        try:
+            return child.run(f"{__package__}.worker", request, plan.timeout_s, watch), samples
+        except HaolineError as error:
+            remedy = "Raise --timeout." if "did not finish" in str(error) else "Check its weights, inputs and provider."
+            raise HaolineError(f"{name} could not be run: {error}. {remedy}") from None
+
+
+def _host(before: Json, after: Json, runs: int) -> Host:
+    spent = {name: after[name] - before[name] for name in before}
+    return Host(
+        spent["cpu_s"] / spent["time_s"] if spent["time_s"] > 0 else None,
+        1 - spent["idle_ticks"] / spent["ticks"] if spent.get("ticks") else None,
+        *(spent[kind] / runs if kind in spent else None for kind in ("voluntary", "involuntary")),
+    )
+
+
+def _result(answer: Json, samples: Sequence[Sample], report: Report, plan: Plan) -> Benchmark:
+    parts = np.array(answer["times_ns"]) / 1e6
+    times, start, end = parts.sum(axis=1), answer["before"]["time_s"], answer["after"]["time_s"]
+    latency = {f"p{rank}": float(np.percentile(times, rank)) for rank in (50, 90, 99)}
+    latency |= {"mean": float(times.mean()), "min": float(times.min()), "max": float(times.max())}
+    during = [sample for sample in samples if answer["on_gpu"] and start <= (sample.time_s or 0) <= end]
+    gpu = summarise(during) if during else None
+    idle = next((sample for sample in samples if gpu and sample.gpu == gpu.gpu), Sample())
+    used = (
+        None
+        if not gpu or gpu.max_memory_bytes is None or idle.memory_bytes is None
+        else gpu.max_memory_bytes - idle.memory_bytes
+    )
+    sizes = report.binding.sizes
+    batch = sizes.get(Axis.BATCH) or report.model.dimensions.fixed.get(Axis.BATCH)
+    copies = dict(zip(("upload", "compute", "download"), np.median(parts, axis=0).tolist(), strict=True))
+    notes = list(answer["remarks"])
+    if latency["p90"] > _NOISY * latency["p50"]:
+        notes.append(
+            f"p90 is {latency['p90'] / latency['p50']:.1f} times p50, so other work may have disturbed the run."
+        )
+    if gpu and (idle.utilization or 0) > 10:
+        notes.append("The GPU was busy before the run, so its memory, power and time may be shared with another job.")
+    if len(times) < 100:
+        notes.append(f"With {text.plural(len(times), 'run')}, p99 is little more than the slowest.")
+    return Benchmark(
+        runtime=answer["runtime"],
+        provider=answer["provider"],
+        on_gpu=answer["on_gpu"],
+        threads=plan.threads,
+        shapes=dict(report.binding.shapes),
+        batch=batch,
+        runs=len(times),
+        warm_up_runs=answer["warm_up_runs"],
+        latency_ms=latency,
+        throughput_per_s=1000 * (batch or 1) / latency["mean"],
+        stages_ms=answer["stages_ms"] | (copies if answer["copies_apart"] else {}),
+        peak_host_bytes=answer["peak_bytes"],
+        peak_gpu_bytes=used if used and used > 0 else None,
+        host=_host(answer["before"], answer["after"], len(times)),
+        sensors=gpu,
+        idle_power_w=idle.power_w if (idle.utilization or 0) <= 10 else None,
+        energy_j=gpu.energy_j / gpu.duration_s * (end - start) / len(times)
+        if gpu and gpu.energy_j and gpu.duration_s
+        else None,
+        predictions=[_labelled(prediction, plan.labels) for prediction in answer["predictions"]],
+        notes=notes,
+    )
+
+
+def _labelled(prediction: Json, labels: Sequence[str]) -> Json:
+    top = [
+        entry | {"label": labels[entry["index"]] if entry["index"] < len(labels) else None}
+        for entry in prediction["top"]
+    ]
+    return {"input": text.clean(prediction["input"]), "top": top}

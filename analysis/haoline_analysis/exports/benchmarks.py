@@ -1,0 +1,176 @@
+"""A Benchmark as JSON and as sections of text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from haoline_analysis import text
+from haoline_analysis.bench.result import Benchmark
+from haoline_analysis.exports import diagnoses, outline
+from haoline_analysis.exports.diagnoses import NOT_AVAILABLE, tidy
+from haoline_analysis.exports.document import Json, estimate_document, scenario_document
+from haoline_analysis.exports.sections import Section, sentences
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.report import Report
+
+SCHEMA_VERSION = 1
+
+
+def to_document(result: Benchmark) -> Json:
+    document: Json = tidy(asdict(result) | {"energy_above_idle_j": result.energy_above_idle_j})
+    return document
+
+
+def _stages(result: Benchmark, *names: str) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {text.duration(result.stages_ms[name])}" for name in names)
+
+
+def _facts(result: Benchmark) -> Iterator[tuple[str, str]]:
+    host = result.host
+    percentiles = ", ".join(f"{rank} {text.duration(result.latency_ms[rank])}" for rank in ("p50", "p90", "p99"))
+    yield "Latency", f"{percentiles} over {text.plural(result.runs, 'run')}"
+    yield "Throughput", f"{text.rate(result.throughput_per_s)}/s" + f" at batch {result.batch}" * bool(result.batch)
+    yield "Start-up", _stages(result, "import", "load", "inputs", "first_run", "warm_up").replace("warm up", "warm-up")
+    if "upload" in result.stages_ms:
+        yield "Each run", _stages(result, "upload", "compute", "download")
+    peaks = {"host": result.peak_host_bytes} | ({"GPU": result.peak_gpu_bytes} if result.on_gpu else {})
+    yield (
+        "Peak memory",
+        ", ".join(f"{where} {text.size(size) if size else NOT_AVAILABLE}" for where, size in peaks.items()),
+    )
+    cores = NOT_AVAILABLE if host.cores_used is None else f"{host.cores_used:.1f} cores"
+    yield (
+        "Host CPU",
+        cores
+        + f"; the machine was {text.percent(host.machine_busy_share)} busy" * (host.machine_busy_share is not None),
+    )
+    switches = NOT_AVAILABLE
+    if host.voluntary_switches is not None:
+        switches = f"{host.voluntary_switches:,.1f} voluntary and {host.involuntary_switches:,.1f} forced a run"
+    yield "Context switches", switches
+    yield from diagnoses.sensor_facts(result.sensors) if result.on_gpu else ()
+    above = f", {text.energy(result.energy_above_idle_j)} above idle" * (result.energy_above_idle_j is not None)
+    yield "Energy", f"{text.energy(result.energy_j)} an inference{above}" if result.energy_j else NOT_AVAILABLE
+
+
+def _predictions(result: Benchmark) -> Section:
+    def shown(entry: Json) -> str:
+        score = text.percent(entry["score"]) if 0 <= entry["score"] < 1 else f"{entry['score']:g}"
+        return f"{entry['label'] or 'class ' + str(entry['index'])} {score}"
+
+    return Section("Top predictions", facts=[(p["input"], ", ".join(map(shown, p["top"]))) for p in result.predictions])
+
+
+def sections(result: Benchmark) -> list[Section]:
+    found = [Section("Benchmark", f"{result.runtime}, {result.provider}", list(_facts(result))), _predictions(result)]
+    return [section for section in found if section]
+
+
+def of_report(report: Report, with_tables: bool = True) -> list[Section]:
+    """What a report's profile adds to an export."""
+    if (profiled := report.profiled) is None:
+        return []
+    result, found = profiled.benchmark, profiled.diagnosis
+    parts = sections(result) if result else []
+    parts += [s for s in diagnoses.explanation(found) if not (result and s.title == "Sensors")] if found else []
+    parts += diagnoses.tables(found) if found and with_tables else []
+    notes = sentences("Notes", [*(result.notes if result else ()), *(found.notes if found else ())])
+    return [*parts, notes] if notes else parts
+
+
+def against_estimate(report: Report, result: Benchmark) -> Section:
+    estimate = report.estimate
+    ratio = (
+        f"; measured is {result.latency_ms['p50'] / estimate.latency_ms:.2f} times that" if estimate.latency_ms else ""
+    )
+    facts = [("Latency", outline.latency(estimate) + ratio), ("Memory", text.size(estimate.memory_bytes))]
+    if estimate.device.id == "local-cpu":
+        facts.append(("Device", "Its ceilings are guessed. `haoline bench --calibrate` measures them."))
+    return Section("Estimate", outline.scenario_line(report), facts)
+
+
+def slowest_nodes(report: Report, most: int = 10) -> Section:
+    times = np.nan_to_num(report.measured.node_ms) if report.measured else np.zeros(0)
+    rows = [
+        [
+            report.model.name_of(index),
+            report.model.graph.nodes[index].op,
+            *(outline.figure(report, name, index) for name in ("estimated_ms", "time_ms")),
+            text.percent(report.share("time_ms", index)),
+        ]
+        for index in np.argsort(-times)[:most].tolist()
+        if times[index]
+    ]
+    return Section(
+        "Slowest nodes",
+        "under the profiler",
+        header=["Node", "Op", "Estimate", "Measured", "Share"],
+        rows=rows,
+        text_columns=2,
+    )
+
+
+def sweep(points: Sequence[tuple[int, Benchmark | str]]) -> Section:
+    def row(result: Benchmark) -> list[str]:
+        latencies = (text.duration(result.latency_ms[rank]) for rank in ("p50", "p90", "p99"))
+        memory = result.peak_gpu_bytes if result.on_gpu else result.peak_host_bytes
+        return [*latencies, f"{text.rate(result.throughput_per_s)}/s", text.size(memory), text.energy(result.energy_j)]
+
+    return Section(
+        "Batch sweep",
+        header=["Batch", "p50", "p90", "p99", "Throughput", "Peak memory", "Energy"],
+        rows=[[f"{batch:,}", *row(result)] for batch, result in points if isinstance(result, Benchmark)],
+        items=[(f"Batch {batch:,}: {result}", ()) for batch, result in points if isinstance(result, str)],
+    )
+
+
+def of_run(report: Report, points: Sequence[tuple[int, Benchmark | str]]) -> tuple[Json, list[Section]]:
+    """What `bench` writes and prints."""
+    assert report.profiled is not None and report.profiled.benchmark is not None
+    result, found, model = report.profiled.benchmark, report.profiled.diagnosis, report.model
+    times = report.measured.node_ms if report.measured else np.zeros(0)
+    document = {
+        "schema_version": SCHEMA_VERSION,
+        "model": {"path": str(model.graph.path), "format": model.graph.format},
+        "scenario": scenario_document(report),
+        "benchmark": to_document(result),
+        "estimate": estimate_document(report.estimate),
+        "sweep": [
+            {"batch": batch, "error": each} if isinstance(each, str) else to_document(each) for batch, each in points
+        ],
+        "nodes": [
+            {"key": model.keys[n], "name": model.name_of(n), "op": model.graph.nodes[n].op, "measured_ms": tidy(ms)}
+            for n, ms in enumerate(times.tolist())
+            if ms > 0
+        ],
+        "diagnosis": found and diagnoses.to_document(found),
+    }
+    first, *rest = of_report(report, with_tables=False)
+    return document, [first, sweep(points), against_estimate(report, result), slowest_nodes(report), *rest]
+
+
+def headline(report: Report) -> list[tuple[str, str]]:
+    result, found = (report.profiled.benchmark, report.profiled.diagnosis) if report.profiled else (None, None)
+    facts = []
+    if result:
+        facts.append(("Measured", f"{dict(_facts(result))['Latency']}, on {result.provider}"))
+    elif found and found.latency_ms:
+        facts.append(("Measured", f"{text.duration(found.latency_ms[50])} an inference, under the profiler"))
+    facts.append(("Estimate", f"{outline.latency(report.estimate)} on the {report.estimate.device.name}"))
+    return facts + ([("Bottleneck", diagnoses.verdict(found))] if found else [])
+
+
+def calibration(known: Device, device: Device, path: Path) -> list[Section]:
+    def row(name: str, before: float | None, after: float | None, unit: str) -> list[str]:
+        scaled = " (scaled)" * (f"peak_tops.{name}" in device.unconfirmed)
+        return [name + scaled, *(f"{value:,.4g} {unit}" if value else text.UNKNOWN for value in (before, after))]
+
+    rows = [row(name, known.peak_tops[name], peak, "TOPS") for name, peak in device.peak_tops.items()]
+    rows.append(row("bandwidth", known.bandwidth_gbs, device.bandwidth_gbs, "GB/s"))
+    use = [("Saved as", str(path)), ("Use", f"--hardware {device.id}, --hardware auto, or the Device slider")]
+    header = ["Ceiling", "Datasheet" if known.sources else "Guess", "Measured"]
+    return [Section("Ceilings", header=header, rows=rows), Section("Profile", facts=use)]

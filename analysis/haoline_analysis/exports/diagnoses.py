@@ -1,0 +1,331 @@
+"""A Diagnosis, and the difference between two, as JSON and as sections of text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from haoline_analysis import text
+from haoline_analysis.exports.document import Json, rounded
+from haoline_analysis.exports.sections import Section, sentences
+from haoline_analysis.traces.causes import Cause
+from haoline_analysis.traces.diagnosis import Diagnosis
+from haoline_analysis.traces.difference import Change, Difference
+from haoline_analysis.traces.families import short_name
+from haoline_analysis.traces.metrics import Metric
+from haoline_analysis.traces.observation import Row, merged
+from haoline_analysis.traces.telemetry import Telemetry
+from haoline_analysis.traces.timeline import Activity
+
+SCHEMA_VERSION = 1
+NOT_AVAILABLE = "not available"
+
+_METRICS = {
+    "kar": "kernels per node",
+    "pfi": "partition fragmentation",
+    "lts": "launch tax",
+    "heu": "use of the ceiling",
+    "chi": "health index",
+}
+_BOTTLENECKS = {
+    "launch": "launch-bound",
+    "cpu": "CPU-bound",
+    "transfer": "transfer-bound",
+    "memory": "memory-bound",
+    "compute": "compute-bound",
+    "gpu": "GPU-bound",
+}
+_MOST_JSON_ROWS = 500
+
+
+def tidy(value: Any) -> Any:
+    """For JSON: floats rounded, and never NaN."""
+    if isinstance(value, dict):
+        return {key: tidy(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [tidy(item) for item in value]
+    return rounded(value) if isinstance(value, float) else value
+
+
+def _device(device: Activity) -> Json:
+    times = {
+        name.replace("_ns", "_us"): v and v / 1e3
+        for name, v in vars(device).items()
+        if name.endswith("_ns") and name != "idle_ns"
+    }
+    idle = {cause: time / 1e3 for cause, time in device.idle_ns.items()}
+    return {"id": device.id, "busy_fraction": rounded(device.busy), **times, "idle_us": idle}
+
+
+def _row(row: Row) -> Json:
+    identity = {"geometry": row.geometry or None, "fingerprint": row.fingerprint} if row.fingerprint else {}
+    return {"name": row.name, "family": row.family, "calls": row.calls, "time_us": row.time_ns / 1e3, **identity}
+
+
+def to_document(found: Diagnosis) -> Json:
+    tied = found.attribution
+    figures = {
+        "inferences": {
+            "count": found.inferences,
+            "warm_up_ms": list(found.warm_up_ms),
+            **{f"p{rank}_ms": found.latency_ms.get(rank) for rank in (50, 90, 99)},
+            "busy_fraction": found.busy_in_steps,
+        },
+        "bottleneck": found.bottleneck,
+        "confidence": found.confidence,
+        "metrics": {name: metric.value for name, metric in found.metrics.items()},
+        "metric_details": {name: {"parts": dict(m.parts), "lacks": m.lacks} for name, m in found.metrics.items()},
+        "causes": [
+            {"id": c.id, "title": c.title, "probability": c.probability, "prior": c.prior}
+            | {"evidence": [{"text": s.text, "likelihood_ratio": s.ratio} for s in c.evidence]}
+            for c in found.causes
+        ],
+        "recommendations": [
+            {"cause": c.id, "text": c.recommendation, "recoverable_ms": c.recoverable_ms, "share": c.recoverable_share}
+            for c in found.recommendations
+        ],
+        "telemetry": found.telemetry
+        and asdict(found.telemetry) | {"energy_per_inference_j": found.energy_per_inference_j},
+        "cpu_fallbacks": [operator.name for operator in tied.fallbacks],
+        "attribution": [asdict(operator) for operator in tied.operators] if found.inferences else [],
+    }
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "trace": {"path": str(found.path), "format": found.format, "gpu": found.gpu_name, "unit": found.unit},
+        "kernels": asdict(found.kernels),
+        "devices": list(map(_device, found.devices)),
+        **tidy(figures),
+        "families": list(map(_row, found.families)),
+        "top_kernels": list(map(_row, found.rows[:_MOST_JSON_ROWS])),
+        "notes": list(found.notes),
+    }
+
+
+def difference_document(found: Difference) -> Json:
+    def changes(rows: Sequence[Change]) -> list[Json]:
+        return [asdict(change) | {"delta_ms": change.delta_ms} for change in rows[:_MOST_JSON_ROWS]]
+
+    figures = {
+        "per_inference": found.per_inference,
+        "latency": found.latency and asdict(found.latency),
+        "families": changes(found.families),
+        "kernels": changes(found.kernels),
+    }
+    return {"baseline": to_document(found.before), "diff": tidy(figures)}
+
+
+def verdict(found: Diagnosis) -> str:
+    confidence = "" if found.confidence is None else f", confidence {text.percent(found.confidence)}"
+    return _BOTTLENECKS.get(found.bottleneck, found.bottleneck) + confidence
+
+
+def _ms(time_ns: float) -> str:
+    return text.duration(time_ns / 1e6)
+
+
+def _overview(found: Diagnosis) -> Iterator[tuple[str, str]]:
+    kernels = found.kernels
+    yield "Bottleneck", verdict(found)
+    if found.latency_ms:
+        times = ", ".join(f"p{rank} {text.duration(ms)}" for rank, ms in found.latency_ms.items())
+        over = f" over {text.plural(len(found.step_ms), 'profiled inference')}" if found.step_ms else ""
+        yield "Latency", times + over if over else f"{text.duration(found.latency_ms[50])} on average"
+    if found.warm_up_ms:
+        yield "Warm-up", text.listing(list(map(text.duration, found.warm_up_ms)))
+    if kernels.count and kernels.time_us is not None:
+        lengths = ""
+        if kernels.median_us is not None:
+            lengths = (
+                f"; median {text.duration(kernels.median_us / 1e3)}, {text.percent(kernels.tiny_share)} under 10 µs"
+            )
+        yield "Kernels", f"{kernels.count:,} in {text.duration(kernels.time_us / 1e3)}{lengths}"
+    if kernels.launches_per_s:
+        each = f", median call {text.duration(kernels.median_launch_us / 1e3)}" if kernels.median_launch_us else ""
+        yield "Launches", f"{text.rate(kernels.launches_per_s)}/s{each}"
+    for device in found.devices[:8]:
+        idle = ", ".join(f"{cause.replace('_', ' ')} {_ms(time)}" for cause, time in device.idle_ns.items() if time)
+        yield (
+            f"GPU {device.id}",
+            f"{text.percent(device.busy)} busy over {_ms(device.span_ns)}" + f"; idle: {idle}" * bool(idle),
+        )
+    if found.busy_in_steps is not None:
+        yield "Whole inference", f"{text.percent(found.busy_in_steps)} busy"
+
+
+def _part(name: str, value: float | str | None) -> str:
+    stem, _, unit = name.rpartition("_")
+    if isinstance(value, str):
+        return value
+    shown = {"share": text.percent, "score": text.percent, "ms": text.duration, "bytes": text.size}.get(unit)
+    label = (stem if shown else name).replace("_", " ").replace("cpu", "CPU")
+    return f"{label} {shown(value) if shown else format(round(value or 0, 1), ',g')}"
+
+
+def _metric(name: str, metric: Metric) -> tuple[str, str]:
+    parts = ", ".join(_part(part, value) for part, value in metric.parts.items())
+    if metric.value is None:
+        return name.upper(), f"? {_METRICS[name]}: needs {metric.lacks}"
+    return name.upper(), f"{metric.value:.{2 if metric.value >= 0.1 else 3}f} {_METRICS[name]}: {parts}"
+
+
+def recoverable(cause: Cause) -> str | None:
+    if cause.recoverable_ms is None:
+        return None
+    return f"up to {text.duration(cause.recoverable_ms)}, {text.percent(cause.recoverable_share)} of the profiled time"
+
+
+def _causes(found: Diagnosis) -> Iterator[Section]:
+    shown = [cause for cause in found.causes if cause.probability >= 0.25]
+    items = [
+        (f"{min(cause.probability, 0.99):.0%} {cause.title}", [f"×{s.ratio:.2g} {s.text}" for s in cause.evidence])
+        for cause in shown
+    ]
+    yield Section("Root causes", "odds × evidence; uncalibrated priors", items=items or [("None stands out.", [])])
+    advice = [
+        (c.recommendation, [f"could recover {gain}"] if (gain := recoverable(c)) else []) for c in found.recommendations
+    ]
+    yield Section("Recommendations", "largest gain first", items=advice)
+
+
+def sensor_facts(sensors: Telemetry | None) -> list[tuple[str, str]]:
+    def shown(name: str, pattern: str) -> str:
+        value = getattr(sensors, name, None)
+        return NOT_AVAILABLE if value is None else pattern.format(value)
+
+    if sensors is None:
+        return [("GPU sensors", NOT_AVAILABLE)]
+    power = shown("mean_power_w", "{:.0f} W mean")
+    power += shown("max_power_w", ", {:.0f} W peak") * (sensors.max_power_w is not None)
+    power += shown("power_limit_w", ", limit {:.0f} W") * (sensors.power_limit_w is not None)
+    reasons = f" ({', '.join(sensors.throttle_reasons)})" * bool(sensors.throttle_reasons)
+    return [
+        ("Power", power),
+        ("Temperature", shown("max_temperature_c", "{:.0f} C peak")),
+        ("Clock", shown("mean_clock_mhz", "{:,.0f} MHz mean")),
+        ("Utilisation", shown("mean_utilization_percent", "{:.0f}% of the time")),
+        ("Throttling", shown("throttled_share", "{:.0%} of the samples") + reasons),
+    ]
+
+
+def _sensors(found: Diagnosis) -> Section:
+    if (sensors := found.telemetry) is None:
+        return Section("Sensors")
+    energy = [("Energy", f"{text.energy(sensors.energy_j)} over the log")] * (sensors.energy_j is not None)
+    if found.energy_per_inference_j:
+        energy.append(("Energy", f"about {text.energy(found.energy_per_inference_j)} an inference: power × latency"))
+    detail = f"GPU {sensors.gpu}, {text.plural(sensors.samples, 'sample')}"
+    return Section("Sensors", detail, sensor_facts(sensors) + (energy or [("Energy", NOT_AVAILABLE)]))
+
+
+def _placement(found: Diagnosis) -> Section:
+    tied, facts = found.attribution, []
+    counts = Counter(operator.provider for operator in tied.operators if operator.provider)
+    for provider, count in counts.most_common() if tied.fallbacks else ():
+        own = [operator for operator in tied.operators if operator.provider == provider]
+        runs = text.plural(len({operator.partition for operator in own}), "partition")
+        facts.append(
+            (provider, f"{text.plural(count, 'node')} in {runs}, {text.duration(sum(o.time_ms for o in own))}")
+        )
+    facts += [("CPU fallback", f"{o.name} ({o.op}), {text.duration(o.time_ms)}") for o in tied.fallbacks[:8]]
+    facts += [("CPU fallback", f"and {len(tied.fallbacks) - 8:,} more")] * (len(tied.fallbacks) > 8)
+    return Section("Providers", facts=facts)
+
+
+def explanation(found: Diagnosis, title: str = "Diagnosis") -> list[Section]:
+    """Everything but the tables of kernels."""
+    has_trace = bool(found.rows or found.devices)
+    sections = [
+        Section(title, ", ".join(filter(None, [found.format, found.gpu_name])), list(_overview(found))),
+        *_causes(found),
+        Section("Metrics", facts=[_metric(name, metric) for name, metric in found.metrics.items() if has_trace]),
+        _placement(found),
+        _sensors(found),
+    ]
+    return [section for section in sections if section]
+
+
+def time_basis(found: Diagnosis) -> str:
+    return "per inference" if found.inferences else "over the trace"
+
+
+def cells(found: Diagnosis, row: Row) -> list[str]:
+    """Its calls, time and share."""
+    each, total = found.inferences or 1, sum(family.time_ns for family in found.families)
+    return [
+        f"{round(row.calls / each, 1):,.10g}",
+        _ms(row.time_ns / each),
+        text.percent(row.time_ns / total if total else None),
+    ]
+
+
+def tables(found: Diagnosis, most: int = 10) -> list[Section]:
+    figures, basis = ["Calls", "Time", "Share"], time_basis(found)
+    kernels = [[short_name(row.name), row.family, *cells(found, row)] for row in merged(found.rows)[:most]]
+    launching = sorted((o for o in found.attribution.operators if o.kernels), key=lambda o: -o.time_ms)[:5]
+    sections = [
+        Section(
+            "Families", basis, header=["Family", *figures], rows=[[r.name, *cells(found, r)] for r in found.families]
+        ),
+        Section(f"Top {found.unit}s", basis, header=["Name", "Family", *figures], rows=kernels, text_columns=2),
+        Section(
+            "Slowest operators",
+            "and their kernels",
+            header=["Operator", "Kernels", "Time"],
+            rows=[
+                [o.node_name or o.name, text.listing([short_name(k) for k in o.kernels], 1), text.duration(o.time_ms)]
+                for o in launching
+            ],
+            text_columns=2,
+        ),
+    ]
+    return [section for section in sections if section]
+
+
+def everything(found: Diagnosis) -> list[Section]:
+    return [*explanation(found), *tables(found), sentences("Notes", found.notes)]
+
+
+def difference_sections(found: Difference, most: int = 10) -> list[Section]:
+    def row(change: Change) -> list[str]:
+        (old, new), sign = change.time_ms, "+" if change.delta_ms >= 0 else "-"
+        ratio = (
+            "new" if not change.calls[0] else "gone" if not change.calls[1] else f"{new / old - 1:+.0%}" if old else ""
+        )
+        calls = " → ".join(f"{round(count, 1):,.10g}" for count in change.calls)
+        return [
+            short_name(change.name),
+            calls,
+            *map(text.duration, (old, new)),
+            sign + text.duration(abs(change.delta_ms)),
+            ratio,
+        ]
+
+    sides, facts = (found.before, found.after), []
+    facts += [("A", text.clean(found.before.path.name)), ("B", text.clean(found.after.path.name))]
+    facts.append(("Bottleneck", " → ".join(side.bottleneck for side in sides)))
+    if all(side.devices for side in sides):
+        facts.append(("Busy", " → ".join(", ".join(text.percent(d.busy) for d in side.devices[:8]) for side in sides)))
+    if change := found.latency:
+        test = "too few inferences for a test"
+        if change.interval:
+            test = (
+                f"95% interval {change.interval[0] - 1:+.1%} to {change.interval[1] - 1:+.1%}, p = {change.p_value:.2g}"
+            )
+        times = " → ".join(text.duration(side.latency_ms[50]) for side in sides)
+        facts.append(("Latency", f"{times}, {change.ratio - 1:+.1%} ({test})"))
+    if found.before.unit != found.after.unit:
+        facts.append(("Caution", f"A times {found.before.unit}s and B times {found.after.unit}s."))
+    basis = "per inference" if found.per_inference else "over each whole trace, which may hold different work"
+    figures = ["Calls", "A", "B", "Change", "%"]
+    return [
+        Section("A/B", facts=facts),
+        Section("By family", basis, header=["Family", *figures], rows=list(map(row, found.families))),
+        Section(
+            f"By {found.after.unit}",
+            "largest change first",
+            header=["Name", *figures],
+            rows=list(map(row, found.kernels[:most])),
+        ),
+    ]

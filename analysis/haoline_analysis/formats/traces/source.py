@@ -1,0 +1,123 @@
+"""Read a trace a piece at a time, gzipped or not."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import gzip
+import io
+import json
+import re
+from collections.abc import Collection, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import IO, Any, cast
+
+from haoline_analysis import formats
+from haoline_analysis.errors import HaolineError
+
+LARGEST_VALUE = 64 * 2**20  # characters in one event, or one line
+LARGEST_UNPACKED = 32 * 2**30
+
+_HEAD_BYTES, _CHUNK = 16384, 2**20
+_SPACE = re.compile(r"\s*")
+# A float cannot hold the nanoseconds of a timestamp that counts from 1970. Profilers leave raw tabs in names.
+_DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+
+
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(2) == b"\x1f\x8b"
+
+
+def binary(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if is_gzipped(path) else path.open("rb")
+
+
+def head(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise HaolineError(f"{path} is a {'folder' if path.is_dir() else 'pipe or device'}. Name a regular file.")
+    with binary(path) as stream:
+        start = stream.read(_HEAD_BYTES)
+    if not is_gzipped(path) or not start.strip():
+        formats.refuse_mistakes(path, start, "trace")
+    return start
+
+
+@contextlib.contextmanager
+def text(path: Path) -> Iterator[IO[str]]:
+    is_wide = head(path).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    with io.TextIOWrapper(binary(path), "utf-16" if is_wide else "utf-8-sig", errors="replace") as stream:
+        yield stream
+
+
+def lines(stream: IO[str]) -> Iterator[str]:
+    while line := stream.readline(LARGEST_VALUE):
+        if len(line) == LARGEST_VALUE:
+            raise MemoryError(f"a line is over {LARGEST_VALUE // 2**20} MB")
+        yield line
+
+
+class _Cursor:
+    def __init__(self, stream: IO[str]) -> None:
+        self.stream, self.buffer, self.at = stream, "", 0
+
+    def _fill(self) -> bool:
+        rest = self.buffer[self.at :]
+        if len(rest) > LARGEST_VALUE:
+            raise ValueError(f"a value is not valid JSON, or is over {LARGEST_VALUE // 2**20} MB")
+        more = self.stream.read(max(_CHUNK, len(rest)))
+        self.buffer, self.at = rest + more, 0
+        return bool(more)
+
+    def peek(self) -> str:
+        while True:
+            self.at = cast(re.Match[str], _SPACE.match(self.buffer, self.at)).end()
+            if self.at < len(self.buffer):
+                return self.buffer[self.at]
+            if not self._fill():
+                raise EOFError("it ends early")
+
+    def takes(self, char: str) -> bool:
+        found = self.peek() == char
+        self.at += found
+        return found
+
+    def value(self) -> Any:
+        # A number at the buffer's end would parse, though it may go on.
+        if self.peek() not in '{["' and len(self.buffer) - self.at < 64:
+            self._fill()
+        while True:
+            try:
+                found, self.at = _DECODER.raw_decode(self.buffer, self.at)
+            except json.JSONDecodeError as error:
+                if not self._fill():
+                    raise ValueError(f"invalid JSON: {error.msg}") from None
+            else:
+                return found
+
+    def walk(self, path: str, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
+        if self.takes("["):
+            # The items of a list are small, unless a wanted list lies inside them.
+            descend = any(name.startswith(f"{path}/") for name in wanted) and path not in wanted
+            while not self.takes("]"):
+                if descend:
+                    yield from self.walk(path, wanted)
+                elif (item := self.value()) is not None and path in wanted:
+                    yield path, item
+                self.takes(",")
+        elif self.takes("{"):
+            while not self.takes("}"):
+                key = self.value()
+                if not isinstance(key, str) or not self.takes(":"):
+                    raise ValueError("invalid JSON: a key is malformed")
+                yield from self.walk(f"{path}/{key}", wanted)
+                self.takes(",")
+        else:
+            self.value()
+
+
+def items(path: Path, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """The items of the JSON lists at these paths, such as "/traceEvents". "" is a document that is itself a list."""
+    with text(path) as stream:
+        yield from _Cursor(stream).walk("", wanted)

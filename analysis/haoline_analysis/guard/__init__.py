@@ -1,0 +1,1 @@
+"""A history of runs, and whether the latest have slowed down."""

@@ -1,0 +1,123 @@
+"""Control charts over the log of each run's median latency."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+FEWEST_BASELINE, MOST_BASELINE = 10, 100
+LEAST_CHANGE = 0.05
+
+_LEAST_SIGMA, _CLIP = 0.005, 3.0
+_WEIGHT, _SLACK, _ALARM = 0.2, 0.5, 8.0
+_RECENT = 5
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    REGRESSED = "regressed"
+    IMPROVED = "improved"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    reason: str
+    baseline_runs: int
+    baseline_ms: float | None = None
+    noise: float | None = None  # as a share of the latency
+    change: float | None = None  # of the recent runs against the baseline
+    began: int | None = None  # a position in the runs
+    ewma: float | None = None
+    cusum: float | None = None
+
+
+class _Charts:
+    """The baseline grows only by runs that the charts have cleared, so that a slowdown never becomes the norm."""
+
+    def __init__(self, baseline: Sequence[float]) -> None:
+        self.baseline = list(baseline)
+        self.pending: list[float] = []
+        self.ewma, self.up, self.down, self.seen, self.was_slow = 0.0, 0.0, 0.0, 0, False
+        self._fit()
+
+    def _fit(self) -> None:
+        self.centre = statistics.median(self.baseline)
+        spread = 1.4826 * statistics.median(abs(value - self.centre) for value in self.baseline)
+        # The MAD of a few runs is often far too small, so it is widened until there are enough.
+        self.sigma = max(spread * (1 + 6 / len(self.baseline)), _LEAST_SIGMA)
+
+    def add(self, value: float) -> None:
+        if self.pending and self.up == self.down == 0:
+            if len(self.baseline) < MOST_BASELINE and not self.was_slow:
+                self.baseline = (self.baseline + self.pending)[:MOST_BASELINE]
+                self._fit()
+            self.pending, self.was_slow = [], False
+        self.pending.append(value)
+        self.z = max(-_CLIP, min((value - self.centre) / self.sigma, _CLIP))
+        self.ewma, self.seen = _WEIGHT * self.z + (1 - _WEIGHT) * self.ewma, self.seen + 1
+        # Capped, so that the alarm ends soon after a fix.
+        self.up = min(max(self.up + self.z - _SLACK, 0), 1.5 * _ALARM)
+        self.down = min(max(self.down - self.z - _SLACK, 0), 1.5 * _ALARM)
+
+    def _length(self, shift: float) -> int:
+        """How many of the latest runs a level this far from the baseline explains best."""
+        total, best = 0.0, (-math.inf, 1)
+        for count, value in enumerate(reversed(self.pending), 1):
+            total += min(max((value - self.centre) / shift, -0.5), 1.5) - 0.5
+            best = max(best, (total, count))
+        return best[1]
+
+    def verdict(self, position: int, least: float) -> Verdict:
+        latest, shift = self.pending[-1] - self.centre, statistics.median(self.pending[-_RECENT:]) - self.centre
+        sign, cusum = (1, self.up) if shift >= 0 else (-1, self.down)
+        limit = 3 * math.sqrt(_WEIGHT / (2 - _WEIGHT) * (1 - (1 - _WEIGHT) ** (2 * self.seen)))
+        alarms = (cusum > _ALARM) + (sign * self.ewma > limit)
+        is_large = abs(math.expm1(shift)) >= least
+        found = Verdict(
+            Outcome.PASS,
+            f"the change is under {100 * least:g}%" if alarms else "within the noise",
+            len(self.baseline),
+            math.exp(self.centre),
+            self.sigma,
+            math.expm1(shift),
+            None,
+            self.ewma,
+            sign * cusum,
+        )
+        if is_large and alarms == 2 and latest / shift > 0.25:
+            self.was_slow |= sign > 0
+            outcome = Outcome.REGRESSED if sign > 0 else Outcome.IMPROVED
+            return replace(
+                found, outcome=outcome, reason="EWMA and CUSUM agree", began=position + 1 - self._length(shift)
+            )
+        if is_large and alarms:
+            return replace(found, outcome=Outcome.INCONCLUSIVE, reason="the level may have moved; run it again")
+        if abs(self.z) == _CLIP and abs(math.expm1(latest)) >= least:
+            reason = "the latest run is an outlier; run it again"
+            return replace(found, outcome=Outcome.INCONCLUSIVE, reason=reason, change=math.expm1(latest))
+        return found
+
+
+def replay(latencies_ms: Sequence[float], start: int = 0, least: float = LEAST_CHANGE) -> Iterator[Verdict]:
+    """The verdict after each run from `start` on. A lasting improvement becomes the baseline by itself."""
+    values, charts = [math.log(latency) for latency in latencies_ms], None
+    for position in range(start, len(values)):
+        if (count := position - start) < FEWEST_BASELINE:
+            reason = f"{count + 1} of the {FEWEST_BASELINE + 1} runs that a verdict needs"
+            yield Verdict(Outcome.INCONCLUSIVE, reason, count + 1)
+            continue
+        charts = charts or _Charts(values[start:position])
+        charts.add(values[position])
+        yield (found := charts.verdict(position, least))
+        if found.outcome is Outcome.IMPROVED and position + 1 - (found.began or 0) >= FEWEST_BASELINE:
+            charts = _Charts(values[found.began : position + 1][-MOST_BASELINE:])
+
+
+def judge(latencies_ms: Sequence[float], start: int = 0, least: float = LEAST_CHANGE) -> Verdict:
+    *_, last = replay(latencies_ms, start, least)
+    return last

@@ -1,0 +1,1 @@
+"""What a profiler saw, and why the time went where it did."""

@@ -1,0 +1,60 @@
+"""`haoline diagnose`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from haoline_analysis import HaolineError, Scenario
+from haoline_tui.cli import options, output
+
+
+@click.command("diagnose")
+@click.argument("traces", type=options.PATH, nargs=-1, required=True, metavar="TRACE [OTHER]")
+@click.option("--model", type=options.PATH, metavar="FILE", help="The traced model, for KAR, PFI, HEU and its nodes.")
+@click.option(
+    "--telemetry", type=options.PATH, metavar="LOG", help="An nvidia-smi, rocm-smi or amd-smi log of the run."
+)
+@click.option("--columns", metavar="A,B,C", help="The --query-gpu list of an nvidia-smi log that has no header.")
+@click.option("--step", metavar="NAME", help="The NVTX or PyTorch range that marks one inference.")
+@click.option(
+    "--inferences", type=click.IntRange(1), metavar="N", help="How many the trace holds, if nothing marks them."
+)
+@options.scenario
+@options.outputs
+@options.ascii_only
+def command(
+    traces: Sequence[Path],
+    model: Path | None,
+    telemetry: Path | None,
+    columns: str | None,
+    step: str | None,
+    inferences: int | None,
+    scenario: Scenario,
+    as_json: bool,
+    out_json: Path | None,
+    out_md: Path | None,
+    ascii_only: bool,
+) -> None:
+    """Explain where a profiler's trace spent its time. With two, also show what changed from the first."""
+    from haoline_analysis import load
+    from haoline_analysis.exports import diagnoses
+    from haoline_analysis.traces.difference import difference
+    from haoline_analysis.traces.study import study
+
+    if len(traces) > 2:
+        raise HaolineError("diagnose takes one trace, or two to compare. Drop the others.")
+    if model is None and scenario != Scenario():
+        raise HaolineError("The scenario flags describe the traced model. Add --model, or drop them.")
+    output.check_targets([out_json, out_md], [*traces, model, telemetry])
+    loaded, names = load(model) if model else None, columns.split(",") if columns else []
+    found = study(traces[-1], loaded, scenario, inferences, step, telemetry, names)
+    document, sections = diagnoses.to_document(found), diagnoses.everything(found)
+    if len(traces) == 2:
+        change = difference(study(traces[0], loaded, scenario, inferences, step), found)
+        document |= diagnoses.difference_document(change)
+        sections = [*diagnoses.difference_sections(change), *diagnoses.explanation(found, "Diagnosis of B")]
+    title = " → ".join(path.name for path in traces)
+    output.deliver(title, document, sections, as_json, out_json, out_md, ascii_only)

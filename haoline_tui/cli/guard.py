@@ -1,0 +1,81 @@
+"""`haoline guard`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from haoline_analysis import HaolineError, text
+from haoline_analysis.quantities import parse_quantity
+from haoline_tui.cli import options, output
+
+_RANKINGS = {"latency": "p50_ms", "throughput": "throughput_per_s", "memory": "peak_memory_bytes", "energy": "energy_j"}
+
+
+@click.command("guard")
+@click.argument("models", nargs=-1)
+@options.recording
+@click.option(
+    "--scenario", metavar="TEXT", help="Only the scenarios that contain this. With --add, the run's scenario."
+)
+@click.option("--add", metavar="LATENCY", help="First record a median that you measured elsewhere, such as 4.2ms.")
+@click.option("--min-change", default="5%", metavar="SHARE", help="The smallest change that counts. Default: 5%.")
+@click.option("--accept", is_flag=True, help="Take a regression as intended, and make it the baseline.")
+@click.option("--leaderboard", is_flag=True, help="Rank the stored runs instead of judging them.")
+@click.option("--rank-by", type=click.Choice(tuple(_RANKINGS), False), help="Default: latency.")
+@click.option("--out-csv", type=options.PATH, metavar="FILE", help="Write a row for each run.")
+@click.option(
+    "--out-prometheus", type=options.PATH, metavar="FILE", help="Write the latest figures as Prometheus text."
+)
+@options.outputs
+@options.ascii_only
+def command(models: Sequence[str], scenario: str | None, machine: str | None, add: str | None, **flags: Any) -> int:
+    """Say whether the latest runs of `bench` have slowed down. Exits 1 if they have."""
+    from haoline_analysis.exports import histories
+    from haoline_analysis.guard.history import History, Key, Run, chosen, machine_name, model_name
+    from haoline_analysis.guard.verdict import Outcome, judge
+
+    history, least = History(flags["history"]), parse_quantity(flags["min_change"], "share")
+    output.check_targets([flags[name] for name in ("out_json", "out_md", "out_csv", "out_prometheus")], [history.path])
+    if add is not None:
+        if len(models) != 1 or not (latency_ms := parse_quantity(add, "time")):
+            raise HaolineError("--add needs one model's name, and a latency above zero. Write: guard NAME --add 4.2ms")
+        key = Key(
+            model_name(Path(models[0])) if Path(models[0]).exists() else models[0],
+            scenario or "external",
+            machine or machine_name(),
+        )
+        history.add(Run(key=key, p50_ms=latency_ms, label=flags["label"]))
+    elif flags["label"]:
+        raise HaolineError("--label names the run that --add records. Add that, or drop it.")
+    is_ranking = flags["leaderboard"] or flags["rank_by"]
+    found = [
+        s
+        for s in chosen(history.read(), models)
+        if (scenario or "") in s.key.scenario and (machine or "") in s.key.machine
+    ]
+    if history.skipped:
+        output.complain(f"{history.path}: skipped the damaged line {text.listing(list(map(str, history.skipped)))}.")
+    if not found:
+        raise HaolineError(f"{history.path} has no such run. Record one with `haoline bench MODEL`.")
+    judged = []
+    for series in found:
+        latencies = [run.p50_ms for run in series.runs]
+        verdict = judge(latencies, series.start, least)
+        if flags["accept"] and verdict.outcome is Outcome.REGRESSED and verdict.began is not None:
+            history.accept(series.key, verdict.began + 1)
+            output.note(f"The baseline of {series.key.model} now starts at run {verdict.began + 1}.")
+            verdict = judge(latencies, verdict.began, least)
+        judged.append((series, verdict))
+    by = _RANKINGS[flags["rank_by"] or "latency"]
+    output.save(flags["out_csv"], lambda: histories.to_table(judged))
+    output.save(flags["out_prometheus"], lambda: histories.to_prometheus(judged))
+    sections = (
+        [histories.leaderboard(judged, by)] if is_ranking else [histories.verdict_section(*pair) for pair in judged]
+    )
+    targets = (flags[name] for name in ("as_json", "out_json", "out_md", "ascii_only"))
+    output.deliver("Run history", histories.to_document(judged, by), sections, *targets)
+    return output.GATE_FAILED if not is_ranking and any(v.outcome is Outcome.REGRESSED for _, v in judged) else 0

@@ -1,0 +1,116 @@
+"""The pages of the Profile tab."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from haoline_analysis import Report, text
+from haoline_analysis.exports import benchmarks, diagnoses
+from haoline_analysis.exports.sections import Section
+from haoline_analysis.traces import families
+from haoline_analysis.traces.diagnosis import Diagnosis
+from haoline_analysis.traces.observation import Row, merged
+from haoline_analysis.traces.timeline import Strip
+from haoline_tui.views import look
+from haoline_tui.views.look import BOLD, DIM, KEY, PLAIN, Line, Link, Page
+
+_LEVELS = " ▁▂▃▄▅▆▇█"
+_LABEL, _MOST_LANES, _MOST_ROWS = 14, 5, 40
+
+
+def running(stage: str, share: float | None, width: int) -> Page:
+    bar = look.bar(share or 0, min(width - 6, 40)).replace(" ", "░")
+    meter: Page = [] if share is None else [[(bar, look.ACCENT), (f" {text.percent(share)}", DIM)]]
+    return [look.heading("Benchmark", width), [(f"{stage}…", BOLD)], *meter, [], look.keys([("esc", "stop")])]
+
+
+def _invitation(width: int) -> Page:
+    return [
+        look.heading("Nothing is measured yet", width),
+        [],
+        [("x", KEY), (" runs this model here, at the sliders' sizes.", PLAIN)],
+        [],
+        *look.prose(
+            "It takes a few seconds, in a child process. Measured time then stands beside the estimate in the tree.",
+            width,
+            DIM,
+        ),
+        [],
+        *look.prose("To load a trace instead: haoline MODEL --profile TRACE", width, DIM),
+    ]
+
+
+def _lane(name: str, shares: list[float], width: int, style: str) -> Line:
+    cells = [float(part.mean()) for part in np.array_split(np.array(shares), min(width, len(shares)))]
+    levels = "".join(_LEVELS[max(round(8 * share), share > 0)] for share in cells)
+    return [(look.fit(name, _LABEL), DIM), (levels, style)]
+
+
+def _timeline(strip: Strip, on_gpu: bool, width: int) -> Page:
+    room = max(width - _LABEL, 8)
+    lanes = sorted(strip.families.items(), key=lambda lane: -sum(lane[1]))
+    busy = np.minimum(np.sum([shares for _, shares in lanes] or [[0.0]], axis=0), 1).tolist()
+    return [
+        look.heading("Timeline", width, strip.title),
+        _lane("GPU busy" if on_gpu else "In operators", busy, room, PLAIN),
+        *(_lane(f" {name}", shares, room, look.ACCENT) for name, shares in lanes[:_MOST_LANES]),
+        *([_lane("Launch calls", strip.calls, room, PLAIN)] if any(strip.calls) else []),
+        look.spread([(" " * _LABEL + "0", DIM)], [(text.duration(strip.window_ns / 1e6), DIM)], width),
+        [],
+    ]
+
+
+def _top(found: Diagnosis, report: Report, width: int) -> Page:
+    operators = sorted(found.attribution.operators, key=lambda operator: operator.time_ms)
+    nodes = {name: o.node for o in operators if o.node is not None for name in (o.name, *o.kernels)}
+    if found.unit == "layer":
+        nodes = {node.name: index for index, node in enumerate(report.model.graph.nodes)}
+    family = 12 * (width >= 64)
+    room = width - 22 - family
+
+    def line(row: Row) -> Line | Link:
+        calls, time, share = diagnoses.cells(found, row)
+        cells = [
+            (look.fit(families.short_name(row.name), room), PLAIN),
+            (f" {row.family}".ljust(family)[:family], DIM),
+            (calls.rjust(7), DIM),
+            (time.rjust(10), PLAIN),
+            (share.rjust(5), DIM),
+        ]
+        return Link(cells, nodes[row.name]) if row.name in nodes else cells
+
+    return [
+        look.heading(f"Top {found.unit}s", width, diagnoses.time_basis(found)),
+        [(" " * room + " Family".ljust(family)[:family] + "Calls".rjust(7) + "Time".rjust(10), DIM)],
+        *map(line, merged(found.rows)[:_MOST_ROWS]),
+    ]
+
+
+def _section(section: Section, width: int) -> Page:
+    page: Page = [
+        look.heading(section.title, width, section.detail if len(section.title + section.detail) + 4 < width else "")
+    ]
+    page += look.facts(section.facts, width)
+    for sentence, lines in section.items:
+        page += look.prose(sentence, width, bullet=("· ", DIM))
+        page += [wrapped for line in lines for wrapped in look.prose(line, width, DIM, ("  ", DIM))]
+    return [*page, []]
+
+
+def measurements(report: Report, width: int) -> Page:
+    if (profiled := report.profiled) is None:
+        return _invitation(width)
+    found, page = profiled.diagnosis, []
+    page += look.facts(benchmarks.headline(report), width, _LABEL - 2)
+    page += look.prose(report.stale_profile, width, look.SEVERITY["warning"]) if report.stale_profile else []
+    page.append([])
+    if found and found.strip:
+        page += _timeline(found.strip, bool(found.devices), width)
+    return page + (_top(found, report, width) if found and found.rows else [])
+
+
+def explanation(report: Report, width: int) -> Page:
+    sections = benchmarks.of_report(report, with_tables=False)
+    # What to do about it comes before the figures behind it.
+    sections.sort(key=lambda section: section.title not in ("Root causes", "Recommendations"))
+    return [line for section in sections for line in _section(section, width)]
