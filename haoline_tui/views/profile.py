@@ -14,7 +14,7 @@ from haoline_analysis.traces.timeline import Strip
 from haoline_tui.views import look
 from haoline_tui.views.look import BOLD, DIM, KEY, PLAIN, Line, Link, Page
 
-_LEVELS = " ▁▂▃▄▅▆▇█"
+_LEVELS = " ▁▂▃▄▅▆"  # short of the top, so that lanes do not touch
 _LABEL, _MOST_LANES, _MOST_ROWS = 14, 5, 40
 
 
@@ -42,7 +42,7 @@ def _invitation(width: int) -> Page:
 
 def _lane(name: str, shares: list[float], width: int, style: str) -> Line:
     cells = [float(part.mean()) for part in np.array_split(np.array(shares), min(width, len(shares)))]
-    levels = "".join(_LEVELS[max(round(8 * share), share > 0)] for share in cells)
+    levels = "".join(_LEVELS[max(round(6 * share), share > 0)] for share in cells)
     return [(look.fit(name, _LABEL), DIM), (levels, style)]
 
 

@@ -18,9 +18,15 @@ CLASSES = {
 def test_the_live_path_uses_only_real_names():
     stubs = Path(sys.prefix, "stubs/tensorrt_bindings/tensorrt.pyi").read_text()
     classes = {found[1]: found[0] for found in re.finditer(r"^class (\w+).*?(?=^\S)", stubs, re.M | re.S)}
-    source = Path(haoline_analysis.__file__).with_name("formats") / "tensorrt/live.py"
-    used = {ast.unparse(node) for node in ast.walk(ast.parse(source.read_text())) if isinstance(node, ast.Attribute)}
-    chains = [parts for name in used if (parts := name.split("."))[0] in (*CLASSES, "trt") and "(" not in name]
+    folder = Path(haoline_analysis.__file__).with_name("formats") / "tensorrt"
+    source = (folder / "live.py").read_text() + (folder / "session.py").read_text()
+    used = {ast.unparse(node) for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)}
+    chains = [
+        parts
+        for name in used
+        if (parts := name.split("."))[0] in (*CLASSES, "trt") and "(" not in name and "__" not in name
+    ]
+    chains.remove(["trt", "nptype"])  # written in Python, and the stubs cover only the bindings
     assert len(chains) > 20
     for first, *rest in chains:
         scope = classes[CLASSES[first]] if first in CLASSES else classes[rest[0]] if len(rest) > 1 else stubs

@@ -157,7 +157,8 @@ def headline(report: Report) -> list[tuple[str, str]]:
     result, found = (report.profiled.benchmark, report.profiled.diagnosis) if report.profiled else (None, None)
     facts = []
     if result:
-        facts.append(("Measured", f"{dict(_facts(result))['Latency']}, on {result.provider}"))
+        p50, p99 = (text.duration(result.latency_ms[rank]) for rank in ("p50", "p99"))
+        facts.append(("Measured", f"{p50} (p99 {p99}) on {result.provider}, {text.plural(result.runs, 'run')}"))
     elif found and found.latency_ms:
         facts.append(("Measured", f"{text.duration(found.latency_ms[50])} an inference, under the profiler"))
     facts.append(("Estimate", f"{outline.latency(report.estimate)} on the {report.estimate.device.name}"))

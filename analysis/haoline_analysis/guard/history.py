@@ -118,9 +118,14 @@ class History:
     def _check(self, head: bytes) -> None:
         """A wrong --history must not gain a line."""
         opening = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+        if re.match(rb'\{"format_version": ([2-9]|1\d)', opening):
+            raise self._newer()
         is_ours = b'"format_version"' in opening.partition(b"\n")[0] and b'"machine"' in opening
         if not is_ours and not b'{"format_version": 1, "model": '.startswith(opening.partition(b"\n")[0][:31]):
             raise HaolineError(f"{self.path} is not a run history in UTF-8, and is left as it is. Choose another file.")
+
+    def _newer(self) -> HaolineError:
+        return HaolineError(f"{self.path} was written by a newer HaoLine, and is left as it is. Upgrade to use it.")
 
     def read(self) -> list[Series]:
         found: dict[Key, Series] = {}
@@ -135,7 +140,7 @@ class History:
 
     def _apply(self, entry: dict[str, Any], found: dict[Key, Series]) -> None:
         if float(entry["format_version"]) != FORMAT_VERSION:
-            raise HaolineError(f"{self.path} was written by a newer HaoLine, and is left as it is. Upgrade to use it.")
+            raise self._newer()
         key = Key(*(text.clean(str(entry[name])).strip() for name in Key._fields))
         series = found.setdefault(key, Series(key))
         if "accept_from" in entry:

@@ -37,12 +37,13 @@ class Verdict:
 
 
 class _Charts:
-    """The baseline grows only by runs that the charts have cleared, so that a slowdown never becomes the norm."""
+    """A run joins the baseline once it is old and has raised no alarm, so that a slowdown never becomes the norm."""
 
     def __init__(self, baseline: Sequence[float]) -> None:
         self.baseline = list(baseline)
-        self.pending: list[float] = []
-        self.ewma, self.up, self.down, self.seen, self.was_slow = 0.0, 0.0, 0.0, 0, False
+        self.values: list[float] = []
+        self.waiting: list[float] = []  # to join the baseline
+        self.z = self.ewma = self.up = self.down = 0.0
         self._fit()
 
     def _fit(self) -> None:
@@ -52,14 +53,13 @@ class _Charts:
         self.sigma = max(spread * (1 + 6 / len(self.baseline)), _LEAST_SIGMA)
 
     def add(self, value: float) -> None:
-        if self.pending and self.up == self.down == 0:
-            if len(self.baseline) < MOST_BASELINE and not self.was_slow:
-                self.baseline = (self.baseline + self.pending)[:MOST_BASELINE]
-                self._fit()
-            self.pending, self.was_slow = [], False
-        self.pending.append(value)
+        if len(self.waiting) > _RECENT and len(self.baseline) < MOST_BASELINE:
+            self.baseline.append(self.waiting.pop(0))
+            self._fit()
+        self.values.append(value)
+        self.waiting.append(value)
         self.z = max(-_CLIP, min((value - self.centre) / self.sigma, _CLIP))
-        self.ewma, self.seen = _WEIGHT * self.z + (1 - _WEIGHT) * self.ewma, self.seen + 1
+        self.ewma = _WEIGHT * self.z + (1 - _WEIGHT) * self.ewma
         # Capped, so that the alarm ends soon after a fix.
         self.up = min(max(self.up + self.z - _SLACK, 0), 1.5 * _ALARM)
         self.down = min(max(self.down - self.z - _SLACK, 0), 1.5 * _ALARM)
@@ -67,15 +67,15 @@ class _Charts:
     def _length(self, shift: float) -> int:
         """How many of the latest runs a level this far from the baseline explains best."""
         total, best = 0.0, (-math.inf, 1)
-        for count, value in enumerate(reversed(self.pending), 1):
+        for count, value in enumerate(reversed(self.values), 1):
             total += min(max((value - self.centre) / shift, -0.5), 1.5) - 0.5
             best = max(best, (total, count))
         return best[1]
 
     def verdict(self, position: int, least: float) -> Verdict:
-        latest, shift = self.pending[-1] - self.centre, statistics.median(self.pending[-_RECENT:]) - self.centre
+        latest, shift = self.values[-1] - self.centre, statistics.median(self.values[-_RECENT:]) - self.centre
         sign, cusum = (1, self.up) if shift >= 0 else (-1, self.down)
-        limit = 3 * math.sqrt(_WEIGHT / (2 - _WEIGHT) * (1 - (1 - _WEIGHT) ** (2 * self.seen)))
+        limit = 3 * math.sqrt(_WEIGHT / (2 - _WEIGHT) * (1 - (1 - _WEIGHT) ** (2 * len(self.values))))
         alarms = (cusum > _ALARM) + (sign * self.ewma > limit)
         is_large = abs(math.expm1(shift)) >= least
         found = Verdict(
@@ -90,7 +90,7 @@ class _Charts:
             sign * cusum,
         )
         if is_large and alarms == 2 and latest / shift > 0.25:
-            self.was_slow |= sign > 0
+            self.waiting.clear()
             outcome = Outcome.REGRESSED if sign > 0 else Outcome.IMPROVED
             return replace(
                 found, outcome=outcome, reason="EWMA and CUSUM agree", began=position + 1 - self._length(shift)
