@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import itertools
 import math
 import urllib.request
 from pathlib import Path
@@ -43,4 +44,20 @@ def fetch(name: str, folder: Path) -> Path:
         else:
             draft.write_bytes(weightless(name) if name == "llama_7b" else with_weights(name))
         draft.replace(path)
+    return path
+
+
+def write_trace(path: Path, size: int) -> Path:
+    """A PyTorch trace of this many bytes. Its events are short and none can be skipped, which costs the most memory."""
+    row = '{{"ph":"X","cat":"{}","name":"{}","pid":1,"tid":{},"ts":{}.125,"dur":{},"args":{{"correlation":{},"device":0}}}},\n'
+    with path.open("w") as stream:
+        stream.write('{"traceEvents":[\n')
+        for step in itertools.takewhile(lambda _: stream.tell() < size, itertools.count()):
+            stream.write(row.format("user_annotation", f"ProfilerStep#{step}", 1, 10**12 + step * 20_000, 19_999, 0))
+            for key in range(step * 1000, step * 1000 + 1000):
+                now = 10**12 + 20 * key
+                stream.write(row.format("cpu_op", f"aten::op{key % 20}", 1, now, 9, 0))
+                stream.write(row.format("cuda_runtime", "cudaLaunchKernel", 1, now + 1, 4, key + 1))
+                stream.write(row.format("kernel", f"gemm_{key % 50}", 7, now + 6, 12, key + 1))
+        stream.write("{}]}")
     return path

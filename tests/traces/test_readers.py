@@ -110,6 +110,7 @@ SPREADSHEETS = {
     "unicode text": {"delimiter": "\t", "encoding": "utf-16"},
     "decimal comma": {"delimiter": ";", "cell": lambda value: re.sub(r"(?<=\d)\.(?=\d)", ",", value)},
     "grouped": {"cell": lambda value: f"{int(value):,}" if re.fullmatch(r"\d{4,}", value) else value},
+    "decimals": {"cell": lambda value: f"{value}.000" if value.isdecimal() else value},
     "percent": {"cell": lambda value: value.replace(" %", "%")},
 }
 
@@ -156,6 +157,10 @@ def test_a_harmful_one_is_refused_with_its_cause(refused, name, pattern, replace
 )
 def test_bad_input(refused, content, cause):
     assert cause in refused("diagnose", written(content))
+
+
+def test_a_total_row_is_not_a_kernel(diagnose):
+    assert diagnose(written(profiles.NSYS_SUMMARY + "Total,8000,6,,\n"))["kernels"]["count"] == 6
 
 
 def test_sensor_logs(diagnose):

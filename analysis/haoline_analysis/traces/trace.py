@@ -55,8 +55,8 @@ class Total(NamedTuple):
 class Events:
     """Sorted by start, an enclosing event before those inside it."""
 
-    kind: Longs
-    label: Longs
+    kind: NDArray[np.int8]
+    label: NDArray[np.int32]
     start: Longs
     end: Longs
     device: Longs
@@ -67,6 +67,8 @@ class Events:
         return len(self.kind)
 
     def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> Events:
+        if chosen.dtype == bool and chosen.all():
+            return self
         return Events(*(column[chosen] for column in vars(self).values()))
 
     def of(self, *kinds: Event) -> Events:
@@ -129,7 +131,8 @@ class Recorder:
     def events(self) -> Events:
         table = np.frombuffer(self._rows, np.int64).reshape(-1, 7)
         order = np.lexsort((-table[:, 3], table[:, 2]))
-        events = Events(*(table[order, column] for column in range(7)))
+        widths = (np.int8, np.int32, *[np.int64] * 5)
+        events = Events(*(table[order, column].astype(width, copy=False) for column, width in enumerate(widths)))
         if len(events):
             # Counted from the first event, times stay exact as floats.
             origin = events.start[0]

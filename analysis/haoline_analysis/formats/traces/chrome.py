@@ -30,6 +30,8 @@ def _ns(microseconds: Any) -> int:
 
 
 def _geometry(args: Json) -> str:
+    if "grid" not in args and "grid_x" not in args:
+        return ""
     sides = (args.get(part) or [args.get(f"{part}_{axis}") for axis in "xyz"] for part in ("grid", "block"))
     return " / ".join("×".join(map(str, sizes)) for sizes in sides if sizes[0] is not None)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from haoline_analysis import text
@@ -87,6 +87,7 @@ def _record(table: Sheet, recorder: Recorder) -> tuple[int, int] | None:
     geometry = [[header.index(part) for part in side] for side in sides if side]
     lane = table.column("strm", "queue_id", "queue-id", "thread_id")
     key = table.column("corrid", "correlation_id")
+    device_of = _device_reader(table)
     first, last, dropped_digits = None, 0, True
     for row in _rows(table):
         start = _ns(table, row, begin)
@@ -95,10 +96,10 @@ def _record(table: Sheet, recorder: Recorder) -> tuple[int, int] | None:
         if stated is not None and end - start != stated and start >= 10**_SPREADSHEET_DIGITS:
             raise table.ruined(f"its timestamps were cut to {_SPREADSHEET_DIGITS} digits")
         dropped_digits &= all(_is_cut(time) for time in (start, end))
-        kind, (device, gpu) = _kind(header[name], row[name]), _device(table, row)
-        shape = " / ".join("×".join(row[n].strip() for n in side) for side in geometry if kind is Event.KERNEL)
+        kind, (device, gpu) = _kind(header[name], row[name]), device_of(row)
+        shape = " / ".join("×".join(table.whole(row[n]) for n in side) for side in geometry if kind is Event.KERNEL)
         label = recorder.label(kernel_name(row[name]), shape, provider=gpu)
-        ids = (recorder.number(row[n]) if n is not None else NONE for n in (lane, key))
+        ids = (recorder.number(table.whole(row[n])) if n is not None else NONE for n in (lane, key))
         recorder.add(kind, label, start, end, recorder.number(device), *ids)
         first, last = start if first is None else min(first, start), max(last, end)
     if first is not None and dropped_digits and not (table.is_quoted and table.delimiter == ","):
@@ -119,15 +120,18 @@ def _kind(column: str, name: str) -> Event:
     return Event.MEMSET if name.lower().startswith("[cuda memset") else Event.KERNEL
 
 
-def _device(table: Sheet, row: list[str]) -> tuple[str, str]:
-    """Its number and its name, from "2", "Agent 2" or "NVIDIA A100 (0)"."""
-    direction = table.column("direction")
-    side = "source" if direction is not None and row[direction].endswith("HOST") else "destination"
-    column = table.column("device", "gpu-id", "gpu_id", "agent_id", f"{side}_agent_id")
-    cell = "0" if column is None else row[column].strip()
-    if found := re.fullmatch(r"(?:Agent )?(\d+)|(.*) \((\d+)\)", cell):
-        return found[1] or found[3], found[2] or ""
-    return "0", cell
+def _device_reader(table: Sheet) -> Callable[[list[str]], tuple[str, str]]:
+    """Gives a row's device and its name, from "2", "Agent 2" or "NVIDIA A100 (0)"."""
+    direction, origin = table.column("direction"), table.column("source_agent_id")
+    usual = table.column("device", "gpu_id", "agent_id", "destination_agent_id")
+
+    def device_of(row: list[str]) -> tuple[str, str]:
+        column = origin if direction is not None and row[direction].endswith("HOST") else usual
+        cell = "0" if column is None else table.whole(row[column])
+        found = re.fullmatch(r"(?:Agent )?(\d+)|(.*) \((\d+)\)", cell)
+        return (found[1] or found[3], found[2] or "") if found else ("0", cell)
+
+    return device_of
 
 
 def _summary(table: Sheet) -> Trace:

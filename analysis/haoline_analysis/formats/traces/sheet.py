@@ -27,7 +27,13 @@ class Sheet:
     is_quoted: bool  # a spreadsheet drops the quotes that a plain header does not need
 
     def column(self, *names: str) -> int | None:
-        return next((self.header.index(name) for name in names if name in self.header), None)
+        bare = [re.sub("[ _-]", "", name) for name in self.header]
+        return next((bare.index(key) for name in names if (key := re.sub("[ _-]", "", name)) in bare), None)
+
+    def whole(self, cell: str) -> str:
+        """An id or a size, in one spelling: a spreadsheet may write 512 as 512.0."""
+        value = None if cell.isascii() and cell.isdecimal() else self.number(cell)
+        return cell.strip() if value is None or value.adjusted() > 18 else str(int(value))
 
     def ruined(self, cause: str) -> HaolineError:
         return HaolineError(f"{self.path}: {cause}, as a spreadsheet does on saving. Use the tool's original file.")
@@ -42,7 +48,8 @@ class Sheet:
         if found[2] and is_whole:
             raise self.ruined(f"its timestamps were rounded to scientific notation ({cell.strip()})")
         is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}([.,]\d{3})+", digits)
-        if is_grouped and (is_whole or (self.delimiter != ";" and "." not in digits)):
+        has_points = "." in digits and self.delimiter != ","
+        if is_grouped and (is_whole and has_points if "." in digits else is_whole or self.delimiter != ";"):
             digits = re.sub("[.,]", "", digits)
         elif "," in digits:
             is_point = digits.rfind(",") > digits.rfind(".")
@@ -78,10 +85,11 @@ def opened(path: Path, is_header: Callable[[list[str]], bool], given: Sequence[s
         else:
             yield None
             return
-        # A log that was restarted repeats its header.
-        rows = (row for row in _split(lines, delimiter) if any(map(str.strip, row)) and not _repeats(row, header))
+        rows = (row for row in _split(lines, delimiter) if any(map(str.strip, row)) and not _is_extra(row, header))
         yield Sheet(path, header, rows, delimiter, line.startswith('"'))
 
 
-def _repeats(row: list[str], header: list[str]) -> bool:
-    return row[0].strip().lower() == header[0] and _cells(row) == header
+def _is_extra(row: list[str], header: list[str]) -> bool:
+    """A log that was restarted repeats its header, and people add a total."""
+    first = row[0].strip().lower()
+    return first in ("total", "sum", "grand total") or (first == header[0] and _cells(row) == header)

@@ -34,7 +34,7 @@ _TIME = re.compile(r"(\d{4})[/-](\d\d?)[/-](\d\d?)[ T](\d\d?):(\d\d):(\d\d)([.,]
 
 
 def _plain(name: str) -> str:
-    return name.partition("[")[0].strip().replace("clocks_throttle_reasons", "clocks_event_reasons")
+    return name.partition("[")[0].strip().replace(" ", "_").replace("clocks_throttle_reasons", "clocks_event_reasons")
 
 
 def _is_header(header: list[str]) -> bool:

@@ -71,6 +71,8 @@ class _Cursor:
         return bool(more)
 
     def peek(self) -> str:
+        if (char := self.buffer[self.at : self.at + 1]) > " ":
+            return char
         while True:
             self.at = cast(re.Match[str], _SPACE.match(self.buffer, self.at)).end()
             if self.at < len(self.buffer):
