@@ -49,7 +49,10 @@ def fetch(name: str, folder: Path) -> Path:
 
 def write_trace(path: Path, size: int) -> Path:
     """A PyTorch trace of this many bytes. Its events are short and none can be skipped, which costs the most memory."""
-    row = '{{"ph":"X","cat":"{}","name":"{}","pid":1,"tid":{},"ts":{}.125,"dur":{},"args":{{"correlation":{},"device":0}}}},\n'
+    row = (
+        '{{"ph":"X","cat":"{}","name":"{}","pid":1,"tid":{},"ts":{}.125,"dur":{},'
+        '"args":{{"correlation":{},"device":0}}}},\n'
+    )
     with path.open("w") as stream:
         stream.write('{"traceEvents":[\n')
         for step in itertools.takewhile(lambda _: stream.tell() < size, itertools.count()):

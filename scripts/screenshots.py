@@ -15,6 +15,7 @@ from rich.cells import cell_len
 from rich.style import Style
 from textual.strip import Strip
 
+from benchmarks.models import fetch
 from haoline_analysis import Scenario
 from haoline_analysis.settings import Settings
 from haoline_tui.examples import EXAMPLE
@@ -75,7 +76,8 @@ async def main(folder: Path, scratch: Path) -> None:
         ("hardware", zoo("llama_7b"), llama, (120, 36), "3", DARK),
         ("sweep", EXAMPLE, bert, (120, 36), "3 m p p p v", DARK),
         ("risks", Path(shutil.copy(EXAMPLE, scratch)), bert, (120, 30), "2 x n f", DARK),
-        ("small-light", zoo("resnet50"), Scenario(hardware="rtx4090"), (80, 24), "f", LIGHT),
+        ("profile", fetch("resnet50", scratch), Scenario(), (120, 36), "6 x", DARK),
+        ("small-light", fetch("resnet50", scratch), Scenario(hardware="rtx4090"), (80, 24), "f", LIGHT),
     ]
     folder.mkdir(exist_ok=True)
     for name, path, scenario, size, keys, palette in shots:

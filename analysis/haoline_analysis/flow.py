@@ -27,7 +27,7 @@ def edge_arrays(pairs: list[tuple[int, int]]) -> tuple[Ints, Ints]:
     return table[:, 0].copy(), table[:, 1].copy()
 
 
-def sum_by(groups: Ints, values: Floats, size: int) -> Floats:
+def sum_by(groups: Ints | NDArray[np.int32], values: Floats, size: int) -> Floats:
     return np.bincount(groups, values, size).astype(np.float64)
 
 

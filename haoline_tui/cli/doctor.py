@@ -23,11 +23,11 @@ _FEATURES: dict[str, tuple[str | None, list[str]]] = {
     "PyTorch tracing": ("torch", ["torch", "transformers"]),
     "TensorFlow shapes": ("tensorflow", ["tensorflow"]),
     "Live TensorRT": ("tensorrt", ["tensorrt"]),
-    "Running variants": ("bench", ["onnxruntime"]),
+    "Running ONNX": ("bench", ["onnxruntime", "PIL"]),
     "PNG charts": ("plots", ["matplotlib"]),
     "LLM summaries": ("llm", ["openai", "anthropic"]),
 }
-_DISTRIBUTIONS = {"pynvml": "nvidia-ml-py"}
+_DISTRIBUTIONS = {"pynvml": "nvidia-ml-py", "PIL": "pillow"}
 
 
 def _settings() -> Rows:

@@ -46,8 +46,9 @@ def tabs(report: Report, names: Sequence[str], active: int, width: int) -> Line:
     left = [(label, "bold reverse" if n == active else DIM) for n, label in enumerate(tab_labels(names))]
     style = look.SEVERITY[report.unsettled[0].severity] if report.unsettled else DIM
     risks = [("risks: ", DIM), (outline.risk_counts(report), style)]
+    worst = [(outline.risk_counts(report).partition(",")[0], style)] if report.unsettled else []
     assumed = [(f"  {text.plural(len(report.assumptions), 'assumption')}", DIM)] if report.assumptions else []
-    return _widest([(left, risks + assumed), (left, risks), (left, [])], width)
+    return _widest([(left, risks + assumed), (left, risks), (left, worst), (left, [])], width)
 
 
 def estimate(report: Report, pinned: Report | None, width: int) -> Line:

@@ -65,13 +65,14 @@ def _top(found: Diagnosis, report: Report, width: int) -> Page:
     nodes = {name: o.node for o in operators if o.node is not None for name in (o.name, *o.kernels)}
     if found.unit == "layer":
         nodes = {node.name: index for index, node in enumerate(report.model.graph.nodes)}
+    own_names = {o.name: o.node_name for o in operators if o.provider}  # a runtime renames the nodes that it fuses
     family = 12 * (width >= 64)
     room = width - 22 - family
 
     def line(row: Row) -> Line | Link:
         calls, time, share = diagnoses.cells(found, row)
         cells = [
-            (look.fit(families.short_name(row.name), room), PLAIN),
+            (look.fit(own_names.get(row.name) or families.short_name(row.name), room), PLAIN),
             (f" {row.family}".ljust(family)[:family], DIM),
             (calls.rjust(7), DIM),
             (time.rjust(10), PLAIN),

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -140,6 +141,7 @@ def test_energy_comes_from_the_samples_inside_the_timed_runs(monkeypatch):
     monkeypatch.setattr(run.child, "run", child)
     result = run.result_of(run.benchmark(analyze(load(classifier())), Plan(runs=1, warm_up=0), lambda *_: None))
     assert (result.energy_j, result.energy_above_idle_j, result.peak_gpu_bytes) == (25, 20, 800)
+    assert dataclasses.replace(result, idle_power_w=10_000).energy_above_idle_j is None
 
 
 def test_calibration_writes_a_profile_that_estimates_then_use(bench):

@@ -177,5 +177,5 @@ def test_a_known_cpu_gets_its_profile(tmp_path, monkeypatch):
     (tmp_path / "cpuinfo").write_text("model\t: 85\nmodel name\t: Intel(R) Core(TM) i9-10940X CPU @ 3.30GHz\n")
     (tmp_path / "meminfo").write_text("MemAvailable:   1024 kB\n")
     monkeypatch.setattr(detect, "PROC", tmp_path)
-    device = detect.cpu.__wrapped__()
+    device = detect.cpu()
     assert (device.id, device.free_bytes) == ("i9-10940x", 2**20)

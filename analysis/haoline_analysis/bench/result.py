@@ -61,4 +61,6 @@ class Benchmark:
     def energy_above_idle_j(self) -> float | None:
         if self.energy_j is None or self.idle_power_w is None:
             return None
-        return max(self.energy_j - self.idle_power_w * (self.batch or 1) / self.throughput_per_s, 0)
+        above = self.energy_j - self.idle_power_w * (self.batch or 1) / self.throughput_per_s
+        # A GPU that has just worked idles at a high clock, so its "idle" reading can exceed a light load's.
+        return above if above > 0 else None

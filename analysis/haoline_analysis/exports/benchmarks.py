@@ -84,9 +84,11 @@ def of_report(report: Report, with_tables: bool = True) -> list[Section]:
 
 def against_estimate(report: Report, result: Benchmark) -> Section:
     estimate = report.estimate
-    ratio = (
-        f"; measured is {result.latency_ms['p50'] / estimate.latency_ms:.2f} times that" if estimate.latency_ms else ""
+    # The estimate leaves out the copies to and from the device.
+    what, took_ms = (
+        ("the compute stage", ms) if (ms := result.stages_ms.get("compute")) else ("p50", result.latency_ms["p50"])
     )
+    ratio = f"; {what} is {took_ms / estimate.latency_ms:.2f} times that" if estimate.latency_ms else ""
     facts = [("Latency", outline.latency(estimate) + ratio), ("Memory", text.size(estimate.memory_bytes))]
     if estimate.device.id == "local-cpu":
         facts.append(("Device", "Its ceilings are guessed. `haoline bench --calibrate` measures them."))

@@ -214,7 +214,7 @@ def _sensors(found: Diagnosis) -> Section:
         return Section("Sensors")
     energy = [("Energy", f"{text.energy(sensors.energy_j)} over the log")] * (sensors.energy_j is not None)
     if found.energy_per_inference_j:
-        energy.append(("Energy", f"about {text.energy(found.energy_per_inference_j)} an inference: power × latency"))
+        energy.append(("An inference", f"about {text.energy(found.energy_per_inference_j)}: power × latency"))
     detail = f"GPU {sensors.gpu}, {text.plural(sensors.samples, 'sample')}"
     return Section("Sensors", detail, sensor_facts(sensors) + (energy or [("Energy", NOT_AVAILABLE)]))
 

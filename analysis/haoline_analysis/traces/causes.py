@@ -249,7 +249,7 @@ _RULES: dict[str, _Rule] = {
         "Work on the host keeps the GPU waiting",
         0.15,
         lambda case: _starved(case, by_launches=False),
-        "Profile the host between kernels, and move that work to the GPU or to another thread.",
+        "Replay the inference as a CUDA or HIP graph, or find the host's work between kernels and move it elsewhere.",
     ),
     "stall": (
         "One long stall",
