@@ -123,7 +123,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         elif isinstance(result, Exception):
             raise result
         else:
-            from haoline_analysis.bench.result import Plan
+            from haoline_analysis.bench.plan import Plan
             from haoline_tui.screens.explorer import ExplorerScreen
 
             triage = self.request.triage_file(result.model.original.graph.path)

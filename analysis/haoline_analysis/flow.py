@@ -31,6 +31,11 @@ def sum_by(groups: Ints | NDArray[np.int32], values: Floats, size: int) -> Float
     return np.bincount(groups, values, size).astype(np.float64)
 
 
+def distinct(*arrays: Ints) -> Ints:
+    """np.unique, without the import of numpy.ma that it brings to every start-up."""
+    return np.array(sorted(set(np.concatenate(arrays).tolist())), dtype=np.intp)
+
+
 class Flow:
     """The edges of a Graph, indexed both ways."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from haoline_analysis import text
 from haoline_analysis.errors import HaolineError, nearest
@@ -47,8 +47,27 @@ class Gate:
 @dataclass(frozen=True)
 class Verdict:
     rule: str
-    failed: bool
+    failed: bool | None  # None: it could not be judged
     reason: str
+
+
+class _Ruled(Protocol):
+    @property
+    def rule(self) -> str: ...
+
+
+AnyGate = TypeVar("AnyGate", bound=_Ruled)
+
+
+def judge_all(gates: Iterable[AnyGate], judge_one: Callable[[AnyGate], Iterable[Verdict]]) -> list[Verdict]:
+    """One gate that cannot be judged does not hide the others, or the report."""
+    found: list[Verdict] = []
+    for gate in gates:
+        try:
+            found += judge_one(gate)
+        except HaolineError as error:
+            found.append(Verdict(gate.rule, None, str(error)))
+    return found
 
 
 def parse_gates(rules: Iterable[str]) -> list[Gate]:

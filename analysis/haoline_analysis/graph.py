@@ -139,7 +139,7 @@ class Weight:
     location: Location | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed; a frozen one takes five times as long to make
 class Node:
     """One operation. `inputs` and `outputs` are positions in Graph.tensors.
 

@@ -1,9 +1,11 @@
-"""The `haoline` command. Each subcommand imports what it needs when it runs, so that start-up stays quick."""
+"""The `haoline` command. Only the subcommand that runs is imported, so that start-up stays quick."""
 
 from __future__ import annotations
 
 import gc
+import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,44 +15,71 @@ import click
 
 from haoline_analysis import HaolineError, __version__
 from haoline_analysis.errors import nearest
-from haoline_tui.cli import (
-    bench,
-    compare,
-    diagnose,
-    doctor,
-    guard,
-    inspect,
-    list_hardware,
-    output,
-    plan,
-    scan,
-    summarize,
-    tui,
-    weights,
-)
+from haoline_tui.cli import output
 
 BAD_INPUT = 2
 
+# Each is the `command` of the module of that name.
+COMMANDS = {
+    "tui": "Explore a model in the terminal.",
+    "inspect": "Print a model's structure, cost, estimate and risks.",
+    "plan": "Find the batch, context, resolution and device that fit.",
+    "summarize": "Describe a model in plain language.",
+    "compare": "Show what changed between variants of a model.",
+    "weights": "Read the weights' values, and what quantizing would cost.",
+    "bench": "Run a model for real, and time it.",
+    "diagnose": "Explain where a profiler's trace spent its time.",
+    "guard": "Say whether the latest benchmarks have slowed down.",
+    "scan": "Analyse every model under a folder.",
+    "list-hardware": "List the devices that --hardware accepts.",
+    "doctor": "Show the settings, the hardware, and which features work.",
+    "completion": "Print the script for tab completion in a shell.",
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """So that the flags after `haoline MODEL` are completed too."""
+        return super().resolve_command(ctx, args if args[0] in COMMANDS else ["tui", *args])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[click.shell_completion.CompletionItem]:
+        """A command, or else a model to open."""
+        from click.shell_completion import CompletionItem
+
+        named = [CompletionItem(name, help=about) for name, about in COMMANDS.items() if name.startswith(incomplete)]
+        return named or click.Command.shell_complete(self, ctx, incomplete) or [CompletionItem(incomplete, "file")]
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, "--version", prog_name="haoline", message="%(prog)s %(version)s")
 def haoline() -> None:
     """See what is in a model, whether it fits, how fast it runs, and what will bite in deployment.
 
-    `haoline MODEL` is short for `haoline tui MODEL`.
+    `haoline MODEL` is short for `haoline tui MODEL`. To look around: haoline --example
     """
-
-
-for _module in (tui, inspect, plan, summarize, compare, weights, bench, diagnose, guard, scan, list_hardware, doctor):
-    haoline.add_command(_module.command)
 
 
 def _with_command(arguments: list[str]) -> list[str]:
     first = arguments[0] if arguments else ""
-    if first in haoline.commands or first in ("-h", "--help", "--version"):
+    if first in COMMANDS or first in ("-h", "--help", "--version"):
         return arguments
     looks_like_a_word = first.replace("-", "").isalpha() and not first.startswith("-") and not Path(first).exists()
-    if looks_like_a_word and (guess := nearest(first, haoline.commands)):
+    if looks_like_a_word and (guess := nearest(first, COMMANDS)):
         raise HaolineError(f"There is no command or file named {first}. Did you mean {guess}?")
     return ["tui", *arguments]
 
@@ -65,8 +94,14 @@ def run(arguments: Sequence[str]) -> int:
     except HaolineError as error:
         output.complain(str(error))
         return BAD_INPUT
+    except MemoryError:
+        output.complain("There is not enough memory for this. Free some, or raise the limit.")
+        return BAD_INPUT
+    except OSError as error:  # a full or read-only scratch folder, say
+        output.complain(f"{error.filename or 'A file'}: {error.strerror}. Check the free space and the permissions.")
+        return BAD_INPUT
     except (click.Abort, KeyboardInterrupt):
-        return 130
+        return 128 + signal.SIGINT
     return status if isinstance(status, int) else 0
 
 
@@ -74,7 +109,10 @@ def main() -> NoReturn:
     # We do no linear algebra, and BLAS would start a thread on each core of a large server.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A graph is many long-lived objects; the default threshold spends a tenth of a load rescanning them.
-    gc.set_threshold(200_000, 20, 100)
+    gc.set_threshold(400_000, 20, 100)
+    for number in output.ENDING_SIGNALS:
+        # Unwinding ends child processes and removes scratch files.
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     status = run(sys.argv[1:])
     gc.freeze()  # no last collection on the way out
     sys.exit(status)

@@ -17,7 +17,8 @@ from haoline_tui.request import Request
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
-    from haoline_analysis.bench.result import Benchmark, Plan
+    from haoline_analysis.bench.plan import Plan
+    from haoline_analysis.bench.result import Benchmark
     from haoline_analysis.exports.sections import Section
 
 _FOR_CALIBRATION = ("calibrate", "provider", "timeout", "as_json", "out_json", "out_md", "ascii_only")
@@ -96,17 +97,16 @@ def _measure(
 @options.recording
 @click.option("--name", help="The model's name in the history. Default: its file's.")
 @click.option("--no-record", is_flag=True, help="Leave this run out of the history.")
-@options.outputs
-@options.ascii_only
-def command(model: Path | None, calibrate: bool, scenario: Scenario, **flags: Any) -> None:
+@options.targets
+def command(model: Path | None, calibrate: bool, scenario: Scenario, targets: output.Targets, **flags: Any) -> None:
     """Run a model for real, and report its latency, memory, energy and slowest nodes."""
-    targets = [flags[name] for name in ("as_json", "out_json", "out_md", "ascii_only")]
     if calibrate:
-        output.deliver(*_calibrate(flags["provider"], flags["timeout"]), *targets)
+        targets.deliver_sections(*_calibrate(flags["provider"], flags["timeout"]))
         return
     if model is None:
         raise HaolineError("bench needs a model to run. Name one, or use --calibrate.")
-    from haoline_analysis.bench.result import Benchmark, Plan
+    from haoline_analysis.bench.plan import Plan
+    from haoline_analysis.bench.result import Benchmark
     from haoline_analysis.bench.run import result_of
     from haoline_analysis.exports import benchmarks
     from haoline_analysis.guard.history import History, model_name, run_of
@@ -115,7 +115,7 @@ def command(model: Path | None, calibrate: bool, scenario: Scenario, **flags: An
     if {"runs", "seconds"} <= given or ("no_record" in given and given & {"name", "label", "history", "machine"}):
         pair = "--runs and --seconds" if "no_record" not in given else "--no-record and the flags of the history"
         raise HaolineError(f"{pair} contradict each other. Drop one.")
-    written = [flags[name] for name in ("out_json", "out_md", "out_trace", "history")]
+    written = [*targets.paths, flags["out_trace"], flags["history"]]
     output.check_targets(written, [model, flags["labels"], *flags["inputs"]])
     plan = Plan(
         **{name: flags[name] for name in ("provider", "threads", "runs", "seconds", "warm_up", "inputs", "normalize")},
@@ -137,7 +137,7 @@ def command(model: Path | None, calibrate: bool, scenario: Scenario, **flags: An
         output.note(f"Wrote {flags['out_trace']}" if has_trace else "There is no trace to write.")
     results = [result for _, result in points if isinstance(result, Benchmark)] or [result_of(report)]
     try:
-        output.deliver(report.model.graph.path.name, *benchmarks.of_run(report, points), *targets)
+        targets.deliver_sections(report.model.graph.path.name, *benchmarks.of_run(report, points))
     finally:
         for result in () if flags["no_record"] else results:
             History(flags["history"]).add(

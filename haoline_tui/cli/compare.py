@@ -45,9 +45,8 @@ def _baseline_first(paths: Sequence[Path], baseline: str | None) -> list[int]:
     "--fail-on", multiple=True, metavar="RULE", help="Exit 1 if it holds: weight_increase=10%, new_risk_signals..."
 )
 @click.option("--redact-names", is_flag=True, help="Replace the names of files, nodes, blocks and tensors.")
-@options.outputs
+@options.targets
 @options.reports
-@options.ascii_only
 def command(
     models: Sequence[Path],
     baseline: str | None,
@@ -59,18 +58,16 @@ def command(
     inputs: Path | None,
     fail_on: Sequence[str],
     redact_names: bool,
-    as_json: bool,
-    out_json: Path | None,
-    out_md: Path | None,
+    targets: output.Targets,
     out_html: Path | None,
     layer_csv: Path | None,
     assets_dir: Path | None,
-    ascii_only: bool,
 ) -> int:
     """Show what changed between variants of a model. A report saved with --out-json can stand for one."""
     from haoline_analysis.compare import comparison, gates, metrics
     from haoline_analysis.exports import charts, comparisons, html, png, tables
     from haoline_analysis.formats.onnx.variants import agreement
+    from haoline_analysis.gates import judge_all
     from haoline_tui.cli.summary import comparison_summary
     from haoline_tui.variants import load_variants
 
@@ -79,7 +76,7 @@ def command(
             "--inputs is for --run. Add that." if len(models) > 1 else "compare needs two models or more. Name another."
         )
     rules, order = gates.parse_gates(fail_on), _baseline_first(models, baseline)
-    output.check_targets([out_json, out_md, out_html, layer_csv], [*models, *profiles, *eval_metrics, inputs])
+    output.check_targets([*targets.paths, out_html, layer_csv], [*models, *profiles, *eval_metrics, inputs])
     records = [metrics.read_metrics(path) for path in eval_metrics]
     # Files that are given one for each model keep to their model.
     profiles = [profiles[n] for n in order] if len(profiles) == len(models) else profiles
@@ -88,17 +85,14 @@ def command(
     variants, reports = load_variants([models[n] for n in order], request, profiles)
     found = comparison.compare(comparison.with_metrics(variants, records), accuracy_metric)
     runs = agreement(reports, inputs) if run_them else []
-    verdicts = [verdict for rule in rules for verdict in gates.judge(rule, found)]
-    drawn = list(charts.of_comparison(found))
-    images = png.write_assets(drawn, assets_dir, out_md) if assets_dir else ""
-    document = comparisons.to_document(found, runs) | ({"gates": list(map(asdict, verdicts))} if rules else {})
-    output.save(out_json, lambda: output.dumps(document))
-    output.save(out_md, lambda: comparisons.to_markdown(found, runs) + images)
+    verdicts = judge_all(rules, lambda rule: gates.judge(rule, found))
+    drawn = list(charts.of_comparison(found)) if out_html or assets_dir else []
+    images = png.write_assets(drawn, assets_dir, targets.markdown) if assets_dir else ""
     output.save(out_html, lambda: html.of_comparison(found, drawn, runs))
     output.save(layer_csv, lambda: tables.of_comparison(found))
-    if as_json:
-        output.write(output.dumps(document))
-    else:
-        output.show(comparison_summary(found, runs), ascii_only or request.settings["ascii"])
-    output.verdicts(verdicts)
-    return output.GATE_FAILED if any(verdict.failed for verdict in verdicts) else 0
+    targets.deliver(
+        lambda: comparisons.to_document(found, runs) | ({"gates": list(map(asdict, verdicts))} if rules else {}),
+        lambda: comparisons.to_markdown(found, runs) + images,
+        lambda: comparison_summary(found, runs),
+    )
+    return output.verdicts(verdicts)

@@ -23,8 +23,7 @@ from haoline_tui.cli import options, output
     "--inferences", type=click.IntRange(1), metavar="N", help="How many the trace holds, if nothing marks them."
 )
 @options.scenario
-@options.outputs
-@options.ascii_only
+@options.targets
 def command(
     traces: Sequence[Path],
     model: Path | None,
@@ -33,10 +32,7 @@ def command(
     step: str | None,
     inferences: int | None,
     scenario: Scenario,
-    as_json: bool,
-    out_json: Path | None,
-    out_md: Path | None,
-    ascii_only: bool,
+    targets: output.Targets,
 ) -> None:
     """Explain where a profiler's trace spent its time. With two, also show what changed from the first."""
     from haoline_analysis import load
@@ -48,7 +44,7 @@ def command(
         raise HaolineError("diagnose takes one trace, or two to compare. Drop the others.")
     if model is None and scenario != Scenario():
         raise HaolineError("The scenario flags describe the traced model. Add --model, or drop them.")
-    output.check_targets([out_json, out_md], [*traces, model, telemetry])
+    output.check_targets(targets.paths, [*traces, model, telemetry])
     loaded, names = load(model) if model else None, columns.split(",") if columns else []
     found = study(traces[-1], loaded, scenario, inferences, step, telemetry, names)
     document, sections = diagnoses.to_document(found), diagnoses.everything(found)
@@ -57,4 +53,4 @@ def command(
         document |= diagnoses.difference_document(change)
         sections = [*diagnoses.difference_sections(change), *diagnoses.explanation(found, "Diagnosis of B")]
     title = " → ".join(path.name for path in traces)
-    output.deliver(title, document, sections, as_json, out_json, out_md, ascii_only)
+    targets.deliver_sections(title, document, sections)

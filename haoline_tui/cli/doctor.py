@@ -13,6 +13,7 @@ import click
 
 from haoline_analysis import HaolineError, __version__, folders, text
 from haoline_analysis import settings as configuration
+from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
 
 Rows = Iterator[tuple[str, str]]
@@ -121,7 +122,7 @@ def command(as_json: bool, ascii_only: bool) -> None:
         document: dict[str, Any] = {
             name.lower(): [{"name": k, "value": v} for k, v in rows] for name, rows in sections.items()
         }
-        output.write(output.dumps({"schema_version": 1, "haoline_version": __version__, **document}))
+        output.write(dumps({"schema_version": 1, "haoline_version": __version__, **document}))
     else:
         head = f"HaoLine {__version__} on Python {platform.python_version()}, {platform.system()}"
         output.show(

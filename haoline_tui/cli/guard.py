@@ -30,16 +30,22 @@ _RANKINGS = {"latency": "p50_ms", "throughput": "throughput_per_s", "memory": "p
 @click.option(
     "--out-prometheus", type=options.PATH, metavar="FILE", help="Write the latest figures as Prometheus text."
 )
-@options.outputs
-@options.ascii_only
-def command(models: Sequence[str], scenario: str | None, machine: str | None, add: str | None, **flags: Any) -> int:
+@options.targets
+def command(
+    models: Sequence[str],
+    scenario: str | None,
+    machine: str | None,
+    add: str | None,
+    targets: output.Targets,
+    **flags: Any,
+) -> int:
     """Say whether the latest runs of `bench` have slowed down. Exits 1 if they have."""
     from haoline_analysis.exports import histories
     from haoline_analysis.guard.history import History, Key, Run, chosen, machine_name, model_name
     from haoline_analysis.guard.verdict import Outcome, judge
 
     history, least = History(flags["history"]), parse_quantity(flags["min_change"], "share")
-    output.check_targets([flags[name] for name in ("out_json", "out_md", "out_csv", "out_prometheus")], [history.path])
+    output.check_targets([*targets.paths, flags["out_csv"], flags["out_prometheus"]], [history.path])
     if add is not None:
         if len(models) != 1 or not (latency_ms := parse_quantity(add, "time")):
             raise HaolineError("--add needs one model's name, and a latency above zero. Write: guard NAME --add 4.2ms")
@@ -76,6 +82,5 @@ def command(models: Sequence[str], scenario: str | None, machine: str | None, ad
     sections = (
         [histories.leaderboard(judged, by)] if is_ranking else [histories.verdict_section(*pair) for pair in judged]
     )
-    targets = (flags[name] for name in ("as_json", "out_json", "out_md", "ascii_only"))
-    output.deliver("Run history", histories.to_document(judged, by), sections, *targets)
+    targets.deliver_sections("Run history", histories.to_document(judged, by), sections)
     return output.GATE_FAILED if not is_ranking and any(v.outcome is Outcome.REGRESSED for _, v in judged) else 0

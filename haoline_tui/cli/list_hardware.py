@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from haoline_analysis import text
+from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
 
 _PEAKS = ("fp32", "fp16", "fp8", "int8")
@@ -19,7 +20,7 @@ def command(as_json: bool, ascii_only: bool) -> None:
 
     known = devices().values()
     if as_json:
-        output.write(output.dumps({"schema_version": 1, "devices": [device.to_dict() for device in known]}))
+        output.write(dumps({"schema_version": 1, "devices": [device.to_dict() for device in known]}))
         return
     from haoline_tui.cli.summary import table
 

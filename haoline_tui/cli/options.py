@@ -14,14 +14,27 @@ from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.formats.options import Options
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, parse_resolution, parse_sizes
 from haoline_analysis.settings import LLM_PROVIDERS, load_settings
+from haoline_tui.cli.output import Targets
 from haoline_tui.request import Request
 
 Command = Callable[..., Any]
 
 PATH = click.Path(path_type=Path, readable=False)
 
+
+def _devices(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from haoline_analysis.hardware.catalog import built_in
+
+    return [name for name in ("auto", *built_in()) if name.startswith(typed)]
+
+
 _TARGET = [
-    click.option("--hardware", metavar="ID", help="A device of list-hardware, `auto`, or a profile's JSON file."),
+    click.option(
+        "--hardware",
+        metavar="ID",
+        shell_complete=_devices,
+        help="A device of list-hardware, `auto`, or a profile's JSON file.",
+    ),
     click.option("--precision", type=click.Choice(PRECISIONS, False), help="Default: the file's own, per tensor."),
     click.option("--runtime", type=click.Choice(RUNTIMES, False), help="Default: tensorrt for engines, else eager."),
 ]
@@ -93,6 +106,16 @@ def reports(command: Command) -> Command:
 
 def outputs(command: Command) -> Command:
     return _applied(_OUTPUT, command)
+
+
+def targets(command: Command) -> Command:
+    """Add the output flags and --ascii, and pass them on as one `targets` argument."""
+
+    @functools.wraps(command)
+    def wrapper(*, as_json: bool, out_json: Path | None, out_md: Path | None, ascii_only: bool, **rest: Any) -> Any:
+        return command(targets=Targets(as_json, out_json, out_md, ascii_only), **rest)
+
+    return outputs(ascii_only(wrapper))
 
 
 def running(command: Command) -> Command:

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from haoline_analysis import HaolineError, files, text
-from haoline_analysis.gates import Verdict
-from haoline_analysis.settings import load_settings
+from haoline_analysis.exports.json_text import dumps
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from haoline_analysis.exports.sections import Section
+    from haoline_analysis.gates import Verdict
 
 GATE_FAILED = 1
+# Under nohup, a hang-up stays ignored.
+ENDING_SIGNALS = [
+    number
+    for number in signal.Signals
+    if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN
+]
 
 
 def encodable(message: str, ascii_only: bool = False) -> str:
@@ -29,7 +35,8 @@ def encodable(message: str, ascii_only: bool = False) -> str:
 
 
 def note(message: str) -> None:
-    print(encodable(text.clean(message)), file=sys.stderr)
+    with contextlib.suppress(OSError):  # the exit status must still get through
+        print(encodable(text.clean(message)), file=sys.stderr)
 
 
 def complain(message: str) -> None:
@@ -40,14 +47,21 @@ def write(content: str) -> None:
     try:
         sys.stdout.write(content)
         sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has what it wanted, as with `| head`. Carry on, so that gates still set the exit status.
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A closed pipe has what it wanted, as with `| head`. Carry on, so that gates still set the exit status.
+        if not isinstance(error, BrokenPipeError):
+            raise HaolineError(f"Cannot write the output: {error.strerror}. Send it somewhere else.") from None
 
 
-def verdicts(found: Iterable[Verdict]) -> None:
+def verdicts(found: Sequence[Verdict]) -> int:
+    """Gives the exit status. It comes last, since the report shows why a gate could not be judged."""
     for verdict in found:
-        note(f"{'FAILED' if verdict.failed else 'passed'}  {verdict.rule}  ({verdict.reason})")
+        if verdict.failed is not None:
+            note(f"{'FAILED' if verdict.failed else 'passed'}  {verdict.rule}  ({verdict.reason})")
+    if unjudged := [verdict for verdict in found if verdict.failed is None]:
+        raise HaolineError(unjudged[0].reason)
+    return GATE_FAILED if any(verdict.failed for verdict in found) else 0
 
 
 @contextlib.contextmanager
@@ -67,10 +81,6 @@ def stages() -> Iterator[Callable[[str, float | None], object]]:
 def progress(label: str) -> Iterator[Callable[[float], object]]:
     with stages() as tell:
         yield lambda share: tell(label, share)
-
-
-def dumps(document: Any) -> str:
-    return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 
 def show(parts: Iterable[RenderableType], ascii_only: bool = False) -> None:
@@ -99,21 +109,34 @@ def save(target: Path | None, content: Callable[[], str]) -> None:
         note(f"Wrote {target}")
 
 
-def deliver(
-    title: str,
-    document: Any,
-    sections: Sequence[Section],
-    as_json: bool,
-    out_json: Path | None,
-    out_md: Path | None,
-    ascii_only: bool,
-) -> None:
-    from haoline_analysis.exports.markdown import of_sections
-    from haoline_tui.cli.summary import sections_summary
+class Targets(NamedTuple):
+    """Where the output flags send a result."""
 
-    save(out_json, lambda: dumps(document))
-    save(out_md, lambda: of_sections(title, sections))
-    if as_json:
-        write(dumps(document))
-    else:
-        show(sections_summary(title, sections), ascii_only or load_settings()["ascii"])
+    as_json: bool
+    json: Path | None
+    markdown: Path | None
+    ascii_only: bool
+
+    @property
+    def paths(self) -> list[Path | None]:
+        return [self.json, self.markdown]
+
+    def deliver(
+        self, document: Callable[[], Any], page: Callable[[], str], shown: Callable[[], Iterable[RenderableType]]
+    ) -> None:
+        """Each form is made only if it is wanted."""
+        from haoline_analysis.settings import load_settings
+
+        written = dumps(document()) if self.as_json or self.json else ""
+        save(self.json, lambda: written)
+        save(self.markdown, page)
+        if self.as_json:
+            write(written)
+        else:
+            show(shown(), self.ascii_only or load_settings()["ascii"])
+
+    def deliver_sections(self, title: str, document: Any, sections: Sequence[Section]) -> None:
+        from haoline_analysis.exports.markdown import of_sections
+        from haoline_tui.cli.summary import sections_summary
+
+        self.deliver(lambda: document, lambda: of_sections(title, sections), lambda: sections_summary(title, sections))

@@ -28,8 +28,7 @@ def _milliseconds(value: str) -> float:
 @click.option("--target-fps", type=float, metavar="N", help="Find the best resolution for this many images a second.")
 @click.option("--target-latency", metavar="TIME", help="Find the smallest device that is this fast, such as 5ms.")
 @click.option("--redact-names", is_flag=True, help="Replace the names of the file and its inputs.")
-@options.outputs
-@options.ascii_only
+@options.targets
 def command(
     model: Path,
     scenario: Scenario,
@@ -37,10 +36,7 @@ def command(
     target_fps: float | None,
     target_latency: str | None,
     redact_names: bool,
-    as_json: bool,
-    out_json: Path | None,
-    out_md: Path | None,
-    ascii_only: bool,
+    targets: output.Targets,
 ) -> None:
     """Find the batch, context, resolution and device that fit.
 
@@ -48,8 +44,9 @@ def command(
     """
     from haoline_analysis.exports import plans
     from haoline_analysis.planning import plan
+    from haoline_tui.cli.summary import plan_summary
 
-    output.check_targets([out_json, out_md], [model])
+    output.check_targets(targets.paths, [model])
     if target_fps is not None and not 0 < target_fps < math.inf:
         raise HaolineError(f"--target-fps must be a positive number, not {target_fps:g}. Try 30.")
     target_ms = None if target_latency is None else _milliseconds(target_latency)
@@ -60,11 +57,4 @@ def command(
     )
     if target_fps is not None and not found.resolutions:
         raise HaolineError("--target-fps chooses a resolution, and this model has none to vary. Use --target-latency.")
-    output.save(out_json, lambda: output.dumps(plans.to_document(found)))
-    output.save(out_md, lambda: plans.to_markdown(found))
-    if as_json:
-        output.write(output.dumps(plans.to_document(found)))
-    else:
-        from haoline_tui.cli.summary import plan_summary
-
-        output.show(plan_summary(found), ascii_only or found.report.settings["ascii"])
+    targets.deliver(lambda: plans.to_document(found), lambda: plans.to_markdown(found), lambda: plan_summary(found))

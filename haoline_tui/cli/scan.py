@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from haoline_analysis import HaolineError, Scenario, text
+from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
 
 
@@ -64,7 +65,7 @@ def command(
         rows = Scan(folder, out_dir, scenario, checksum, jobs).run(note)
     shown = index.ordered((row for row in rows if all(condition(row) for condition in conditions)), sort)
     if as_json:
-        output.write(output.dumps({"schema_version": 1, "models": shown}))
+        output.write(dumps({"schema_version": 1, "models": shown}))
     else:
         output.show([table(index.HEADER, map(index.cells, shown), (0, 1))], ascii_only)
     for row in index.ordered(rows, None):

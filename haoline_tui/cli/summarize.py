@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from haoline_analysis import HaolineError
+from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
 from haoline_tui.request import Request
 
@@ -80,6 +81,6 @@ def command(
     rest = summary.text[len(shown) :] if summary.text.startswith(shown) else f"\n\n{summary.text}"
     if summary.problem:
         output.complain(f"{summary.problem} This is the offline summary instead.")
-    output.write(output.dumps(document) if as_json else output.encodable(f"{rest}\n\n{summary.origin}\n"))
-    output.save(out_json, lambda: output.dumps(document))
+    output.write(dumps(document) if as_json else output.encodable(f"{rest}\n\n{summary.origin}\n"))
+    output.save(out_json, lambda: dumps(document))
     output.save(out_md, lambda: summaries.model_card(report, summary))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,7 +11,45 @@ from haoline_analysis import HaolineError, Scenario
 from haoline_tui.cli import options, output
 from haoline_tui.request import Request
 
+if TYPE_CHECKING:
+    from haoline_analysis import Report
+
 _SCHEMES = ["fp16", "bf16", *(f"{name}{way}" for name in ("fp8", "int8", "int4") for way in ("", "_channel"))]
+
+
+def _survey(report: Report, rank_by: str, prune: float, top: int, targets: output.Targets) -> None:
+    from haoline_analysis.exports import markdown, surveys
+    from haoline_analysis.weights.survey import survey
+    from haoline_tui.cli import summary
+
+    with output.progress("Reading weights") as advance:
+        read = survey(report.model, None, rank_by, prune, advance)
+    facts, (header, rows) = surveys.facts(read), surveys.table(read, top)
+    page = ["# Weights", markdown.table(["Fact", "Value"], facts, 2), surveys.LEGEND, markdown.table(header, rows, 2)]
+    shown = [
+        summary.facts(facts),
+        summary.title(f"Worst first, by {rank_by}"),
+        summary.table(header, rows, (0, 1, len(header) - 1)),
+        f"\n  {surveys.LEGEND}",
+    ]
+    targets.deliver(lambda: surveys.to_document(read), lambda: "\n\n".join(page) + "\n", lambda: shown)
+
+
+def _try(model: Path, request: Request, recipe: str, inputs: Path | None, targets: output.Targets) -> None:
+    from haoline_analysis.compare.comparison import compare
+    from haoline_analysis.exports import comparisons
+    from haoline_analysis.formats.onnx.variants import agreement, write_variant
+    from haoline_tui.cli.summary import comparison_summary
+    from haoline_tui.variants import load_variants
+
+    output.note(f"Wrote {(variant := write_variant(request.report(model), recipe))}")
+    variants, reports = load_variants([model, variant], request)
+    found, runs = compare(variants), agreement(reports, inputs)
+    targets.deliver(
+        lambda: comparisons.to_document(found, runs),
+        lambda: comparisons.to_markdown(found, runs),
+        lambda: comparison_summary(found, runs),
+    )
 
 
 @click.command("weights")
@@ -33,8 +72,7 @@ _SCHEMES = ["fp16", "bf16", *(f"{name}{way}" for name in ("fp8", "int8", "int4")
 )
 @options.scenario
 @click.option("--redact-names", is_flag=True, help="Replace the names of layers and tensors.")
-@options.outputs
-@options.ascii_only
+@options.targets
 def command(
     model: Path,
     rank_by: str,
@@ -44,55 +82,14 @@ def command(
     inputs: Path | None,
     scenario: Scenario,
     redact_names: bool,
-    as_json: bool,
-    out_json: Path | None,
-    out_md: Path | None,
-    ascii_only: bool,
+    targets: output.Targets,
 ) -> None:
     """Read the weights' values: ranges, outliers, sparsity, and the error that quantizing would add."""
-    from haoline_analysis.exports import comparisons, markdown, surveys
-    from haoline_analysis.weights.survey import survey
-    from haoline_tui.cli import summary
-
     if recipe is None and (inputs or scenario != Scenario()):
         raise HaolineError("--inputs and the scenario flags are for --try. Add that, or drop them.")
-    output.check_targets([out_json, out_md], [model, inputs])
+    output.check_targets(targets.paths, [model, inputs])
     request = Request(scenario, redact_names=redact_names)
-    report = request.report(model)
-    if recipe is not None:
-        from haoline_analysis.compare.comparison import compare
-        from haoline_analysis.formats.onnx.variants import agreement, write_variant
-        from haoline_tui.variants import load_variants
-
-        output.note(f"Wrote {(variant := write_variant(report, recipe))}")
-        variants, reports = load_variants([model, variant], request)
-        found, runs = compare(variants), agreement(reports, inputs)
-        document, page, parts = (
-            comparisons.to_document(found, runs),
-            comparisons.to_markdown(found, runs),
-            summary.comparison_summary(found, runs),
-        )
+    if recipe is None:
+        _survey(request.report(model), rank_by, prune, top, targets)
     else:
-        with output.progress("Reading weights") as advance:
-            read = survey(report.model, None, rank_by, prune, advance)
-        header, rows = surveys.table(read, top)
-        tables = [
-            markdown.table(["Fact", "Value"], surveys.facts(read), 2),
-            surveys.LEGEND,
-            markdown.table(header, rows, 2),
-        ]
-        document, page = surveys.to_document(read), "\n\n".join(["# Weights", *tables]) + "\n"
-        parts = iter(
-            [
-                summary.facts(surveys.facts(read)),
-                summary.title(f"Worst first, by {rank_by}"),
-                summary.table(header, rows, (0, 1, len(header) - 1)),
-                f"\n  {surveys.LEGEND}",
-            ]
-        )
-    output.save(out_json, lambda: output.dumps(document))
-    output.save(out_md, lambda: page)
-    if as_json:
-        output.write(output.dumps(document))
-    else:
-        output.show(parts, ascii_only or request.settings["ascii"])
+        _try(model, request, recipe, inputs, targets)

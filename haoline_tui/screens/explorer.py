@@ -18,7 +18,7 @@ from textual.screen import Screen
 
 from haoline_analysis import HaolineError, Report, Scenario, files
 from haoline_analysis.api import reanalyze
-from haoline_analysis.bench.result import Plan
+from haoline_analysis.bench.plan import Plan
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.triage import TriageFile
 from haoline_tui import terminal

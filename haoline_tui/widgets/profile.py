@@ -17,7 +17,7 @@ from haoline_tui.widgets.lines import Hints, Pager
 from haoline_tui.widgets.tab import Notice, Tab
 
 if TYPE_CHECKING:
-    from haoline_analysis.bench.result import Plan
+    from haoline_analysis.bench.plan import Plan
 
 
 class ProfilePane(Pager):

@@ -10,7 +10,7 @@ from PIL import Image
 
 from haoline_analysis import Scenario, analyze, load
 from haoline_analysis.bench import run, worker
-from haoline_analysis.bench.result import Plan
+from haoline_analysis.bench.plan import Plan
 from haoline_analysis.hardware import sensors
 from haoline_analysis.traces.telemetry import Sample
 from scripts.driver import explore

@@ -100,6 +100,7 @@ def nvidia(monkeypatch):
         }
         for name, answer in answers.items():
             monkeypatch.setattr(pynvml, name, answer)  # fails if the real library has no such function
+        monkeypatch.setattr(probes, "has_nvidia_driver", lambda: True)
         monkeypatch.setattr(detect, "gpus", probes.nvml)
 
     return install

@@ -1,28 +1,13 @@
-"""What to measure, and what was measured."""
+"""What was measured."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from haoline_analysis.graph import Shape
 from haoline_analysis.traces.telemetry import Telemetry
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    provider: str | None = None
-    threads: int | None = None
-    runs: int | None = None  # or else as many as fit in `seconds`
-    seconds: float = 3.0
-    warm_up: int | None = None
-    timeout_s: float = 600.0
-    inputs: Sequence[Path] = ()
-    normalize: str | None = None
-    labels: Sequence[str] = ()
-    allow_code: bool = False
 
 
 @dataclass(frozen=True)

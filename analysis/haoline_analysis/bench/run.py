@@ -14,7 +14,8 @@ import numpy as np
 
 from haoline_analysis import api, files, formats, text
 from haoline_analysis.bench import inputs
-from haoline_analysis.bench.result import Benchmark, Host, Plan
+from haoline_analysis.bench.plan import Plan
+from haoline_analysis.bench.result import Benchmark, Host
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats import child, runtimes, traces
 from haoline_analysis.graph import Axis

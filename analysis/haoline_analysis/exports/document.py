@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import asdict
 from typing import Any
@@ -28,6 +29,7 @@ def rounded(value: float | None) -> float | None:
 def to_document(report: Report) -> Json:
     model, measured = report.model, report.measured
     totals = asdict(report.totals) | {"partial": sorted(report.totals.partial)}
+    of_nodes, of_blocks = _columns(report, of_blocks=False), _columns(report, of_blocks=True)
     document = {
         "schema_version": SCHEMA_VERSION,
         "haoline_version": __version__,
@@ -53,8 +55,8 @@ def to_document(report: Report) -> Json:
             for finding in report.risks
         ],
         "triage_problem": report.triage.problem,
-        "blocks": [_block(report, item) for item in model.tree.root.children],
-        "nodes": [_node(report, index) for index in range(len(model.graph.nodes))],
+        "blocks": [_block(report, item, of_nodes, of_blocks) for item in model.tree.root.children],
+        "nodes": [_node(report, index) | figures for index, figures in enumerate(of_nodes)],
     }
     if measured:
         document["measured"] = {
@@ -72,7 +74,7 @@ def to_document(report: Report) -> Json:
 
 
 def _shape(report: Report, tensor: int) -> list[int | None] | None:
-    shape = report.type_of(tensor).shape
+    shape = None if tensor == ABSENT else report.costs.types[tensor].shape
     return None if shape is None else list(shape)
 
 
@@ -149,25 +151,27 @@ def generation_document(report: Report) -> Json | None:
     }
 
 
-def _figures(report: Report, item: Item) -> Json:
-    figures = report.figures
-    found: Json = {name: whole(figures[name][item]) for name in _COUNTS}
-    found["latency_ms"] = rounded(figures["estimated_ms"][item])
-    if report.measured:
-        found["measured_ms"] = rounded(figures["time_ms"][item])
-    return found
+def _columns(report: Report, of_blocks: bool) -> list[Json]:
+    """The figures of every block, or of every node."""
+    names = {name: name for name in _COUNTS} | {"latency_ms": "estimated_ms"}
+    names |= {"measured_ms": "time_ms"} if report.measured else {}
+    columns = []
+    for name in names.values():
+        values = (report.figures[name].blocks if of_blocks else report.figures[name].nodes).tolist()
+        columns.append(map(whole if name in _COUNTS else functools.cache(rounded), values))
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _attention(attention: Attention) -> Json:
     return {name: getattr(attention, name) for name in ("heads", "head_size", "kv_heads", "causal", "window")}
 
 
-def _block(report: Report, item: Item) -> Json:
+def _block(report: Report, item: Item, of_nodes: list[Json], of_blocks: list[Json]) -> Json:
     """A node that stands beside blocks is listed as a block of its own, so that children sum to their parent."""
     model = report.model
     if not isinstance(item, Block):
         head = {"name": model.tree.labels[item], "path": model.keys[item], "kind": str(model.graph.nodes[item].kind)}
-        return head | {"repeats": 1, **_figures(report, item), "children": []}
+        return head | {"repeats": 1, **of_nodes[item], "children": []}
     bound = report.estimate.bound_of(model.tree.nodes(item))
     has_blocks = any(isinstance(child, Block) for child in item.children)
     return {
@@ -175,10 +179,10 @@ def _block(report: Report, item: Item) -> Json:
         "path": item.path,
         "kind": item.kind,
         "repeats": item.repeats,
-        **_figures(report, item),
+        **of_blocks[item.number],
         "bottleneck": bound and str(bound),
         **({"attention": _attention(item.attention)} if item.attention else {}),
-        "children": [_block(report, child) for child in item.children] if has_blocks else [],
+        "children": [_block(report, child, of_nodes, of_blocks) for child in item.children] if has_blocks else [],
     }
 
 
@@ -222,5 +226,4 @@ def _node(report: Report, index: int) -> Json:
         },
         **(_product(report, index) if node.kind in PRODUCTS else {}),
         **({"tactic": node.attributes["tactic"]} if "tactic" in node.attributes else {}),
-        **_figures(report, index),
     }

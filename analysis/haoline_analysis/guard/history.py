@@ -141,7 +141,7 @@ class History:
     def _apply(self, entry: dict[str, Any], found: dict[Key, Series]) -> None:
         if float(entry["format_version"]) != FORMAT_VERSION:
             raise self._newer()
-        key = Key(*(text.clean(str(entry[name])).strip() for name in Key._fields))
+        key = Key(*(text.clean(entry[name]).strip() for name in Key._fields))
         series = found.setdefault(key, Series(key))
         if "accept_from" in entry:
             series.start = max(min(int(entry["accept_from"]), len(series.runs)) - 1, 0)

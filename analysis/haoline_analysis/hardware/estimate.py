@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from haoline_analysis import text
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import stored_bytes
 from haoline_analysis.dimensions import Binding
-from haoline_analysis.flow import Floats, Ints, sum_by
+from haoline_analysis.flow import Floats, Ints, distinct, sum_by
 from haoline_analysis.graph import FLOAT_BITS, Axis
 from haoline_analysis.hardware.calibration import Calibration, calibration_for
 from haoline_analysis.hardware.decoder import Decoder, find_decoder
@@ -76,18 +77,20 @@ class Estimate:
     def bottleneck(self) -> Bound | None:
         return self.bound_of(np.arange(len(self.node_ms)))
 
+    @cached_property
+    def _time_by_limit(self) -> Floats:
+        """For each node, the time of the kernels that it leads, by what limits them."""
+        timing, found = self.timing, np.zeros((len(self.node_ms), len(_DEVICE_BOUNDS)))
+        limits = np.argmax([timing.compute, timing.memory, timing.launch], axis=0)
+        np.add.at(found, (self.work.kernels.lead, limits), np.where(timing.device > 0, timing.device, 0))
+        return found
+
     def bound_of(self, nodes: Ints) -> Bound | None:
         """What limits the kernels that take most of these nodes' time."""
-        timing = self.timing
-        inside = np.zeros(len(self.node_ms), dtype=bool)
-        inside[nodes] = True
-        chosen = inside[self.work.kernels.lead] & (timing.device > 0)
-        if not chosen.any():
+        times = self._time_by_limit[nodes].sum(axis=0).tolist()
+        if not any(times):
             return None
-        if timing.host_ms > timing.device_ms:
-            return Bound.HOST
-        limits = np.argmax([timing.compute[chosen], timing.memory[chosen], timing.launch[chosen]], axis=0)
-        return _DEVICE_BOUNDS[int(sum_by(limits, timing.device[chosen], 3).argmax())]
+        return Bound.HOST if self.timing.host_ms > self.timing.device_ms else _DEVICE_BOUNDS[times.index(max(times))]
 
     def fused_into(self, index: int) -> int | None:
         """The node that is charged for this one's work, if it is another."""
@@ -149,7 +152,7 @@ def missing_types(model: Model, device: Device, precision: str | None, runtime: 
     """The number types that the model asks for and the device lacks, each with the one that runs instead."""
     if precision is None:
         profile = model.once(profile_kernels, runtime)
-        asked = [LANES[lane] for lane in np.unique(profile.lane[profile.has_weights])]
+        asked = [LANES[lane] for lane in distinct(profile.lane[profile.has_weights])]
     else:
         asked = ["fp16" if precision == "int4" else precision]
     return {lane: device.runs_as(lane) for lane in asked if lane not in device.peak_tops}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Timing:
     device: Floats  # all told
     host_ms: float  # the time that the host takes to issue every kernel
 
-    @property
+    @cached_property
     def device_ms(self) -> float:
         return float(np.nansum(self.device))
 

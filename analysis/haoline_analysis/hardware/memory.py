@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from haoline_analysis.costs.footprint import live_curve
-from haoline_analysis.flow import Ints
+from haoline_analysis.flow import Ints, distinct
 from haoline_analysis.hardware.decoder import Decoder
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import Family, Kernels
@@ -61,7 +61,7 @@ def _buffers(model: Model, runtime: str) -> tuple[Ints, Ints, Ints]:
     ends = np.zeros(len(kernels.lead) + 1, dtype=np.intp)
     np.maximum.at(ends, kernels.of_node, np.arange(len(kernels.of_node)))
     np.maximum.at(last, kernels.buffer[kernels.read], ends[kernels.reader])
-    held = np.union1d(kernels.written, np.array([port.tensor for port in model.graph.inputs], dtype=np.intp))
+    held = distinct(kernels.written, np.array([port.tensor for port in model.graph.inputs], dtype=np.intp))
     return held, first[held], last[held]
 
 

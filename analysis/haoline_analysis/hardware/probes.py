@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,9 +64,20 @@ def ask(query: Callable[..., T], *arguments: Any) -> T | None:
         return None
 
 
+def has_nvidia_driver() -> bool:
+    """Far quicker than importing pynvml to find out. Only on Linux is the library's place certain."""
+    try:
+        return sys.platform != "linux" or bool(ctypes.CDLL("libnvidia-ml.so.1"))
+    except OSError:
+        return False
+
+
 @contextlib.contextmanager
 def nvml_handles() -> Iterator[dict[int, Any]]:
     """The visible NVIDIA GPUs, by index."""
+    if not has_nvidia_driver():
+        yield {}
+        return
     import pynvml
 
     try:

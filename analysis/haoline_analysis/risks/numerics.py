@@ -10,6 +10,7 @@ import numpy as np
 from haoline_analysis import text
 from haoline_analysis.blocks.spelled import NORMS
 from haoline_analysis.costs import products
+from haoline_analysis.flow import distinct
 from haoline_analysis.graph import ABSENT, FP16_MAX, Kind
 from haoline_analysis.hardware.workload import activation_type
 from haoline_analysis.model import Model
@@ -148,7 +149,7 @@ def huge_constants(report: Report) -> Iterator[Finding]:
 def _doubles(model: Model) -> list[int]:
     types, flow = model.default_costs.types, model.flow
     is_double = np.array([tensor.dtype == "fp64" and flow.is_data(n) for n, tensor in enumerate(types)], dtype=bool)
-    touching = np.union1d(flow.reader[is_double[flow.read]], flow.writer[is_double[flow.written]]).tolist()
+    touching = distinct(flow.reader[is_double[flow.read]], flow.writer[is_double[flow.written]]).tolist()
     return [index for index in touching if index != ABSENT and model.graph.nodes[index].kind is not Kind.SHAPE]
 
 

@@ -14,7 +14,7 @@ _QUOTED = re.compile(r"'([^']*)'")
 
 
 def scope_of(node: NodeProto) -> tuple[str, ...]:
-    for entry in node.metadata_props[:]:
+    for entry in reversed(node.metadata_props):
         if entry.key == "pkg.torch.onnx.name_scopes":
             # The last item is the op itself.
             return _from_modules(text.clean(entry.value).rpartition(",")[0])

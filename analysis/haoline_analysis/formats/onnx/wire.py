@@ -79,9 +79,11 @@ def _fields(stream: BinaryIO, at: int, end: int, depth: int) -> Iterator[tuple[i
     while at < end:
         stream.seek(at)
         head = stream.read(20)
-        tag, used = _varint(head, 0)
+        tag, used = (head[0], 1) if head and head[0] < 0x80 else _varint(head, 0)
         wire_type = tag & 7
-        if wire_type == 2:
+        if wire_type == 2 and used == 1 and len(head) > 2 and head[2] < 0x80 <= head[1]:  # most nodes
+            length, used = head[1] & 0x7F | head[2] << 7, 3
+        elif wire_type == 2:
             length, used = _varint(head, used)
         elif wire_type == 0:
             length = _varint(head, used)[1] - used
