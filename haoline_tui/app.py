@@ -14,6 +14,7 @@ from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis import HaolineError
+from haoline_analysis.formats.discovery import opens_as_one
 from haoline_tui.keys import OrderedKeysApp
 from haoline_tui.request import Request
 from haoline_tui.screens.loading import LoadingScreen
@@ -35,12 +36,6 @@ class Progress(Message):
 @dataclass
 class Loaded(Message):
     result: Report | Exception
-
-
-def _is_registry(path: Path) -> bool:
-    """A folder that is not itself one model."""
-    own = ("config.json", "saved_model.pb", "model*.safetensors")
-    return path.is_dir() and not any(any(path.glob(pattern)) for pattern in own)
 
 
 class HaolineApp(OrderedKeysApp[HaolineError]):
@@ -74,7 +69,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
     async def on_mount(self) -> None:
         if self.path is None:
             self._picker = PickerScreen()
-        elif _is_registry(self.path) and not self.other_paths:
+        elif self.path.is_dir() and not opens_as_one(self.path) and not self.other_paths:
             from haoline_tui.screens.registry import RegistryScreen
 
             self._picker = RegistryScreen(self.path, self.request.scenario)

@@ -53,7 +53,9 @@ def load(
 def load_file(path: Path, options: Options, progress: Callable[[str], object] = lambda stage: None) -> Model:
     """`progress` is told the name of each stage as it starts."""
     progress("Reading the file")
-    return Model(formats.read(path, options), progress)
+    graph = formats.read(path, options)
+    with formats.explained(path):  # some damage shows only once the shapes are worked out
+        return Model(graph, progress)
 
 
 def analyze(

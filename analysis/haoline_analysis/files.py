@@ -7,6 +7,7 @@ import itertools
 import os
 from pathlib import Path
 
+from haoline_analysis import limits
 from haoline_analysis.errors import HaolineError
 
 
@@ -28,9 +29,14 @@ def unreadable(path: Path, error: OSError) -> HaolineError:
 
 def read_text(path: Path) -> str:
     try:
-        return decode(path.read_bytes())
+        limits.check_bytes(path.stat().st_size, path)
+        with path.open("rb") as stream:
+            # A pipe or a device has no size to go by.
+            data = stream.read(-1 if path.is_file() else limits.MOST_TEXT_BYTES + 1)
     except OSError as error:
         raise unreadable(path, error) from None
+    limits.check_bytes(len(data), path)
+    return decode(data)
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:

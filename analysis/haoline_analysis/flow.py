@@ -45,6 +45,7 @@ class Flow:
         self.consumers: list[list[int]] = [[] for _ in graph.tensors]
         self.origin = [Origin.CONSTANT if t in graph.weights else Origin.DATA for t in range(len(graph.tensors))]
         self.node_origin: list[Origin] = []
+        self._same_as: dict[int, int] = {}  # a constant made from one other, and the first of that chain
         self._value_inputs: list[list[int]] = []
         reads, writes = [], []
         for index, node in enumerate(graph.nodes):
@@ -66,6 +67,9 @@ class Flow:
                 if tensor != ABSENT:
                     self.producer[tensor], self.origin[tensor] = index, origin
                     writes.append((index, tensor))
+            if origin is Origin.CONSTANT and len(own := self._value_inputs[index]) == 1:
+                first = self._same_as.get(own[0], own[0])
+                self._same_as.update((t, first) for t in node.outputs if t != ABSENT and t not in graph.weights)
         self.reader, self.read = edge_arrays(reads)
         self.writer, self.written = edge_arrays(writes)
         self.constant: Mask = np.array(self.origin, dtype=np.intp) == Origin.CONSTANT
@@ -91,6 +95,7 @@ class Flow:
 
     def stored_behind(self, tensor: int) -> list[int]:
         """The stored tensors that a constant is computed from."""
+        tensor = self._same_as.get(tensor, tensor)
         found, pending, seen = [], [tensor], {tensor}
         while pending:
             current = pending.pop()
@@ -98,7 +103,7 @@ class Flow:
                 found.append(current)
             elif self.is_constant(current) and self.producer[current] != ABSENT:
                 inputs = self.value_inputs(self.producer[current])
-                fresh = [t for t in inputs if t not in seen]
+                fresh = [t for t in dict.fromkeys(self._same_as.get(t, t) for t in inputs) if t not in seen]
                 seen.update(fresh)
                 pending.extend(reversed(fresh))
         return found

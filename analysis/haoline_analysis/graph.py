@@ -19,6 +19,7 @@ ABSENT = -1  # in place of a tensor, for an optional operand that is left out
 
 FLOAT_BITS = {"fp64": 64, "fp32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "fp6": 6, "fp4": 4}
 FP16_MAX = 65_504
+_ABSURD_ELEMENTS = 2.0**128  # no sizes that a user can give come near it, and products of it stay finite
 DTYPE_BITS = (
     FLOAT_BITS
     | {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (2, 4, 8, 16, 32, 64)}
@@ -77,14 +78,15 @@ class TensorType:
 
     def __post_init__(self) -> None:
         dims = (None,) if self.shape is None else self.shape
-        object.__setattr__(self, "elements", math.prod(math.nan if dim is None else float(dim) for dim in dims))
+        count = math.prod(float(dim) if dim is not None and 0 <= dim < 2**63 else math.nan for dim in dims)
+        object.__setattr__(self, "elements", count if count < _ABSURD_ELEMENTS else math.nan)
 
     def dim(self, axis: int) -> float:
         """One size, or NaN, so that arithmetic on an unknown stays unknown."""
         if self.shape is None or not -len(self.shape) <= axis < len(self.shape):
             return math.nan
         size = self.shape[axis]
-        return math.nan if size is None else float(size)
+        return float(size) if size is not None and 0 <= size < 2**63 else math.nan
 
     @property
     def rank(self) -> int | None:

@@ -12,7 +12,7 @@ from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis import text
-from haoline_analysis.formats import SUFFIXES
+from haoline_analysis.formats.discovery import SUFFIXES, opens_as_one
 from haoline_tui.examples import EXAMPLE
 from haoline_tui.views import look
 from haoline_tui.widgets.lines import Banner, RowList
@@ -36,7 +36,7 @@ def _entries(folder: Path, everything: bool) -> list[_Entry]:
         try:
             if path.name.startswith(".") and not everything:
                 continue
-            if path.is_dir() and any((path / name).exists() for name in ("config.json", "saved_model.pb")):
+            if path.is_dir() and opens_as_one(path):
                 size = sum(file.stat().st_size for file in path.iterdir() if file.is_file())
                 models.append(_Entry(path, f"{text.clean(path.name)}/ (model folder)", size))
             elif path.is_dir():

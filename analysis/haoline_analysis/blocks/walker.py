@@ -68,14 +68,13 @@ class Walker:
         return self.flow.producer[self.root[tensor]]
 
     def following(self, index: int) -> list[int]:
-        found, pending = [], list(self.readers[index])
+        found, pending = dict[int, None](), list(self.readers[index])
         while pending:
             reader = pending.pop()
-            if self.passive[reader]:
+            if reader not in found and self.passive[reader]:
                 pending.extend(self.readers[reader])
-            elif reader not in found:
-                found.append(reader)
-        return found
+            found[reader] = None
+        return [reader for reader in found if not self.passive[reader]]
 
     def only_next(self, index: int) -> int:
         following = [] if index == ABSENT else self.following(index)

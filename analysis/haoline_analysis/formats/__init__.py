@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import re
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from haoline_analysis import files
+from haoline_analysis import files, limits
 from haoline_analysis.errors import DAMAGE, HaolineError
 from haoline_analysis.formats.options import Options
-from haoline_analysis.graph import Graph
+from haoline_analysis.graph import Dim, Graph
 
 if TYPE_CHECKING:
     from haoline_analysis.report import Measured
-
-# For the file picker only.
-SUFFIXES = re.compile(r"\.(onnx|engine|plan|trt|json|pt2?|pth|ckpt|bin|jit|safetensors|gguf|pb|keras|h5|tflite)", re.I)
 
 FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 
@@ -59,18 +58,42 @@ _TAKES = {
 }
 
 
+@contextlib.contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Whatever a damaged file makes a reader raise becomes one line."""
+    try:
+        yield
+    except OSError as error:
+        raise files.unreadable(Path(error.filename or path), error) from None
+    except MemoryError:
+        raise HaolineError(
+            f"{path} needs more memory than there is, or is damaged. Free some, or copy it again."
+        ) from None
+    except (*DAMAGE, struct.error, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+        raise HaolineError(f"{path} is truncated or damaged ({str(error)[:80]}). Copy or export it again.") from error
+
+
 def read(path: Path, options: Options | None = None) -> Graph:
     options = options or Options()
-    try:
+    with explained(path):
         module = _module_for(path)
         for name in sorted(options.asked() - _TAKES.get(module, set())):
             raise HaolineError(f"--{name.replace('_', '-')} does not apply to {path}. Drop it.")
         graph: Graph = importlib.import_module(f"{__name__}.{module}").read(path, options)
-    except OSError as error:
-        raise files.unreadable(Path(error.filename or path), error) from None
-    except (*DAMAGE, struct.error, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
-        raise HaolineError(f"{path} is truncated or damaged ({str(error)[:80]}). Copy or export it again.") from error
+        _check_sizes(graph)
     return graph
+
+
+def _check_sizes(graph: Graph) -> None:
+    for weight in graph.weights.values():
+        if min(weight.parameters, weight.bytes, *weight.shape) < 0 or weight.parameters > limits.MOST_ELEMENTS:
+            raise ValueError("a tensor has an impossible size")
+    for port in graph.inputs:
+        limits.check_rank(len(port.dims or ()))
+        for dim in port.dims or ():
+            sizes = [dim.default or 0, *(dim.limits or ())] if isinstance(dim, Dim) else [dim]
+            if not all(isinstance(size, int) and 0 <= size <= limits.MOST_ELEMENTS for size in sizes):
+                raise ValueError("an input has an impossible size")
 
 
 def read_profile(path: Path, graph: Graph) -> Measured:

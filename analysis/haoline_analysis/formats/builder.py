@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from haoline_analysis import text
+from haoline_analysis import limits, text
 from haoline_analysis.graph import (
     ABSENT,
     DTYPE_BITS,
@@ -50,6 +50,9 @@ def scope_of(dotted: str) -> tuple[str, ...]:
 
 
 def stored_bytes(dtype: str | None, shape: Sequence[int]) -> int:
+    limits.check_rank(len(shape))
+    if not all(isinstance(size, int) for size in shape):  # a string times a size would be repeated
+        raise ValueError("a tensor has no valid shape")
     return (math.prod(shape) * DTYPE_BITS.get(dtype or "", 0) + 7) // 8
 
 
@@ -66,6 +69,8 @@ class Builder:
     def tensor(
         self, name: str, dtype: str | None = None, shape: Sequence[Size] | None = None, value: Any = None
     ) -> int:
+        limits.check_count(len(self.names) // 4)  # a node has a few tensors
+        limits.check_rank(len(shape or ()))
         self.names.append(text.clean(name))
         self.declared.append(Known(dtype, None if shape is None else tuple(shape), value))
         return len(self.names) - 1
@@ -76,8 +81,8 @@ class Builder:
         return tensor
 
     def weight(self, name: str, dtype: str | None, shape: Shape, learned: bool = True, value: Any = None) -> int:
-        tensor = self.tensor(name, dtype, shape, value)
-        self.weights[tensor] = Weight(dtype, shape, math.prod(shape) * learned, stored_bytes(dtype, shape))
+        tensor, size = self.tensor(name, dtype, shape, value), stored_bytes(dtype, shape)
+        self.weights[tensor] = Weight(dtype, shape, math.prod(shape) * learned, size)
         return tensor
 
     def node(
@@ -91,6 +96,7 @@ class Builder:
         **rest: Any,
     ) -> int:
         """Gives the first output. A rule's result replaces the outputs' declared shapes where it can be worked out."""
+        limits.check_count(len(self.nodes))
         if rule:
             self._rules.append((len(self.nodes), rule))
         self.nodes.append(Node(text.clean(name), text.clean(op), kind, tuple(inputs), tuple(outputs), **rest))

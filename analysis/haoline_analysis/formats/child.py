@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -55,7 +56,8 @@ def run(
                     if time.monotonic() > deadline:
                         raise HaolineError(f"it did not finish in {timeout_s:g} s")
                     watch()
-                    time.sleep(_POLL_S)
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(_POLL_S)
             finally:
                 process.kill()
         if not (reply := Path(folder, "reply.json")).exists():

@@ -68,21 +68,23 @@ def _padding(model: Model, index: int, family: Family) -> float:
     return waste
 
 
+def _origins(model: Model) -> list[int]:
+    """Each tensor as it was before any views, transposes and dequantizing."""
+    found = list(range(len(model.graph.tensors)))
+    for index, node in enumerate(model.graph.nodes):
+        is_passed_on = node.kind is Kind.VIEW or node.function in ("dequantize", "transpose")
+        if is_passed_on and (inputs := model.flow.value_inputs(index)):
+            for tensor in node.outputs:
+                if tensor != ABSENT:
+                    found[tensor] = found[inputs[0]]
+    return found
+
+
 def _lane(model: Model, index: int) -> int:
     """A product runs in 8 bits only if both sides arrive in 8 bits; quantized weights alone do not make it."""
     flow, node, types = model.flow, model.graph.nodes[index], model.default_costs.types
-    found = []
-    for tensor in flow.data_inputs(index)[:1] + [t for t in [node.operand("weight")] if t != ABSENT]:
-        while (
-            (source := flow.producer[tensor]) != ABSENT
-            and (
-                model.graph.nodes[source].kind is Kind.VIEW
-                or model.graph.nodes[source].function in ("dequantize", "transpose")
-            )
-            and flow.value_inputs(source)
-        ):
-            tensor = flow.value_inputs(source)[0]
-        found.append(_LANE_OF.get(types[tensor].dtype or "", "fp32"))
+    sides = flow.data_inputs(index)[:1] + [t for t in [node.operand("weight")] if t != ABSENT]
+    found = [_LANE_OF.get(types[model.once(_origins)[tensor]].dtype or "", "fp32") for tensor in sides]
     dynamic = node.function.startswith("dynamic_quantize")
     narrow = [lane for lane in found if lane in ("int8", "fp8")]
     if narrow and (dynamic or len(narrow) == len(found) or model.graph.engine):

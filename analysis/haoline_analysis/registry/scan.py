@@ -6,15 +6,17 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files, formats
+from haoline_analysis import files
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.exports.json_text import dumps
 from haoline_analysis.formats import child
+from haoline_analysis.formats.discovery import find_models, members
 from haoline_analysis.registry import index
 from haoline_analysis.registry.index import Entry
 from haoline_analysis.scenario import Scenario
@@ -22,44 +24,12 @@ from haoline_analysis.settings import SCENARIO_KEYS, load_settings
 from haoline_analysis.version import __version__
 
 FORMAT_VERSION = 1
-_LATER_SHARD = re.compile(r".*-(?!00001)\d{5}-of-\d{5}\.\w+")
-
-
-def is_model_folder(folder: Path) -> bool:
-    weights = any(any(folder.glob(pattern)) for pattern in ("*.safetensors", "pytorch_model*.bin", "*rank*.engine"))
-    return (folder / "saved_model.pb").is_file() or ((folder / "config.json").is_file() and weights)
-
-
-def find_models(root: Path, skip: Path) -> Iterator[Path]:
-    for top, folders, names in os.walk(root):
-        folder = Path(top)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and (folder / name).resolve() != skip)
-        is_whole = is_model_folder(folder)
-        yield from [folder] * is_whole
-        for name in sorted(names):
-            path, suffix = folder / name, Path(name).suffix.lower()
-            is_part = is_whole and suffix in (".safetensors", ".bin", ".pb", ".engine")
-            is_other = (
-                (suffix == ".json" and not name.endswith("layers.json"))
-                or suffix == ".bin"
-                or _LATER_SHARD.fullmatch(name)
-            )
-            if formats.SUFFIXES.fullmatch(suffix) and not (is_part or is_other or name.startswith(".")):
-                yield path
-
-
-def _members(path: Path) -> list[Path]:
-    """A model's files: those of its folder, or itself with its shards and what is named after it."""
-    if path.is_dir():
-        return sorted(file for file in (*path.iterdir(), *path.glob("variables/*")) if file.is_file())
-    stem = re.sub(r"\d{5}-of-\d{5}\.\w+$", "", path.name)
-    return sorted(file for file in path.parent.iterdir() if file.name.startswith(stem) and file.is_file()) or [path]
 
 
 def _sha256(path: Path) -> str:
     """Of a lone file, its own. Of several, that of their digests in order."""
     digests = []
-    for member in (file for file in _members(path) if not file.name.endswith(".triage.json")):
+    for member in (file for file in members(path) if not file.name.endswith(".triage.json")):
         with member.open("rb") as stream:
             digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
     return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
@@ -133,7 +103,7 @@ class Scan:
         )
         row: Entry = {"path": name, "report": report, "sha256": old.get("sha256"), "changed": False, "skipped": False}
         try:
-            stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in _members(path)]
+            stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in members(path)]
             row["stamp"] = hashlib.sha256(json.dumps([context, stamps]).encode()).hexdigest()
             if self.checksum:
                 row["sha256"] = _sha256(path)
@@ -169,7 +139,7 @@ def answer(request: dict[str, Any]) -> Entry:
     report = analyze(
         model, settings.fill(Scenario(), model), rules=rules, triage=TriageFile(path).read(), settings=settings
     )
-    files.write_atomic(Path(f"{request['report']}.json"), json.dumps(report.to_dict(), indent=2) + "\n")
+    files.write_atomic(Path(f"{request['report']}.json"), dumps(report.to_dict()))
     files.write_atomic(Path(f"{request['report']}.html"), html.of_report(report, list(charts.of_report(report))))
     totals, estimate = report.totals, report.estimate
     return {

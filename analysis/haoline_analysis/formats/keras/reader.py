@@ -13,8 +13,9 @@ from typing import IO, Any
 
 import h5py
 
-from haoline_analysis import text
+from haoline_analysis import limits, text
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.keras.layers import LAYERS, Layer
 from haoline_analysis.formats.options import Options
@@ -70,8 +71,8 @@ def read(path: Path, options: Options) -> Graph:
                 raise HaolineError(
                     f"{path} has no model.weights.h5, so it is no Keras model. Unpack it, and name the model."
                 )
-            with archive.open("model.weights.h5") as member:
-                stored, config = _datasets(member)[0], archive.read("config.json")
+            with archives.opened(archive, "model.weights.h5") as member:
+                stored, config = _datasets(member)[0], archives.whole(archive, "config.json")
     else:
         stored, config = _datasets(path)
     model, walker = json.loads(config) if config else {}, _Walker(stored, is_zip)
@@ -127,6 +128,7 @@ class _Walker:
         self._entries: dict[tuple[str, ...], _Entry] = {}
 
     def model(self, model: Json, inputs: Sequence[int] | None, scope: tuple[str, ...], prefix: str) -> list[int]:
+        limits.check_nesting(len(scope))
         layers, counts = model["config"]["layers"], Counter[str]()
         for layer in layers:
             kind, name = _snake_case(layer["class_name"]), layer.get("name") or layer["config"]["name"]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import formats, text
+from haoline_analysis import formats, limits, text
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.llm.decoder import Source, build_decoder
@@ -23,6 +23,7 @@ from haoline_analysis.graph import Graph, Location, Weight
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
+_MOST_TOKENS = 10_000_000
 # Number, name, and elements and bytes of a block.
 _TYPES = """0 fp32 1 4, 1 fp16 1 2, 2 Q4_0 32 18, 3 Q4_1 32 20, 6 Q5_0 32 22, 7 Q5_1 32 24, 8 Q8_0 32 34, 9 Q8_1 32 40,
     10 Q2_K 256 84, 11 Q3_K 256 110, 12 Q4_K 256 144, 13 Q5_K 256 176, 14 Q6_K 256 210, 15 Q8_K 256 292,
@@ -68,6 +69,8 @@ class _Header:
         inner, count = self.take("I"), self.take("Q")
         if inner in _SCALARS:
             self.at += count * struct.calcsize(_SCALARS[inner])
+        elif count > _MOST_TOKENS:
+            raise limits.LimitError("A list in its header", f"{_MOST_TOKENS:,} items")
         elif inner == _STRING:
             at, data, length = self.at, self.data, struct.Struct("<Q").unpack_from
             for _ in range(count):
@@ -86,10 +89,12 @@ def _read_one(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
         if header.take("I") not in (2, 3):
             raise HaolineError(f"{path} is of a GGUF version or byte order that cannot be read. Convert it again.")
         tensors, keys = header.take("Q"), header.take("Q")
+        limits.check_count(max(tensors, keys), "tensors or keys")
         fields = {header.string(): header.value(header.take("I")) for _ in range(keys)}
         table, offsets, end = {}, {}, 0
         for _ in range(tensors):
             name, rank = header.string(), header.take("I")
+            limits.check_rank(rank)
             shape = tuple(header.take("Q") for _ in range(rank))[::-1]
             code, offset, count = header.take("I"), header.take("Q"), math.prod(shape)
             dtype, elements, size = BLOCKS.get(code, (None, 1, 0))

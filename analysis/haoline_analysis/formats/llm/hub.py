@@ -13,6 +13,7 @@ from typing import Any
 from haoline_analysis import files, formats, text
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats.builder import Builder
+from haoline_analysis.formats.containment import inside
 from haoline_analysis.formats.llm import safetensors
 from haoline_analysis.formats.llm.decoder import Source, build_decoder
 from haoline_analysis.formats.llm.families import FAMILIES, MismatchError, shape_of
@@ -63,6 +64,13 @@ def _weight_files(folder: Path) -> list[Path]:
     return []
 
 
+def _check_index(index: Path) -> None:
+    """Shards are found by listing the folder, never through an index. One that points elsewhere is still refused."""
+    for name in sorted(set(map(str, read_json(index).get("weight_map", {}).values()))):
+        if inside(index.parent, name) is None:
+            raise HaolineError(f"{index} names {name}, which lies outside the model's folder. Copy the file into it.")
+
+
 def _unpacked(table: Table, quantization: Json) -> dict[str, Weight]:
     groups = quantization.get("config_groups") or {}
     stated = quantization.get("bits") or quantization.get("w_bit")
@@ -99,6 +107,8 @@ def read(path: Path, options: Options) -> Graph:
         if is_main and (folder / "config.json").exists()
         else {}
     )
+    for index in sorted(folder.glob("*.index*.json")) if is_main and not is_config else ():
+        _check_index(index)
     if options.trace:
         return trace.of_folder(path, path if is_config else folder, options)
     table: dict[str, Weight] = {}

@@ -6,8 +6,9 @@ import json
 import math
 from pathlib import Path
 
-from haoline_analysis import formats
+from haoline_analysis import formats, limits
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import Graph, Location, Weight
 
@@ -36,13 +37,17 @@ def read_table(path: Path) -> dict[str, Weight]:
         stream.seek(8)
         header = json.loads(stream.read(length))
     header.pop("__metadata__", None)
+    limits.check_count(len(header), "tensors")
     table = {}
     for name, entry in header.items():
         (start, end), shape = entry["data_offsets"], tuple(map(int, entry["shape"]))
+        limits.check_rank(len(shape))
         if not 0 <= start <= end <= size - 8 - length or min(shape, default=0) < 0:
             raise truncated
+        if stored_bytes(dtype := _dtype(entry["dtype"]), shape) > end - start:
+            raise truncated
         table[name] = Weight(
-            _dtype(entry["dtype"]),
+            dtype,
             shape,
             math.prod(shape),
             end - start,

@@ -11,16 +11,13 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, NodeProto, defs, helper
 
-from haoline_analysis import text
+from haoline_analysis import limits, text
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats.onnx import ops, stored
 from haoline_analysis.formats.onnx.inference import Operation
 from haoline_analysis.formats.onnx.scopes import scope_of
 from haoline_analysis.formats.onnx.values import Value
 from haoline_analysis.graph import ABSENT, Kind, Node
-
-_MAX_NESTING = 64
-_MAX_NODES = 5_000_000  # functions that call each other can multiply without bound
 
 
 @dataclass(slots=True)
@@ -72,8 +69,16 @@ class Program:
         self._store = store
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._templates: dict[tuple[object, ...], tuple[Operation, Node]] = {}
+        if self._functions:
+            limits.check_expansion(self._calls(model.graph.node), lambda key: self._calls(self._functions[key].node))
         # Files from before opsets were recorded mean opset 1.
         self.main = self._graph(model.graph, _Context({}, {ops.STANDARD: 1} | opsets_of(model.opset_import)))
+
+    def _calls(self, nodes: Sequence[NodeProto]) -> Iterator[tuple[str, str, str] | None]:
+        for node in nodes:
+            yield key if (key := (node.domain, node.op_type, node.overload)) in self._functions else None
+            for attribute in node.attribute:
+                yield from self._calls(attribute.g.node)
 
     def _new(self, name: str, context: _Context) -> int:
         if not name:
@@ -109,17 +114,13 @@ class Program:
         return Body(inputs, outputs, steps, range(start, len(self.nodes)))
 
     def _add(self, node: Node, operation: Operation) -> int:
-        if len(self.nodes) >= _MAX_NODES:
-            raise HaolineError(
-                f"The model expands to over {_MAX_NODES:,} nodes. Check its functions for runaway calls."
-            )
+        limits.check_count(len(self.nodes))
         self.nodes.append(node)
         self.operations.append(operation)
         return len(self.nodes) - 1
 
     def _steps(self, nodes: Sequence[NodeProto], context: _Context) -> Iterator[Step]:
-        if context.depth > _MAX_NESTING:
-            raise HaolineError("The model's functions or subgraphs nest without end. Export it again.")
+        limits.check_nesting(context.depth)
         for proto in _in_order(nodes):
             if context.arguments or context.depth:
                 proto = _with_arguments(proto, context.arguments)

@@ -172,7 +172,7 @@ def _nonzero(call: Call) -> list[Value]:
 def _split_to_sequence(call: Call) -> list[Value]:
     axis, split = call.attributes.get("axis", 0), call[1].array
     length, shape = call[0].dim(axis), call[0].shape
-    if length is None or shape is None or length > folding.LARGEST**2 or (call.has(1) and split is None):
+    if length is None or shape is None or length > folding.LARGEST * 16 or (call.has(1) and split is None):
         return []
     before, after = shape[: axis % len(shape)], shape[axis % len(shape) + 1 :]
     if split is None:

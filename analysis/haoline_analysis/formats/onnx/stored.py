@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from haoline_analysis import text
+from haoline_analysis import limits, text
+from haoline_analysis.formats.containment import inside
 from haoline_analysis.formats.onnx.values import DTYPES, Array, Value, Values
 from haoline_analysis.formats.onnx.wire import EMBEDDED_AT
 from haoline_analysis.graph import DTYPE_BITS, Location
@@ -59,6 +60,7 @@ class Store:
         self._values = values
         self._constants: dict[bytes, Value | None] = {}
         self._needed_bytes: dict[str, int] = {}
+        self._side_files: dict[str, Path | None] = {}
 
     def constant(self, attribute: AttributeProto) -> Value | None:
         """Exporters repeat the same few constants thousands of times."""
@@ -69,6 +71,7 @@ class Store:
         return self._constants[key]
 
     def value(self, tensor: TensorProto) -> Value:
+        limits.check_rank(len(tensor.dims))
         shape = tuple(max(dim, 0) for dim in tensor.dims)
         place = {text.clean(entry.key): text.clean(entry.value) for entry in tensor.external_data}
         size = byte_size(tensor.data_type, shape)
@@ -113,8 +116,9 @@ class Store:
 
     def _side_file(self, location: str) -> Path | None:
         """None for a location that would lead out of the model's folder."""
-        relative = Path(location)
-        return None if relative.is_absolute() or ".." in relative.parts else self._path.parent / relative
+        if location not in self._side_files:
+            self._side_files[location] = inside(self._path.parent, location)
+        return self._side_files[location]
 
     def problems(self) -> dict[str, list[str]]:
         """The side files that cannot supply their weights, by what is wrong with them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -9,6 +10,7 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
+from haoline_analysis import limits
 from haoline_analysis.errors import HaolineError
 
 # An external_data key of our own: where a skipped tensor's raw bytes lie in the model file itself.
@@ -108,7 +110,11 @@ def _slim(stream: BinaryIO, start: int, end: int, message: str, depth: int) -> b
         stream.seek(copied)
         parts.append(stream.read(position - copied))
 
+    counts: Counter[int] = Counter()
     for number, at, payload, stop in _fields(stream, start, end, depth):
+        if message not in ("tensor", "attribute"):  # those list plain numbers one by one
+            counts[number] += 1
+            limits.check_count(counts[number], "nodes or tensors")
         child = children.get(number)
         if message == "tensor" and number in _DATA_FIELDS:
             copy_up_to(at)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import zipfile
@@ -9,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import text
+from haoline_analysis import limits, text
+from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder, stored_bytes
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import dtype_named
@@ -91,6 +93,7 @@ def _tensor(value: Any) -> tuple[object, Weight] | None:
         identity = (storage[2], offset, shape)
     else:
         return None
+    limits.check_rank(len(shape))
     if not all(isinstance(size, int) and size >= 0 for size in shape):
         raise ValueError("a tensor has no valid shape")
     learned = dtype in FLOAT_BITS or dtype in ("int8", "uint8", "int4")
@@ -119,8 +122,7 @@ def unpickled(path: Path, pickles: Pickles) -> tuple[Any, str]:
         found = {}
         for name in archive.namelist():
             if name.rpartition("/")[2] in ("data.pkl", "constants.pkl") and name.count("/") <= 1:
-                with archive.open(name) as member:
-                    found[name.rpartition("/")[2]] = pickles.load(member)
+                found[name.rpartition("/")[2]] = pickles.load(io.BytesIO(archives.whole(archive, name)))
     if "constants.pkl" not in found:
         return found["data.pkl"], "PyTorch checkpoint"
     return (found["data.pkl"], found["constants.pkl"]), "TorchScript"

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, ClassVar
 
-from haoline_analysis import text
+from haoline_analysis import limits, text
 from haoline_analysis.report import Finding, Report, Severity
 
+_PIECE, _MOST_STEPS = 2**24, 20_000_000
 _HARMLESS = re.compile(
     r"collections\.(OrderedDict|defaultdict)|(__builtin__|builtins)\.(set|frozenset|slice|range|complex|bytearray|dict|list|int|object)"
     r"|_codecs\.encode|argparse\.Namespace|copy_?reg\._reconstructor|numpy\.(dtype|ndarray)"
@@ -54,6 +55,41 @@ class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number in 
     def __init__(self, stream: IO[bytes], calls: dict[str, None], storages: list[Any]) -> None:
         super().__init__(stream, encoding="latin1")
         self._calls, self._storages = calls, storages
+        self._stream, self._file_read = stream, self._read_in_pieces
+        self._tuples: dict[int, tuple[int, int]] = {}  # size and depth, by identity
+        self._steps = 0
+        steps = {code: self._checked(step) for code, step in self.dispatch.items()}
+        steps[pickle.BYTEARRAY8[0]] = steps[pickle.BINBYTES8[0]]  # its own would allocate before reading
+        vars(self)["dispatch"] = steps
+
+    def _read_in_pieces(self, size: int) -> bytes:
+        """So that a false length takes no more memory than the file has bytes."""
+        if size <= _PIECE:
+            return self._stream.read(size)
+        pieces = []
+        while size > 0 and (piece := self._stream.read(min(size, _PIECE))):
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+
+    def _checked(self, step: Callable[[Any], None]) -> Callable[[Any], None]:
+        def run(unpickler: Any) -> None:
+            self._steps += 1
+            if self._steps > _MOST_STEPS:
+                raise limits.LimitError("Its pickle", f"{_MOST_STEPS:,} steps")
+            step(unpickler)
+            if "tuple" in step.__name__:
+                self._measure(unpickler.stack[-1])
+
+        return run
+
+    def _measure(self, made: tuple[Any, ...]) -> None:
+        """Hashing a tuple that holds another twice, level after level, would never end; a deep one would crash."""
+        inner = [self._tuples[id(item)] for item in made if type(item) is tuple and id(item) in self._tuples]
+        size, depth = len(made) + sum(n for n, _ in inner), 1 + max((n for _, n in inner), default=0)
+        if size > _MOST_STEPS or depth > limits.MOST_NESTING:
+            raise ValueError("its tuples nest without end")
+        self._tuples[id(made)] = size, depth
 
     def find_class(self, module: str, name: str) -> Any:
         dotted = text.clean(f"{module}.{name}")

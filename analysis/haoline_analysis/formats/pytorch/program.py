@@ -8,10 +8,11 @@ import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from haoline_analysis import text
 from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder, Known, Size, Sizes, scope_of
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import Call, Translator
@@ -35,10 +36,10 @@ def read(path: Path, options: Options) -> Graph:
         )
         if not programs:
             raise HaolineError(f"{path} holds compiled code and no graph. Save the program with torch.export.save.")
-        document = json.loads(archive.read(programs[0]))
+        document = json.loads(archives.whole(archive, programs[0]))
         stem = Path(programs[0]).stem
         payloads = [
-            json.loads(archive.read(n))["config"]
+            json.loads(archives.whole(archive, n))["config"]
             for n in names
             if re.search(f"/{re.escape(stem)}_\\w+_config.json$", n)
         ]
@@ -46,7 +47,8 @@ def read(path: Path, options: Options) -> Graph:
         pickled = {entry["path_name"] for entry in stored.values() if entry.get("use_pickle")}
         for name in names:
             if name.rpartition("/")[2] in pickled or re.search(r"sample_inputs/.*\.pt$", name):
-                _scan(archive.read(name), pickles)
+                with archives.opened(archive, name) as member:
+                    _scan(member, pickles)
     reader = _Reader(document, {name: entry["path_name"] for name, entry in stored.items()})
     version = text.clean(str(document.get("torch_version", "")))
     return reader.builder.graph(
@@ -61,13 +63,16 @@ def read(path: Path, options: Options) -> Graph:
     )
 
 
-def _scan(data: bytes, pickles: Pickles) -> None:
+def _scan(member: IO[bytes], pickles: Pickles) -> None:
     """torch.export.load unpickles these members."""
-    if data.startswith(b"PK"):
-        with zipfile.ZipFile(io.BytesIO(data)) as inner:
-            data = b"".join(inner.read(name) for name in inner.namelist() if name.endswith("data.pkl"))
-    if data:
-        pickles.load(io.BytesIO(data))
+    start = member.read(2)
+    member.seek(0)
+    if start == b"PK":
+        with zipfile.ZipFile(member) as inner:
+            for name in (name for name in inner.namelist() if name.endswith("data.pkl")):
+                pickles.load(io.BytesIO(archives.whole(inner, name)))
+    elif start:
+        pickles.load(member)
 
 
 def _names(argument: Any) -> Iterator[str]:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from haoline_analysis import limits
+
 DTYPES = {1: "fp32", 2: "fp64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string", 8: "complex64", 9: "int64"}
 DTYPES |= {10: "bool", 11: "int8", 12: "uint8", 13: "int32", 14: "bf16", 19: "fp16", 22: "uint32", 23: "uint64"}
 _READ = {"fp32": ("<f4", 5), "int32": ("<i4", 7), "int64": ("<i8", 10), "bool": ("?", 11)}
@@ -84,6 +86,7 @@ class Message:
 
 def shape_of(message: Message) -> tuple[int, ...] | None:
     """-1 where a size is unknown."""
+    limits.check_rank(len(message.all(2)))
     return None if message.integer(3) else tuple(dim.integer(1) for dim in message.all(2))
 
 

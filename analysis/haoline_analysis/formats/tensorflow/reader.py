@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import formats, text
+from haoline_analysis import formats, limits, text
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats import child
 from haoline_analysis.formats.builder import Builder, Known, Size
@@ -45,7 +45,6 @@ _VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
 _CALLS = {"StatefulPartitionedCall", "PartitionedCall"}
 _NOT_RESULTS = {"NoOp", "Const", "Placeholder", "Assert", "Assign", *_VARIABLES}
 _SECOND_OUTPUTS = ("indices", "idx", "batch_mean")
-_DEEPEST_CALL = 40
 
 
 @dataclass(frozen=True)
@@ -194,11 +193,18 @@ class _Walker:
         )
         return [tensor(ref) for ref in wanted]
 
+    def _calls(self, name: str) -> Iterator[str | None]:
+        for node in self.functions[name].all(3):
+            named = [node.text(2), *(value[10].text(1) for value in node.mapping(5).values())]
+            yield from filter(self.functions.__contains__, named)
+            yield None
+
     def _call(self, name: str, operands: Sequence[int], scope: tuple[str, ...]) -> list[int]:
         function = self.functions[name]
+        if not self.depth:
+            limits.check_expansion([name], self._calls)
         signature, returned = function[1], {entry.text(1): entry.text(2) for entry in function.all(4)}
-        if self.depth > _DEEPEST_CALL:
-            raise RecursionError("its functions nest without end")
+        limits.check_nesting(self.depth)
         self.depth += 1
         arguments = {argument.text(1): operand for argument, operand in zip(signature.all(2), operands, strict=False)}
         results = self.run(function.all(3), [returned[result.text(1)] for result in signature.all(3)], arguments, scope)

@@ -8,7 +8,7 @@ import re
 import struct
 from pathlib import Path
 
-from haoline_analysis import text
+from haoline_analysis import limits, text
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import stream
@@ -92,6 +92,7 @@ def _unwrap(path: Path, data: mmap.mmap) -> tuple[int, dict[str, str]]:
         start = 4 + int.from_bytes(data[:4], "little")
         if start + 4 > len(data):
             raise HaolineError(f"{path} is truncated: it ends inside its metadata. Copy or export it again.")
+        limits.check_bytes(start, "The engine's metadata")
         try:
             fields = json.loads(data[4:start])
             metadata = {key: text.clean(str(fields[key]))[:200] for key in _ULTRALYTICS_KEYS if key in fields}

@@ -43,6 +43,8 @@ def read(path: Path, options: Options) -> Graph:
     algorithm = text.clean(str((config.get("quantization") or {}).get("quant_algo") or ""))
     bits = 4 if re.search("W4|FP4", algorithm) else 8 if re.search("W8|FP8|INT8", algorithm) else None
     gpus = int((config.get("mapping") or {}).get("world_size") or config.get("tensor_parallel") or 1)
+    if not 1 <= gpus <= 2**16:
+        raise ValueError(f"it names {gpus} GPUs")
     size = sum(rank.stat().st_size for rank in ranks)
     metadata = {"engine files": f"{len(ranks)} of {gpus}, {text.size(size)}", "quantization": algorithm or "none"}
     try:

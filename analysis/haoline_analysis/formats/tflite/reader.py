@@ -12,7 +12,7 @@ from typing import Any
 
 import tflite
 
-from haoline_analysis import text
+from haoline_analysis import limits, text
 from haoline_analysis.formats.builder import Builder, Size, Sizes
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tflite import edgetpu
@@ -69,7 +69,9 @@ _OPTIONS = {
 
 
 def _vector(item: Any, field: str) -> list[int]:
-    return [int(getattr(item, field)(position)) for position in range(getattr(item, f"{field}Length")())]
+    length = getattr(item, f"{field}Length")()
+    limits.check_count(length, "tensors")
+    return [int(getattr(item, field)(position)) for position in range(length)]
 
 
 def read(path: Path, options: Options) -> Graph:
@@ -104,6 +106,7 @@ class _Reader:
             self._tensors[index] = self.builder.input(name, dtype, dims)
         if self._stored_sizes.keys() - {"batch"}:
             self.notes.append("Apart from the batch, shapes are known only at the sizes that the file stores.")
+        limits.check_count(self.graph.OperatorsLength())
         for position in range(self.graph.OperatorsLength()):
             self._operator(self.graph.Operators(position))
         self.outputs = {
@@ -114,6 +117,7 @@ class _Reader:
         if not 0 <= index < self.graph.TensorsLength():
             raise IndexError("an op names a tensor that does not exist")
         tensor = self.graph.Tensors(index)
+        limits.check_rank(tensor.ShapeLength())
         shape = _vector(tensor, "Shape")
         return (
             text.clean(tensor.Name() or b""),
