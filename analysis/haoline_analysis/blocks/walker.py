@@ -89,7 +89,7 @@ class Walker:
         return self.kind(index) is Kind.MATMUL and self.flow.is_constant(self.nodes[index].operand("weight"))
 
     def is_embedding(self, index: int) -> bool:
-        return self.kind(index) is Kind.LOOKUP and self.flow.is_constant(self.nodes[index].inputs[0])
+        return self.kind(index) is Kind.LOOKUP and any(map(self.flow.is_constant, self.nodes[index].inputs[:1]))
 
     def with_bias(self, index: int) -> list[int]:
         """A product with the rescaling and the bias that complete it."""

@@ -88,6 +88,10 @@ def _check_sizes(graph: Graph) -> None:
     for weight in graph.weights.values():
         if min(weight.parameters, weight.bytes, *weight.shape) < 0 or weight.parameters > limits.MOST_ELEMENTS:
             raise ValueError("a tensor has an impossible size")
+    for node in graph.nodes:
+        groups = node.facts.get("groups", 1)
+        if not (isinstance(groups, int) and 1 <= groups < 2**31):
+            raise ValueError("a convolution has an impossible number of groups")
     for port in graph.inputs:
         limits.check_rank(len(port.dims or ()))
         for dim in port.dims or ():

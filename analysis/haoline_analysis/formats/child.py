@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import importlib.util
 import json
 import os
@@ -47,7 +48,7 @@ def run(
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "request.json").write_text(json.dumps(request), encoding="utf-8")
         # -P keeps the working directory, which may be a stranger's model folder, off the import path.
-        command = [sys.executable, "-P", "-m", __name__, module, folder, str(os.getpid())]
+        command = [sys.executable, "-P", "-m", __name__, module, folder, str(os.getpid()), str(timeout_s)]
         variables = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **(environment or {})}
         nowhere, deadline = subprocess.DEVNULL, time.monotonic() + timeout_s
         with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=variables) as process:
@@ -89,6 +90,8 @@ def _serve(module: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    # A library that hangs while it holds the interpreter would outlive a killed parent. This watchdog needs no lock.
+    faulthandler.dump_traceback_later(float(sys.argv[4]) + 5, exit=True)
     if sys.platform != "win32":
         threading.Thread(target=_end_with, args=(int(sys.argv[3]),), daemon=True).start()
     _serve(sys.argv[1], Path(sys.argv[2]))

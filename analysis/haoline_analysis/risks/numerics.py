@@ -62,7 +62,7 @@ def long_sums(report: Report) -> Iterator[Finding]:
     for index in nodes_doing(report.model, *_SUMS):
         node = report.model.graph.nodes[index]
         length = products.ratio(
-            report.type_of(node.inputs[0]).elements, products.result(node, report.costs.types).elements
+            report.type_of(next(iter(node.inputs), ABSENT)).elements, products.result(node, report.costs.types).elements
         )
         if length >= report.settings["thresholds.fp16_sum_length"] and _in_fp16(report, index):
             lengths[index] = length

@@ -61,7 +61,9 @@ def data_dependent_shapes(report: Report) -> Iterator[Finding]:
 def _baked_reshapes(model: Model) -> list[int]:
     """Reshapes to a constant that break, or swallow the batch, when it changes."""
     flow, nodes = model.flow, model.graph.nodes
-    fixed = [i for i in nodes_doing(model, "reshape") if all(map(flow.is_constant, nodes[i].inputs[1:]))]
+    fixed = [
+        i for i in nodes_doing(model, "reshape") if nodes[i].inputs and all(map(flow.is_constant, nodes[i].inputs[1:]))
+    ]
     # One that does not lead with this batch, and causes no conflict, is not worth resolving the graph again for.
     types = model.default_costs.types
     fixed = [i for i in fixed if i in model.default_costs.conflicts or types[nodes[i].inputs[0]].dim(0) == 1]

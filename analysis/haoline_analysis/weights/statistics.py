@@ -95,6 +95,10 @@ def measure(
 ) -> Statistics:
     """A channel is an output of the layer: a column when `channels_last`, and otherwise the first axis."""
     shape, total = location.shape, math.prod(location.shape)
+    source = location.source
+    held = len(source) if isinstance(source, bytes) else source.stat().st_size
+    if location.offset + total * np.dtype(READABLE[dtype]).itemsize > held:
+        raise ValueError("its data is short")  # found before anything is allocated for it
     is_matrix = len(shape) > 1
     columns = (shape[-1] if channels_last else total // shape[0]) if is_matrix else 1
     peaks = np.zeros(columns if channels_last and is_matrix else total // columns, np.float32)
@@ -118,7 +122,7 @@ def measure(
         )
         for start, chunk in _chunks(location, dtype, columns, progress):
             second.add(start, chunk)
-    typical = float(np.median(peaks[peaks > 0])) if peaks.any() else 0.0
+    typical = float(np.median(peaks[peaks > 0].astype(np.float64))) if peaks.any() else 0.0
     return Statistics(
         elements=total,
         minimum=low if count else None,
@@ -131,7 +135,7 @@ def measure(
         beyond_fp16=second.beyond,
         sparsity=second.zeros / total,
         two_of_four=second.sparse_groups / second.groups if second.groups else None,
-        outlier_channels=np.flatnonzero(peaks > OUTLIER_FACTOR * typical).tolist() if is_matrix else [],
+        outlier_channels=np.flatnonzero(peaks / OUTLIER_FACTOR > typical).tolist() if is_matrix else [],
         snr={scheme: decibels(second.signal, noise) for scheme, noise in second.noise.items()},
         pruned_snr=decibels(second.signal, second.pruned_noise(prune * total)) if is_matrix and prune else None,
     )

@@ -9,13 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
-
-import h5py
+from typing import Any
 
 from haoline_analysis import limits, text
 from haoline_analysis.errors import HaolineError
-from haoline_analysis.formats import archives
+from haoline_analysis.formats import archives, child
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.keras.layers import LAYERS, Layer
 from haoline_analysis.formats.options import Options
@@ -31,23 +29,18 @@ Reference = tuple[str, int, int]  # a layer, which call of it, and which output
 
 _NOT_THE_MODEL = re.compile(r"^(optimizer|metrics|loss)|seed_generator")
 _RUNS_CODE = ("Lambda", "TorchModuleWrapper", "TFSMLayer")
+_PATIENCE_S, _SLOWEST_BYTES_PER_S = 15, 10**6
 _ORDER = ("kernel", "recurrent_kernel", "bias")
 
 
-def _datasets(source: Path | IO[bytes]) -> tuple[Stored, Any]:
-    """Links to other files are not followed."""
-    found: Stored = {}
-
-    def note(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape is not None:
-            found[name] = (dtype_named(str(item.dtype)) if item.dtype.kind != "V" else "bf16", tuple(item.shape))
-
+def _datasets(path: Path, member: str | None = None) -> tuple[Stored, Any]:
+    timeout_s = round(_PATIENCE_S + path.stat().st_size / _SLOWEST_BYTES_PER_S)
     try:
-        with h5py.File(source, "r") as file:
-            file.visititems(note)
-            return found, file.attrs.get("model_config")
-    except (OSError, RuntimeError) as error:
-        raise ValueError("its HDF5 cannot be read") from error
+        found = child.run(f"{__package__}.hdf5", {"path": str(path), "member": member}, timeout_s)
+    except HaolineError as error:
+        raise ValueError(str(error)) from None
+    stored = {name: (dtype_named(dtype), tuple(shape)) for name, (dtype, shape) in found["datasets"].items()}
+    return stored, found["config"]
 
 
 def _code(report: Report) -> Iterator[Finding]:
@@ -71,8 +64,7 @@ def read(path: Path, options: Options) -> Graph:
                 raise HaolineError(
                     f"{path} has no model.weights.h5, so it is no Keras model. Unpack it, and name the model."
                 )
-            with archives.opened(archive, "model.weights.h5") as member:
-                stored, config = _datasets(member)[0], archives.whole(archive, "config.json")
+            stored, config = _datasets(path, "model.weights.h5")[0], archives.whole(archive, "config.json")
     else:
         stored, config = _datasets(path)
     model, walker = json.loads(config) if config else {}, _Walker(stored, is_zip)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import operator
 from pathlib import Path
 
 from haoline_analysis import formats, limits
@@ -40,7 +41,7 @@ def read_table(path: Path) -> dict[str, Weight]:
     limits.check_count(len(header), "tensors")
     table = {}
     for name, entry in header.items():
-        (start, end), shape = entry["data_offsets"], tuple(map(int, entry["shape"]))
+        (start, end), shape = map(operator.index, entry["data_offsets"]), tuple(map(operator.index, entry["shape"]))
         limits.check_rank(len(shape))
         if not 0 <= start <= end <= size - 8 - length or min(shape, default=0) < 0:
             raise truncated

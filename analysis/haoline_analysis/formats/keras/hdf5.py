@@ -1,0 +1,36 @@
+"""List the datasets of an HDF5 file. It runs in a child process, since a damaged file can hang that library."""
+
+from __future__ import annotations
+
+import contextlib
+import zipfile
+from typing import Any
+
+import h5py
+
+from haoline_analysis import limits
+from haoline_analysis.errors import HaolineError
+from haoline_analysis.formats import archives
+
+
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    """Links to other files are not followed."""
+    datasets = {}
+
+    def note(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape is not None:
+            limits.check_count(len(datasets), "tensors")
+            datasets[name] = (str(item.dtype) if item.dtype.kind != "V" else "bfloat16", item.shape)
+
+    with contextlib.ExitStack() as stack:
+        source = request["path"]
+        if request["member"]:
+            archive = stack.enter_context(zipfile.ZipFile(source))
+            source = stack.enter_context(archives.opened(archive, request["member"]))
+        try:
+            with h5py.File(source, "r") as file:
+                file.visititems(note)
+                config = file.attrs.get("model_config")
+        except (OSError, RuntimeError):
+            raise HaolineError("its HDF5 cannot be read") from None
+    return {"datasets": datasets, "config": config.decode() if isinstance(config, bytes) else config}
