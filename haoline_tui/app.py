@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import signal
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
 from textual.filter import LineFilter
 from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis import HaolineError
 from haoline_analysis.formats.discovery import opens_as_one
+from haoline_tui.cli.output import ENDING_SIGNALS
 from haoline_tui.keys import OrderedKeysApp
 from haoline_tui.request import Request
 from haoline_tui.screens.loading import LoadingScreen
 from haoline_tui.screens.picker import Picked, PickerScreen
 from haoline_tui.state.background import Latest
-from haoline_tui.terminal import AsciiFilter
+from haoline_tui.terminal import AsciiFilter, on_hang_up
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
@@ -36,6 +43,12 @@ class Progress(Message):
 @dataclass
 class Loaded(Message):
     result: Report | Exception
+
+
+class _Palette(CommandPalette):
+    def _action_command_list(self, action: str) -> None:
+        with contextlib.suppress(LookupError):  # Textual fails on PageUp before the list has been laid out
+            super()._action_command_list(action)
 
 
 class HaolineApp(OrderedKeysApp[HaolineError]):
@@ -66,7 +79,20 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         yield from getattr(screen, "palette", tuple)()
         yield SystemCommand("Quit", "key q", self.action_quit)
 
+    def action_command_palette(self) -> None:
+        if not CommandPalette.is_open(self):
+            self.push_screen(_Palette(id="--command-palette"))
+
+    def _leave_when_ended(self) -> None:
+        """Leaving in the usual way is what restores the terminal."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, *ENDING_SIGNALS):
+            loop.add_signal_handler(number, partial(self.exit, return_code=128 + number))
+        on_hang_up(lambda: loop.call_soon_threadsafe(partial(self.exit, return_code=128 + signal.SIGHUP)))
+
     async def on_mount(self) -> None:
+        if not self.is_headless and sys.platform != "win32":
+            self._leave_when_ended()
         if self.path is None:
             self._picker = PickerScreen()
         elif self.path.is_dir() and not opens_as_one(self.path) and not self.other_paths:

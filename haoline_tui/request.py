@@ -15,8 +15,6 @@ from haoline_analysis.triage import TriageFile
 if TYPE_CHECKING:
     from haoline_analysis import Report
 
-REDACTED_PROBLEM = "The triage file is damaged. Repair or remove it."
-
 
 @dataclass(frozen=True)
 class Request:
@@ -46,13 +44,12 @@ class Request:
         profile = self.profile or formats.profile_beside(model.graph)
         model = model.redacted() if self.redact_names or self.settings["redact_names"] else model
         progress("Estimating")
-        scenario, triage = self.scenario, self.triage_file(path).read()
+        scenario, triage = self.scenario, self.triage_file(path).read(model.is_redacted)
         if model.is_redacted:
             aliases = {port.name: input_alias(n) for n, port in enumerate(model.original.graph.inputs)}
             scenario = replace(
                 scenario, shapes={aliases.get(name, name): dims for name, dims in scenario.shapes.items()}
             )
-            triage = replace(triage, problem=triage.problem and REDACTED_PROBLEM)
         return analyze(
             model,
             self.settings.fill(scenario, model),

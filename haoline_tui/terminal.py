@@ -1,13 +1,17 @@
-"""Work-arounds for real terminals: stray bytes, narrow character sets, and the clipboard over SSH."""
+"""Work-arounds for real terminals: stray bytes, dropped links, narrow character sets, and the clipboard over SSH."""
 
 from __future__ import annotations
 
 import codecs
 import functools
 import importlib
+import io
 import os
+import select
 import subprocess
 import sys
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from rich.segment import Segment
@@ -29,12 +33,39 @@ def tolerate_bad_bytes() -> None:
         )
 
 
+class _Forgiving(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+def tolerate_hang_up() -> None:
+    """A failed write would end Textual's output thread, and the app would then wait for it for ever."""
+    if sys.platform != "win32":
+        stream = io.BufferedWriter(_Forgiving(2, "w", closefd=False))
+        vars(sys)["__stderr__"] = io.TextIOWrapper(stream, sys.stderr.encoding, "replace")
+
+
+def on_hang_up(leave: Callable[[], object]) -> None:
+    """No SIGHUP comes under nohup, sudo or `docker exec`, so the terminal itself is watched."""
+
+    def watch() -> None:
+        poller = select.poll()
+        poller.register(0, select.POLLHUP)
+        if poller.poll()[0][1] & select.POLLHUP:
+            leave()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 class AsciiFilter(LineFilter):
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [Segment(to_ascii(segment.text), segment.style, segment.control) for segment in segments]
 
 
-def copy(app: App[Any], content: str) -> str:
+def copy(app: App[Any], what: str, content: str) -> str:
     """Send text to the user's clipboard, and say how. Nothing confirms that it arrived."""
     data = content.encode()
     if os.environ.get("TMUX"):
@@ -46,8 +77,8 @@ def copy(app: App[Any], content: str) -> str:
                 )
             except (OSError, subprocess.SubprocessError):
                 continue
-            return f"Sent {route}"
+            return f"Sent {route}: {what}."
     if len(data) > _LONGEST_OSC52_BYTES:
-        return "Too long for the terminal's clipboard, so press e to export instead"
+        return f"Not sent, since {what} is too long for the terminal's clipboard. Press e to export it."
     app.copy_to_clipboard(content)
-    return "Sent to the terminal's clipboard (OSC 52)"
+    return f"Sent to the terminal's clipboard (OSC 52): {what}."

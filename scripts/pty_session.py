@@ -6,16 +6,37 @@ import select
 import subprocess
 import sys
 import termios
+import time
+
+# Opening a terminal makes it a new session's controlling one, so that Ctrl-C and a hang-up behave as over SSH.
+_CONTROLLED = ': <"$0"; exec "$@"'
 
 
 class Session:
-    def __init__(self, arguments, **environment):
+    def __init__(self, arguments, controlling=True, before=":", python=sys.executable, **environment):
+        """`before` is a shell command that runs first."""
         self.master, slave = pty.openpty()
-        termios.tcsetwinsize(slave, (30, 110))
-        command = [sys.executable, "-m", "haoline_tui", *map(str, arguments)]
+        termios.tcsetwinsize(slave, (36, 120))
+        self.first_mode = termios.tcgetattr(slave)
+        script = f"{before}; {_CONTROLLED}"
+        command = [
+            "sh",
+            "-c",
+            script,
+            os.ttyname(slave) if controlling else os.devnull,
+            python,
+            "-P",
+            "-m",
+            "haoline_tui",
+        ]
         variables = {**os.environ, "TERM": "xterm-256color", **environment}
         self.process = subprocess.Popen(
-            command, stdin=slave, stdout=slave, stderr=slave, env=variables, start_new_session=True
+            [*command, *map(str, arguments)],
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            env=variables,
+            start_new_session=True,
         )
         os.close(slave)
         self.seen = b""
@@ -28,13 +49,26 @@ class Session:
     def send(self, keys):
         os.write(self.master, keys)
 
+    def listen(self, seconds):
+        """Gives the number of bytes that came in this time."""
+        end, count = time.perf_counter() + seconds, 0
+        while select.select([self.master], [], [], max(end - time.perf_counter(), 0))[0]:
+            count += len(os.read(self.master, 65536))
+        return count
+
     def drain(self, quiet_s):
-        """Read until nothing has come for this long, and forget what was seen."""
+        """Read until nothing has come for this long, and forget what was seen. Gives the number of bytes."""
+        count, self.seen = 0, b""
         while select.select([self.master], [], [], quiet_s)[0]:
-            os.read(self.master, 65536)
-        self.seen = b""
+            count += len(os.read(self.master, 65536))
+        return count
+
+    def hang_up(self):
+        if self.master is not None:
+            os.close(self.master)
+            self.master = None
 
     def close(self):
         self.process.kill()
         self.process.wait()
-        os.close(self.master)
+        self.hang_up()

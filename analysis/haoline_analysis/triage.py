@@ -52,7 +52,7 @@ class Triage:
 
 
 class TriageFile:
-    """Where the model's folder is read-only, decisions go to the user's data folder and overlay the team's."""
+    """Where the model's folder is read-only or full, decisions go to the user's data folder and overlay the team's."""
 
     def __init__(self, model: Path, path: Path | None = None) -> None:
         model = Path(os.path.abspath(model))  # noqa: PTH100 (it folds "..", and keeps a link's own name)
@@ -60,27 +60,35 @@ class TriageFile:
         digest = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:12]
         self.fallback = None if path else folders.data() / "triage" / f"{digest}-{self.path.name[-100:]}"
 
-    def read(self) -> Triage:
+    def read(self, redacted: bool = False) -> Triage:
         try:
             entries = [_entries(path) for path in (self.path, self.fallback) if path]
             return Triage({key: _decision(entry) for _, found in entries for key, entry in found.items()})
         except HaolineError as error:
-            return Triage(problem=str(error))
+            return Triage(problem="The triage file is damaged. Repair or remove it." if redacted else str(error))
 
     def save(self, key: str, decision: Decision) -> Path:
         """Change one entry of the file as it is now, so that another explorer's decisions are kept."""
         if problem := self.read().problem:
             raise HaolineError(problem)
-        writable = os.access(self.path.parent, os.W_OK) and (not self.path.exists() or os.access(self.path, os.W_OK))
-        if writable or self.fallback is None:
+        try:
+            if self.fallback and self.path.exists() and not os.access(self.path, os.W_OK):
+                raise HaolineError(f"{self.path} is read-only.")  # replacing it would succeed
             _update(self.path, key.lower(), None if decision.state is State.OPEN and not decision.note else decision)
-            if self.fallback and self.fallback.exists():
-                _update(self.fallback, key.lower(), None)
-            return self.path
-        with contextlib.suppress(OSError):  # the write that follows reports it
-            self.fallback.parent.mkdir(parents=True, exist_ok=True)
-        _update(self.fallback, key.lower(), decision)
-        return self.fallback
+        except HaolineError as error:
+            if self.fallback is None:
+                raise
+            try:
+                self.fallback.parent.mkdir(parents=True, exist_ok=True)
+                _update(self.fallback, key.lower(), decision)
+            except (OSError, HaolineError):
+                raise HaolineError(
+                    f"{str(error).rpartition('. ')[0] or error}. Free some space, or use --triage."
+                ) from None
+            return self.fallback
+        if self.fallback and os.path.exists(self.fallback):  # noqa: PTH110
+            _update(self.fallback, key.lower(), None)
+        return self.path
 
 
 def _lowered(value: Any) -> dict[str, Any]:

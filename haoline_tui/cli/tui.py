@@ -57,6 +57,8 @@ def command(
 
     request = replace(request, provider=provider, allow_code=allow_code)
     terminal.tolerate_bad_bytes()
+    terminal.tolerate_hang_up()
+    sys.setswitchinterval(0.001)  # so that keys are answered while an analysis runs on another thread
     app = HaolineApp(model, request, ascii_only=ascii_only or not charset.has_unicode(), others=others)
     if failure := app.run(mouse=request.settings["mouse"] and not no_mouse):
         raise failure

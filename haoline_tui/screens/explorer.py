@@ -22,7 +22,6 @@ from haoline_analysis.bench.plan import Plan
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.triage import TriageFile
 from haoline_tui import terminal
-from haoline_tui.request import REDACTED_PROBLEM
 from haoline_tui.screens.help import HelpScreen
 from haoline_tui.state.background import Latest
 from haoline_tui.state.controls import Control, Controls
@@ -110,9 +109,7 @@ class ExplorerScreen(Screen[None]):
             self.say(self.report.triage.problem, is_error=True)
 
     def _with_triage(self, report: Report) -> Report:
-        triage = self.triage_file.read()
-        if report.model.is_redacted and triage.problem:
-            triage = replace(triage, problem=REDACTED_PROBLEM)
+        triage = self.triage_file.read(report.model.is_redacted)
         return report if triage == report.triage else replace(report, triage=triage)
 
     def on_triage_changed(self) -> None:
@@ -286,8 +283,7 @@ class ExplorerScreen(Screen[None]):
             self.say(f"Wrote {written.absolute()}")
 
     def action_copy(self) -> None:
-        what, content = self.tab.clipping()
-        self.say(f"{terminal.copy(self.app, content)}: {what}.")
+        self.say(terminal.copy(self.app, *self.tab.clipping()))
 
     def action_help(self) -> None:
         self.app.push_screen(HelpScreen())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -51,8 +52,12 @@ class Models(RowList):
 
     def row(self, position: int) -> look.Line:
         row = self.shown[position]
+        name = f"{text.clean(row['path'])}  "
         return (
-            [(f"{text.clean(row['path'])}  ", look.PLAIN), (text.clean(row["error"]), "red")]
+            [
+                (name, look.PLAIN),
+                (textwrap.shorten(text.clean(row["error"]), max(self.width - len(name), 2), placeholder="…"), "red"),
+            ]
             if row.get("error")
             else self._line(index.cells(row), look.PLAIN)
         )

@@ -161,10 +161,12 @@ class RisksTab(Tab):
         try:
             path = self.triage.decide(finding, state, note)
         except HaolineError as error:
-            self.post_message(Notice(str(error), is_error=True))
+            self.post_message(Notice(f"Not saved. {error}", is_error=True))
         else:
             elsewhere = (
-                "" if path == self.triage.file.path else f" The model's folder is read-only, so it is in {path.parent}."
+                ""
+                if path == self.triage.file.path
+                else f" The model's folder cannot be written, so it is in {path.parent}."
             )
             name = "the triage file" if self.report.model.is_redacted else text.clean(path.name)
             self.post_message(Notice(f"Saved to {name}; u undoes it.{elsewhere}"))

@@ -1,5 +1,11 @@
 """The installed command on a pseudo-terminal."""
 
+import json
+import shutil
+import signal
+import termios
+from pathlib import Path
+
 import pytest
 
 from scripts.pty_session import Session
@@ -46,3 +52,61 @@ def test_bad_input_is_one_line_after_the_screen_is_restored(start):
     session.until(b"Check the path.")
     assert session.process.wait(60) == 2
     assert session.seen.rindex(b"\x1b[?1049l") < session.seen.index(b"haoline: absent.onnx")
+
+
+def decided(start, zoo, **options):
+    """An explorer in which one finding has just been accepted."""
+    session = start(shutil.copy(zoo("unet"), "."), **options)
+    session.until(b"Whole model")
+    session.send(b"2a")
+    return session
+
+
+def states(path="unet.onnx.triage.json"):
+    return [entry["state"] for entry in json.loads(Path(path).read_text())["decisions"].values()]
+
+
+@pytest.mark.parametrize("ending", ["ctrl-c", signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interruption_restores_the_terminal_and_keeps_the_decision(start, zoo, ending):
+    session = decided(start, zoo)
+    session.until(b"Saved to")
+    session.send(b"\x03") if ending == "ctrl-c" else session.process.send_signal(ending)
+    for restored in (b"\x1b[?1049l", b"\x1b[?25h", b"\x1b[?1000l"):  # the screen, the cursor and the mouse
+        session.until(restored)
+    session.process.wait(60)
+    assert (termios.tcgetattr(session.master), states()) == (session.first_mode, ["accepted"])
+    assert b"Traceback" not in session.seen
+
+
+@pytest.mark.parametrize("controlling", [True, False])
+def test_a_dropped_connection_ends_it_and_keeps_the_decision(start, zoo, controlling):
+    session = decided(start, zoo, controlling=controlling)
+    session.until(b"Saved to")
+    session.hang_up()
+    session.process.wait(60)
+    assert states() == ["accepted"]
+
+
+def test_a_full_disk_is_reported_and_earlier_decisions_stay(start, zoo):
+    earlier = {"format_version": 1, "decisions": {"other": {"state": "dismissed"}}}
+    Path("unet.onnx.triage.json").write_text(json.dumps(earlier))
+    session = decided(start, zoo, before="ulimit -f 0")  # every write to a file fails
+    session.until(b"Not saved")
+    session.drain(0.1)
+    session.send(b"e")
+    session.until(b"Cannot write")
+    session.send(b"q")
+    session.until(b"\x1b[?1049l")
+    assert (session.process.wait(60), states()) == (0, ["dismissed"])
+    assert sorted(path.name for path in Path().rglob("*") if path.is_file()) == ["unet.onnx", "unet.onnx.triage.json"]
+
+
+def test_a_home_that_cannot_be_written_stops_nothing(start, zoo):
+    Path("home").write_text("a file, so that not even root can make a folder in it")
+    session = decided(start, zoo)
+    session.until(b"Saved to")
+    session.send(b"4")
+    session.until(b"Summary for")
+    session.send(b"q")
+    session.until(b"\x1b[?1049l")
+    assert (session.process.wait(60), states()) == (0, ["accepted"])

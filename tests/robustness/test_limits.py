@@ -1,7 +1,6 @@
 """Files that ask too much are refused, by a process that has only 1 GB of address space to do it in."""
 
 import json
-import os
 import pickle
 import struct
 import subprocess
@@ -189,5 +188,5 @@ def test_a_sharded_model_opens_from_a_hugging_face_cache():
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     for number, path in enumerate(sorted(folder.iterdir())):
         path.rename(f"blobs/{number}")
-        os.symlink(f"../../blobs/{number}", path)
+        path.symlink_to(f"../../blobs/{number}")
     assert analyze(load(folder)).totals.parameters == sum(np.prod(shape) for _, shape in tensors.values())

@@ -15,7 +15,7 @@ from haoline_analysis.formats import archives
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
     """Links to other files are not followed."""
-    datasets = {}
+    datasets: dict[str, tuple[str, tuple[int, ...]]] = {}
 
     def note(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape is not None:

@@ -84,7 +84,9 @@ class _Header:
 
 def _read_one(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
     formats.head_of(path)
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    file_bytes = path.stat().st_size
+    mapped = min(file_bytes, limits.MOST_TEXT_BYTES)  # the header only, which suits a capped address space
+    with path.open("rb") as file, mmap.mmap(file.fileno(), mapped, access=mmap.ACCESS_READ) as data:
         header = _Header(data)
         if header.take("I") not in (2, 3):
             raise HaolineError(f"{path} is of a GGUF version or byte order that cannot be read. Convert it again.")
@@ -100,7 +102,7 @@ def _read_one(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
             dtype, elements, size = BLOCKS.get(code, (None, 1, 0))
             table[name] = Weight(dtype, shape, 0 if name.startswith("rope_") else count, count // elements * size)
             offsets[name], end = offset, max(end, offset + table[name].bytes)
-        if header.at + end > len(data):
+        if header.at + end > file_bytes:
             raise HaolineError(f"{path} is truncated: it ends inside its weights. Download it again.")
     alignment = fields.get("general.alignment") or 32
     start = math.ceil(header.at / alignment) * alignment
