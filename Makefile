@@ -4,7 +4,7 @@ SOURCES := analysis llm haoline_tui
 # An editable install copies the data folders, so a change to them needs a reinstall.
 INPUTS := pyproject.toml constraints.txt $(shell find profiles prompts -type f)
 
-.PHONY: demo test test-frameworks lint benchmarks screenshots
+.PHONY: demo test test-frameworks test-install lint benchmarks screenshots
 
 demo: .venv/.app
 	$(BIN)/haoline tui --example
@@ -14,6 +14,9 @@ test: .venv/.dev
 
 test-frameworks: .venv/.frameworks .venv/stubs
 	$(BIN)/pytest tests/frameworks
+
+test-install: | $(BIN)/python
+	$(BIN)/python -m scripts.check_install
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

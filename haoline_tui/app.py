@@ -80,8 +80,8 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         yield SystemCommand("Quit", "key q", self.action_quit)
 
     def action_command_palette(self) -> None:
-        if not CommandPalette.is_open(self):
-            self.push_screen(_Palette(id="--command-palette"))
+        if not isinstance(self.screen, _Palette):
+            self.push_screen(_Palette(id="--command-palette", placeholder="Type a command or a device; Esc closes"))
 
     def _leave_when_ended(self) -> None:
         """Leaving in the usual way is what restores the terminal."""

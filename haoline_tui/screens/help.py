@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -74,7 +75,7 @@ def _page(width: int, height: int) -> look.Page:
     lines = [line for section in sections for line in section]
     if width < 2 * _COLUMN:
         return list(lines)
-    split = sum(map(len, sections[: len(sections) // 2]))
+    split = min(accumulate(map(len, sections)), key=lambda count: abs(2 * count - len(lines)))
     left, right = lines[:split], lines[split:]
     left += [[]] * (len(right) - len(left))
     return [look.spread(line, [], column) + (right[n] if n < len(right) else []) for n, line in enumerate(left)]

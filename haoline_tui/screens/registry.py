@@ -24,7 +24,7 @@ from haoline_tui.widgets.lines import Banner, RowList
 from haoline_tui.widgets.prompt import Ask, Prompt
 
 _SORTS = (None, *index.METRICS)
-_WIDTHS = (12, 9, 9, 10, 10, 10, 7)
+_WIDTHS = (12, 9, 9, 10, 10, 11, 7)
 
 
 class Models(RowList):

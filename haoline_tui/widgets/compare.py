@@ -23,7 +23,7 @@ from haoline_tui.widgets.lines import Hints, Pager, RowList
 from haoline_tui.widgets.tab import Tab
 
 _STYLES = {"same": look.DIM, "changed": "yellow", "added": look.GOOD, "removed": "red", "fused": "magenta"}
-_CELL = 10
+_CELL, _FIRST_SCREEN_ROWS = 10, 16
 
 Others = Sequence[tuple[Variant, Report | None]]  # every variant, the baseline first; a saved report has no Report
 
@@ -36,7 +36,7 @@ class DeltaTree(RowList):
     def __init__(self) -> None:
         super().__init__()
         self.root: Row | None = None
-        self.hiding = False
+        self.hiding = self.is_measured = False
         self.open: set[tuple[str, ...]] = {()}  # by names, so that folds outlive a new scenario
         self.rows: list[tuple[Row, tuple[str, ...]]] = []
 
@@ -47,14 +47,30 @@ class DeltaTree(RowList):
                 if not self.hiding or (child.status != SAME and not child.is_plumbing):
                     yield from walk(child, (*path, child.name))
 
+        if root and self.open == {()} and not self.rows:
+            self._open_to_the_change(root)
         self.root, self.rows = root, list(walk(root, ())) if root else []
         self.redraw()
+
+    def _open_to_the_change(self, row: Row) -> None:
+        """Follow the largest change down, as far as a small screen has room."""
+        path, shown = tuple[str, ...](), len(row.children)
+        while blocks := [child for child in row.children if child.children and child.status != SAME]:
+            row = max(
+                blocks, key=lambda child: (abs(child.change("time_ms") or 0), abs(child.change("weight_bytes") or 0))
+            )
+            if (shown := shown + len(row.children)) > _FIRST_SCREEN_ROWS:
+                return
+            self.open.add(path := (*path, row.name))
 
     def count(self) -> int:
         return len(self.rows)
 
     def _columns(self) -> list[int]:
-        return [0, 1, 4] if self.width < 84 else [0, 1, 2, 3, 4]
+        """On a narrow screen MACs take the place of the precision, if they are what changed."""
+        if self.width >= 84:
+            return [0, 1, 2, 3, 4]
+        return [1, 2, 4] if self.root and self.root.change("macs") else [0, 1, 4]
 
     def _line(self, name: look.Line, cells: Sequence[str], style: str) -> look.Line:
         return [
@@ -68,10 +84,10 @@ class DeltaTree(RowList):
     def header(self) -> look.Line:
         if self.root is None:
             return []
-        title = "Changes only" if self.hiding else "~ changed + added - gone > fused"
+        title = "Changes only" if self.hiding else "~ changed  + new  - gone  > fused"
         return self._line(
             [(look.fit(title, self.width - (_CELL + 1) * len(self._columns())), look.DIM)],
-            comparisons.LAYER_HEADER[1:],
+            [*comparisons.LAYER_HEADER[1:-1], "Measured" if self.is_measured else "Est. time"],
             look.DIM,
         )
 
@@ -154,7 +170,9 @@ class CompareTab(Tab):
 
     def _redraw(self) -> None:
         self.view.empty = "A variant cannot take this scenario." if self.problem else DeltaTree.empty
-        self.view.show(self.comparison.deltas[self.position - 1].root if self.comparison else None)
+        delta = self.comparison.deltas[self.position - 1] if self.comparison else None
+        self.view.is_measured = bool(delta and delta.is_measured)
+        self.view.show(delta.root if delta else None)
         self.side.redraw()
 
     def on_row_list_moved(self) -> None:
@@ -172,7 +190,10 @@ class CompareTab(Tab):
         if self.view.cursor and self.view.rows:
             row = self.view.rows[self.view.cursor][0]
             figures = [
-                (name, " → ".join(shown(side[key]) if side else "none" for side in (row.before, row.after)))
+                (
+                    "Est. time" if key == "time_ms" and not self.view.is_measured else name,
+                    " → ".join(shown(side[key]) if side else "none" for side in (row.before, row.after)),
+                )
                 for key, (name, shown) in comparisons.LAYER_COLUMNS.items()
             ]
             facts = [

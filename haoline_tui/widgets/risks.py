@@ -29,6 +29,12 @@ _STATE_STYLES = {
 }
 
 
+def _nothing_found(width: int) -> look.Page:
+    checked = "Memory, number ranges, unsupported ops, code in the file and slow patterns were checked."
+    advice = "Findings follow the sliders, so set them as you will deploy: p precision, r runtime, d device, b batch."
+    return [*look.prose(checked, width), [], *look.prose(advice, width, look.DIM)]
+
+
 class TriageChanged(Message):
     """The file should be read again."""
 
@@ -69,7 +75,8 @@ class RiskList(RowList):
             if report.triage.problem
             else (f"{left} of {len(report.risks)} left", look.BOLD)
         )
-        return look.spread([*titles, ("Finding", look.DIM)], [count], self.width)
+        is_blank = not report.risks and not report.triage.problem
+        return look.spread([*titles, ("Finding", look.DIM)], [] if is_blank else [count], self.width)
 
     def row(self, index: int) -> look.Line:
         finding = self.findings[index]
@@ -117,7 +124,7 @@ class RisksTab(Tab):
     def _page(self, width: int) -> look.Page:
         problem = [*look.prose(self.report.triage.problem, width, look.BAD), []] if self.report.triage.problem else []
         if (finding := self.list.finding) is None:
-            return problem
+            return problem or ([] if self.report.risks else _nothing_found(width))
         nodes = node_links(self.report, finding.nodes, width)
         sections = [
             line

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -134,6 +135,7 @@ def test_the_public_api():
     [
         ("import haoline_tui.cli, haoline_tui.app", {"numpy", "onnx"}),  # what runs before the first frame
         ("from haoline_tui.cli import run; run(['inspect', {model!r}, '--json'])", {"textual", "onnxruntime", "torch"}),
+        ("from haoline_tui.cli import run; run(['--help'])", {"numpy", "rich", "haoline_analysis.graph"}),
         ("import haoline_analysis as h; h.analyze(h.load({model!r})).to_dict()", {"textual", "rich", "click"}),
     ],
 )
@@ -141,3 +143,36 @@ def test_each_entry_point_imports_only_what_it_needs(zoo, code, absent):
     script = code.format(model=str(zoo("unet"))) + "; import sys; print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert absent.isdisjoint(done.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("ins", "plain,inspect"),
+        ("inspect m.onnx --hardware h2", "plain,h200"),
+        ("m.onnx --prec", "plain,--precision"),
+        ("inspect m.onnx --runtime ten", "plain,tensorrt"),
+        ("./mo", "file,./mo"),
+    ],
+)
+def test_shell_completion(typed, offered):
+    asked = {
+        "_HAOLINE_COMPLETE": "bash_complete",
+        "COMP_WORDS": f"haoline {typed}",
+        "COMP_CWORD": str(len(typed.split())),
+    }
+    done = subprocess.run([sys.executable, "-m", "haoline_tui"], env=os.environ | asked, capture_output=True, text=True)
+    assert done.stdout.split() == [offered]
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_each_shell_has_a_completion_script(haoline, shell):
+    assert f"_HAOLINE_COMPLETE={shell}_complete" in haoline("completion", shell)[1]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_output_to_a_full_disk_is_one_line(zoo):
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "haoline_tui", "inspect", zoo("unet")]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "No space left" in done.stderr) == (2, 1, True)

@@ -165,3 +165,28 @@ async def test_the_tab_hides_what_is_unchanged():
         assert "fc1_act" in driver.text()
         await driver.press("u")
         assert ("fc1_act" in driver.text(), "extra" in driver.text()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "front", "best"), [(0.895, "yes yes no", "b.onnx"), (0.85, "yes yes no", "a.onnx")]
+)
+def test_the_fastest_variant_within_a_point_is_recommended(haoline, accuracy, front, best):
+    rows = f"model,accuracy,latency_ms\na.onnx,0.9,10\nb.onnx,{accuracy},4\nc.onnx,0.8,12\n"
+    Path("metrics.csv").write_text(rows)
+    _, out, _ = haoline("compare", *(mlp(f"{name}.onnx") for name in "abc"), "--eval-metrics", "metrics.csv")
+    words = " ".join(out.split())
+    assert f"On the Pareto front {front}" in words and f"Recommended: {best}," in words
+
+
+def test_memory_and_new_risks_are_gates(haoline):
+    net = Net()
+    net.Warp(net.input(["batch", 64], "x"), domain="acme")
+    small, wide, custom = mlp("a.onnx"), mlp("b.onnx", width=2**17), net.save(path="c.onnx")
+    cases = [(small, "memory_increase=5%"), (wide, "memory_increase=5%"), (small, "new_risk_signals")]
+    cases.append((custom, "new_risk_signals"))
+    assert [haoline("compare", small, other, "--fail-on", rule)[0] for other, rule in cases] == [0, 1, 0, 1]
+
+
+def test_the_report_is_shown_though_a_gate_cannot_be_judged(haoline):
+    status, out, err = haoline("compare", mlp("a.onnx"), mlp("b.onnx"), "--fail-on", "accuracy_drop=1%", "--json")
+    assert (status, json.loads(out)["gates"][0]["failed"], "cannot be judged" in err) == (2, None, True)

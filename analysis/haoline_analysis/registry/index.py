@@ -21,9 +21,11 @@ METRICS: dict[str, tuple[str, str, Callable[[float | None], str]]] = {
     "latency": ("latency_ms", "time", text.duration),
     "risks": ("risks", "count", text.count),
 }
-HEADER = ["Model", "Format", "Params", "FLOPs", "Weights", "Memory", "Latency", "Risks"]
+HEADER = ["Model", "Format", "Params", "FLOPs", "Weights", "Est. mem", "Est. time", "Risks"]
 
-_SCRIPT = """
+_SCRIPT = (
+    f"const metrics = {['', '', *METRICS]};"
+    + """
 const table = document.getElementById("index"), rows = [...table.rows].slice(1), names = [...table.rows[0].cells];
 const units = {k: 1e3, m: 1e6, g: 1e9, b: 1e9, t: 1e12, kb: 1e3, mb: 1e6, gb: 1e9,
   kib: 1024, mib: 2 ** 20, gib: 2 ** 30, s: 1e3, ms: 1, "": 1};
@@ -36,7 +38,7 @@ names.forEach((name, column) => name.onclick = () => {
 });
 document.getElementById("filter").oninput = event => {
   const query = event.target.value.toLowerCase().trim(), rule = query.match(/^(\\w+) *([<>]) *([\\d.]+) *(\\w*)$/);
-  const column = rule ? names.findIndex(name => name.textContent.toLowerCase().startsWith(rule[1].slice(0, 5))) : -1;
+  const column = rule ? metrics.findIndex(name => name.startsWith(rule[1].slice(0, 5))) : -1;
   for (const row of rows) {
     const value = parseFloat(row.cells[column]?.dataset.value), limit = rule && rule[3] * units[rule[4]];
     row.hidden = !(column > 1 ? (rule[2] == ">" ? value > limit : value < limit)
@@ -44,6 +46,7 @@ document.getElementById("filter").oninput = event => {
   }
 };
 """
+)
 
 
 def metric_named(name: str) -> str:

@@ -1,0 +1,56 @@
+"""The commands, on files that are large in each of the ways that a file can be."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import Result, repeated
+from benchmarks.models import fetch, write_trace
+from tests.engines import engine_bytes
+from tests.hub_files import write_llama_70b
+from tests.large_graphs import SHAPES, write_graph
+
+
+def write_large_engine(path: Path) -> Path:
+    """A sparse file whose weights are in their own section, as from TensorRT 10.9."""
+    small, weights = engine_bytes(), 4 * 10**9
+    body = small[56:]
+    header = small[:8] + struct.pack("<QQ", 2, 80 + len(body) + weights) + small[24:32]
+    sections = struct.pack("<4s4xQQ4s4xQQ", b"NGNE", 80, len(body), b"THGW", 80 + len(body), weights)
+    with path.open("wb") as stream:
+        stream.write(header + sections + body)
+        stream.truncate(80 + len(body) + weights)
+    return path
+
+
+def commands(haoline: Path, folder: Path, scratch: Path) -> Iterator[Result]:
+    yield Result("`--help`", repeated([haoline, "--help"], 11).seconds, 0.15, " s")
+    for name, path in {
+        "Llama-7B": fetch("llama_7b", folder),
+        "a 70B folder of 30 shards": write_llama_70b(scratch / "70b"),
+        "a 4 GB engine": write_large_engine(scratch / "large.engine"),
+    }.items():
+        cost = repeated([haoline, "inspect", path], 7)
+        yield Result(f"`inspect`, {name}", cost.seconds, 1, " s")
+        yield Result(f"`inspect`, {name}, peak memory", cost.megabytes, 150, " MB")
+    cost = repeated([haoline, "diagnose", write_trace(scratch / "trace.json", 500 * 10**6)], 1)
+    yield Result(f"`diagnose`, a 500 MB trace, peak memory (it took {cost.seconds:.0f} s)", cost.megabytes, 1000, " MB")
+
+
+def growth(haoline: Path, scratch: Path) -> Iterator[Result]:
+    """Linear would be 10. Start-up is taken off, since it would flatter the ratio."""
+    print("| Graph | 10,000 nodes | 100,000 nodes |\n|---|---:|---:|")
+    times, sizes = [], []
+    for shape in SHAPES:
+        base, small, large = (
+            repeated([haoline, "inspect", write_graph(shape, nodes, scratch / "graph.onnx")], runs)
+            for nodes, runs in ((12, 5), (10_000, 5), (100_000, 1))
+        )
+        cells = (f"{cost.seconds:.2f} s, {cost.megabytes:,.0f} MB" for cost in (small, large))
+        print(f"| {shape.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
+        times.append((large.seconds - base.seconds) / (small.seconds - base.seconds))
+        sizes.append((large.megabytes - base.megabytes) / (small.megabytes - base.megabytes))
+    yield Result("Time for ten times the nodes, worst graph", max(times), 15, "×")
+    yield Result("Memory for ten times the nodes, worst graph", max(sizes), 15, "×")

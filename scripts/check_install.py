@@ -1,0 +1,55 @@
+"""Install the wheel, and then the last commit by its git URL, outside the checkout, and use each."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from scripts.pty_session import Session
+
+ROOT = Path(__file__).parents[1]
+BERT_MACS = 11_173_625_856
+
+
+def printed(*command):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def use(scripts):
+    python, haoline = scripts / "python", scripts / "haoline"
+    example = printed(python, "-c", "from haoline_tui.examples import EXAMPLE; print(EXAMPLE)").strip()
+    assert not Path(example).is_relative_to(ROOT), example
+    report = json.loads(printed(haoline, "inspect", example, "--hardware", "t4", "--json"))
+    assert (report["totals"]["macs"], report["estimate"]["calibrated"]) == (BERT_MACS, True)
+    devices = json.loads(printed(haoline, "list-hardware", "--json"))["devices"]
+    assert {device["id"] for device in devices} >= {path.stem for path in (ROOT / "profiles").glob("*.json")}
+    prompts = [
+        printed(haoline, "summarize", example, "--show-prompt", "--audience", a) for a in ("engineer", "manager")
+    ]
+    assert prompts[0] != prompts[1]
+    with contextlib.closing(Session(["--example"], python=str(python))) as session:
+        session.until(b"Whole model")
+        session.send(b"eq")
+        session.until(b"\x1b[?1049l")
+        assert session.process.wait(60) == 0
+    Path("bert_base.haoline.md").unlink()
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        printed(sys.executable, "-m", "venv", "env")
+        scripts = Path(folder, "env/bin")
+        pip = [scripts / "pip", "--quiet", "--disable-pip-version-check"]
+        printed(*pip, "wheel", "--no-deps", ROOT)
+        (wheel,) = Path().glob("*.whl")
+        for source in (wheel, f"git+{ROOT.as_uri()}"):
+            printed(*pip, "install", "-c", ROOT / "constraints.txt", source)
+            use(scripts)
+            printed(*pip, "uninstall", "--yes", "haoline-tui")
+            print(f"{source} installs and runs.")
+
+
+if __name__ == "__main__":
+    main()
