@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,7 +13,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
-from textual.command import CommandPalette
 from textual.filter import LineFilter
 from textual.message import Message
 from textual.screen import Screen
@@ -25,6 +23,7 @@ from haoline_tui.cli.output import ENDING_SIGNALS
 from haoline_tui.keys import OrderedKeysApp
 from haoline_tui.request import Request
 from haoline_tui.screens.loading import LoadingScreen
+from haoline_tui.screens.palette import Palette, entry
 from haoline_tui.screens.picker import Picked, PickerScreen
 from haoline_tui.state.background import Latest
 from haoline_tui.terminal import AsciiFilter, on_hang_up
@@ -43,12 +42,6 @@ class Progress(Message):
 @dataclass
 class Loaded(Message):
     result: Report | Exception
-
-
-class _Palette(CommandPalette):
-    def _action_command_list(self, action: str) -> None:
-        with contextlib.suppress(LookupError):  # Textual fails on PageUp before the list has been laid out
-            super()._action_command_list(action)
 
 
 class HaolineApp(OrderedKeysApp[HaolineError]):
@@ -77,11 +70,11 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         yield from getattr(screen, "palette", tuple)()
-        yield SystemCommand("Quit", "key q", self.action_quit)
+        yield entry("Quit", "q", self.action_quit)
 
     def action_command_palette(self) -> None:
-        if not isinstance(self.screen, _Palette):
-            self.push_screen(_Palette(id="--command-palette", placeholder="Type a command or a device; Esc closes"))
+        if not isinstance(self.screen, Palette):
+            self.push_screen(Palette())
 
     def _leave_when_ended(self) -> None:
         """Leaving in the usual way is what restores the terminal."""

@@ -23,3 +23,16 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     by_lower = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
     return by_lower[matches[0]] if matches else None
+
+
+# Not `haoline-tui[extra]`: after an install from a wheel or a git URL there may be no source to ask for that.
+_PACKAGES = {
+    "bench": "onnxruntime pillow",
+    "llm": "anthropic openai",
+    "plots": "matplotlib",
+    "torch": "torch transformers",
+}
+
+
+def install_advice(extra: str) -> str:
+    return f"Install the {extra} extra: pip install {_PACKAGES.get(extra, extra)}"

@@ -13,6 +13,7 @@ import click
 
 from haoline_analysis import HaolineError, __version__, folders, text
 from haoline_analysis import settings as configuration
+from haoline_analysis.errors import install_advice
 from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
 
@@ -81,7 +82,7 @@ def _features() -> Rows:
                 raise HaolineError(f"{absent[0]} is not installed")
             yield feature, f"works: {child.run(__name__, {'modules': modules})}"
         except HaolineError as error:
-            yield feature, f"{error}. In HaoLine's folder, run: pip install -e '.{f'[{extra}]' if extra else ''}'"
+            yield feature, f"{error}. {install_advice(extra) if extra else 'Install HaoLine again.'}"
 
 
 def answer(request: dict[str, Any]) -> str:

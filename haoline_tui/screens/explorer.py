@@ -23,6 +23,7 @@ from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.triage import TriageFile
 from haoline_tui import terminal
 from haoline_tui.screens.help import HelpScreen
+from haoline_tui.screens.palette import entry
 from haoline_tui.state.background import Latest
 from haoline_tui.state.controls import Control, Controls
 from haoline_tui.views import chrome, look
@@ -290,16 +291,14 @@ class ExplorerScreen(Screen[None]):
 
     def palette(self) -> Iterator[SystemCommand]:
         for number, tab in enumerate(self.tabs):
-            yield SystemCommand(f"Go to {tab.TITLE}", f"key {number + 1}", partial(self.action_tab, number))
-        yield SystemCommand("Export a model card", "key e", self.action_export)
-        yield SystemCommand("Benchmark this model", "keys 6 x", self._benchmark)
-        yield SystemCommand("Copy", "key y", self.action_copy)
-        yield SystemCommand("Pin or unpin this scenario", "key m", self.action_pin)
-        yield SystemCommand("Help", "key ?", self.action_help)
+            yield entry(f"Go to {tab.TITLE}", str(number + 1), partial(self.action_tab, number))
+        yield entry("Export a model card", "e", self.action_export)
+        yield entry("Benchmark this model", "6 x", self._benchmark)
+        yield entry("Copy", "y", self.action_copy)
+        yield entry("Pin or unpin this scenario", "m", self.action_pin)
+        yield entry("Help", "?", self.action_help)
         for control in self.controls.all():
-            yield SystemCommand(f"Set {control.name.lower()}", "type a value", partial(self._choose, control, None))
+            yield entry(f"Set {control.name.lower()}", control.key, partial(self._choose, control, None))
         for device in devices().values():
             use = partial(self._request, self.controls.on_device(device))
-            yield SystemCommand(
-                f"Device: {device.name}".replace("[", "("), device.id.replace("[", "("), use, discover=False
-            )
+            yield entry(f"Device: {device.name}", device.id, use, is_listed=False)

@@ -33,8 +33,8 @@ def _by_op(report: Report, width: int, rows: int) -> Page:
                 (look.fit(share.op, 15), PLAIN),
                 (f"{f'×{share.count}':>5} ", DIM),
                 (look.bar(part, width - 35), ACCENT),
-                (f"{text.duration(share.time_ms):>9}", PLAIN),
-                (f"{text.percent(part):>5}", DIM),
+                (f"{text.duration(share.time_ms):>9}", PLAIN) if share.time_ms else ("    fused", DIM),
+                (f"{text.percent(part):>5}" if share.time_ms else "", DIM),
             ]
         )
     return page

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from haoline_analysis import HaolineError
+from haoline_analysis.errors import install_advice
 from haoline_analysis.settings import Settings
 from haoline_llm.digest import Prompt
 
@@ -115,9 +116,7 @@ def _connect(endpoint: Endpoint, key: str) -> tuple[ModuleType, Any]:
     try:
         sdk = importlib.import_module(endpoint.provider)
     except ImportError:
-        raise LlmError(
-            f"The {endpoint.provider} package is missing. In HaoLine's folder, run: pip install -e '.[llm]'"
-        ) from None
+        raise LlmError(f"The {endpoint.provider} package is missing. {install_advice('llm')}") from None
     # A request for this machine must not leave it through a proxy.
     http = sdk.DefaultAsyncHttpxClient(trust_env=urlsplit(endpoint.url).hostname not in _LOOPBACK)
     make = getattr(sdk, PROVIDERS[endpoint.provider].client)

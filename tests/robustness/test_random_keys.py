@@ -9,6 +9,7 @@ from textual import events
 
 from haoline_analysis import HaolineError
 from haoline_analysis.bench import run
+from haoline_tui.screens.palette import Palette
 from scripts.driver import explore
 from tests import damage
 
@@ -34,7 +35,7 @@ async def wander(driver, seed, steps):
             await driver.pilot.click(offset=(chance.randrange(app.size.width), chance.randrange(app.size.height)))
         else:
             key = chance.choice(KEYS)
-            if key != "enter" or type(app.screen).__name__ != "CommandPalette":  # which could choose Quit
+            if key != "enter" or not isinstance(app.screen, Palette):  # which could choose Quit
                 app.post_message(events.Key(key, key if len(key) == 1 else None))
         if dice > 0.75:
             await driver.settle()

@@ -200,6 +200,8 @@ def compare(variants: Sequence[Variant], accuracy_metric: str | None = None) -> 
         "not like for like."
     ] * bool(differing)
     source, latencies = _latencies(variants)
+    if forced := {variant.document["scenario"]["precision"] for variant in variants} - {None}:
+        notes.append(f"The precision is set to {', '.join(sorted(forced))}, which overrides the files' own.")
     if source != "measured" and any(LATENCY in variant.metrics for variant in variants):
         notes.append("Only some variants have a measured latency, so it is used for none.")
     deltas = [delta(variants[0].document, variant.document) for variant in variants[1:]]

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from haoline_analysis import files
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.errors import HaolineError, install_advice
 from haoline_analysis.exports.charts import Bars, Chart
 
 _COLOUR = "#0c7c8c"
@@ -50,9 +50,7 @@ def write_assets(charts: Sequence[Chart], folder: Path, card: Path | None) -> st
 
         folder.mkdir(parents=True, exist_ok=True)
     except ImportError:
-        raise HaolineError(
-            "--assets-dir needs matplotlib. In HaoLine's folder, run: pip install -e '.[plots]'"
-        ) from None
+        raise HaolineError(f"--assets-dir needs matplotlib. {install_advice('plots')}") from None
     except OSError as error:
         raise HaolineError(f"Cannot make {folder}: {error.strerror}. Choose a writable folder.") from None
     links = []

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.errors import HaolineError, install_advice
 
 TIMEOUT_S = 600
 
@@ -30,9 +30,7 @@ def is_installed(module: str) -> bool:
 
 def require(module: str, extra: str) -> None:
     if not is_installed(module):
-        raise HaolineError(
-            f"That needs {module}, which is not installed. In HaoLine's folder, run: pip install -e '.[{extra}]'"
-        )
+        raise HaolineError(f"That needs {module}, which is not installed. {install_advice(extra)}")
 
 
 def run(
