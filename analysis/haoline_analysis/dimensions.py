@@ -210,6 +210,11 @@ class Dimensions:
                     f"The model fixes its {axis} at {self.fixed[axis]}, so it cannot be {size}. "
                     f"Drop {FLAGS[axis]}, or export the model with a dynamic {axis}."
                 )
+            if not self.inputs:
+                raise HaolineError(
+                    f"The file shows no inputs, so {FLAGS[axis]} cannot apply. "
+                    "Drop it; or add --trace, or export the model as ONNX, to get its data flow."
+                )
             if axis not in self.fixed and axis not in self.dynamic:
                 raise HaolineError(
                     f"No input has a {axis} dimension ({self._declared()}). Drop {FLAGS[axis]}, or use --shape."

@@ -222,3 +222,8 @@ class Graph:
     notes: Sequence[str] = ()
     gpus: int = 1  # that it was built to be split across
     rules: Sequence[Callable[[Report], Iterable[Finding]]] = ()  # the risks that only this format has
+    alias: str = ""  # a better name than the path's own
+
+    @property
+    def title(self) -> str:
+        return self.alias or self.path.name

@@ -47,6 +47,7 @@ def redacted(graph: Graph, dimensions: Dimensions) -> Graph:
     return replace(
         graph,
         path=Path(f"model{graph.path.suffix if graph.path.is_file() else ''}"),
+        alias="",
         nodes=[node(index, original) for index, original in enumerate(graph.nodes)],
         tensors=[f"tensor_{index}" for index in range(len(graph.tensors))],
         inputs=inputs,

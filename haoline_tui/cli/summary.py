@@ -58,7 +58,7 @@ def table(
 
 
 def _head(report: Report) -> Text:
-    return Text.assemble((text.clean(report.model.graph.path.name), "bold"), (f"  {outline.heading(report)}", look.DIM))
+    return Text.assemble((text.clean(report.model.graph.title), "bold"), (f"  {outline.heading(report)}", look.DIM))
 
 
 def _assumptions(report: Report) -> Iterator[RenderableType]:

@@ -19,6 +19,7 @@ from textual.screen import Screen
 from haoline_analysis import HaolineError, Report, Scenario, files
 from haoline_analysis.api import reanalyze
 from haoline_analysis.bench.plan import Plan
+from haoline_analysis.graph import Graph
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.triage import TriageFile
 from haoline_tui import terminal
@@ -51,9 +52,11 @@ _TRIAGE_POLL_S = 2
 _ALWAYS = [("tab", "pane"), ("e", "export"), ("?", "help"), ("q", "quit")]
 
 
-def _stem(path: Path) -> str:
+def _stem(graph: Graph) -> str:
     """A folder's name has no suffix to drop, though it may hold a dot: Qwen2.5-7B."""
-    return (path.resolve().name if path.is_dir() else path.stem.replace(":", "."))[:120]
+    path = graph.path
+    name = graph.alias.rpartition("/")[2] or path.resolve().name if path.is_dir() else path.stem.replace(":", ".")
+    return name[:120]
 
 
 class ExplorerScreen(Screen[None]):
@@ -274,7 +277,7 @@ class ExplorerScreen(Screen[None]):
 
     def action_export(self) -> None:
         try:
-            name = f"{_stem(self.report.model.graph.path)}.haoline.md"
+            name = f"{_stem(self.report.model.graph)}.haoline.md"
             is_comparing = isinstance(self.tab, CompareTab) and self.tab.comparison
             card = self.tab.clipping()[1] if is_comparing else self.summary.model_card(self._current_report())
             written = files.write_new(Path(name), card)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -56,7 +55,7 @@ class Models(RowList):
         return (
             [
                 (name, look.PLAIN),
-                (textwrap.shorten(text.clean(row["error"]), max(self.width - len(name), 2), placeholder="…"), "red"),
+                (look.clip(text.clean(row["error"]), self.width - len(name)), "red"),
             ]
             if row.get("error")
             else self._line(index.cells(row), look.PLAIN)

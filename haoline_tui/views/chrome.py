@@ -26,7 +26,7 @@ def title(report: Report, width: int) -> Line:
         (weights, BOLD),
         (" weights", DIM),
     ]
-    name = text.clean(report.model.graph.path.name)
+    name = text.clean(report.model.graph.title)
     label = f"  {report.model.graph.label}"
     return _widest(
         [

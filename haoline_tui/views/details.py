@@ -56,7 +56,7 @@ def _model(report: Report, width: int) -> Page:
     ]
     at_peak = [] if peak is None else node_links(report, [peak], width) + _capped(tensors, len(alive))
     return [
-        *look.prose(text.clean(graph.path.name), width, BOLD),
+        *look.prose(text.clean(graph.title), width, BOLD),
         *look.facts(totals + outline.measured_facts(report) + outline.model_facts(report), width, _LABEL),
         *_section("Assumptions", assumptions(report, width), width),
         *_section("Activations alive at the peak", at_peak, width),

@@ -50,6 +50,13 @@ def fit(text: str, width: int) -> str:
     return set_cell_size(text, width - 1 - tail) + "…" + set_cell_size(text[::-1], tail)[::-1]
 
 
+def clip(sentence: str, width: int) -> str:
+    """Pad, or cut at the end."""
+    return (
+        fit(sentence, width) if cell_len(sentence) <= width or width < 2 else set_cell_size(sentence, width - 1) + "…"
+    )
+
+
 def spread(left: Line, right: Line, width: int) -> Line:
     return [*left, (" " * max(width - width_of(left) - width_of(right), 1), PLAIN), *right]
 

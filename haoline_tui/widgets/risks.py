@@ -85,7 +85,7 @@ class RiskList(RowList):
         return [
             (f"{finding.severity:10}", quiet or look.SEVERITY[finding.severity]),
             (f"{decision.state + '*' * bool(decision.note):10}", _STATE_STYLES[decision.state]),
-            (look.fit(finding.title, self.width - 20), quiet or look.PLAIN),
+            (look.clip(finding.title, self.width - 20), quiet or look.PLAIN),
         ]
 
     def action_choose(self) -> None:

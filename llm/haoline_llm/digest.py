@@ -70,7 +70,7 @@ def _selected(report: Report, selected: Item | Finding) -> Any:
 
 def digest(report: Report, topic: Topic) -> dict[str, Any]:
     found: dict[str, Any] = {
-        "file": _cut(text.clean(report.model.graph.path.name), _LONGEST_NAME),
+        "file": _cut(text.clean(report.model.graph.title), _LONGEST_NAME),
         "format": outline.heading(report),
         "model": _facts(
             outline.total_facts(report) + [row for row in outline.model_facts(report, 3) if row[0] in _SENT_FACTS]

@@ -50,7 +50,8 @@ def _fit(report: Report) -> str:
     if estimate.memory is None:
         return "Its memory use is unknown."
     ending = {True: "so it fits", False: "so it does not fit", None: "and whether it fits is unknown"}[estimate.fits]
-    return f"It needs an estimated {outline.memory(estimate)}{' usable' * bool(estimate.usable_bytes)}, {ending}."
+    need = f"an estimated {outline.memory(estimate)}" if estimate.complete else outline.memory(estimate)
+    return f"It needs {need}{' usable' * bool(estimate.usable_bytes)}, {ending}."
 
 
 def _heaviest(report: Report, block: Block) -> Item | None:
@@ -68,7 +69,8 @@ def _where(report: Report) -> str:
         return ""
     ops = text.listing([share.op for share in report.by_op[:3]])
     share = text.percent(report.share("time_ms", item))
-    return f"The largest part is {outline.label(report, item)}, with {share} of the time. The costliest ops are {ops}."
+    time = "the time" if report.figures["time_ms"].complete(report.model.tree.root) else "the time that is known"
+    return f"The largest part is {outline.label(report, item)}, with {share} of {time}. The costliest ops are {ops}."
 
 
 def _for_engineer(report: Report) -> Iterator[str]:
@@ -81,7 +83,7 @@ def _for_engineer(report: Report) -> Iterator[str]:
         f"FLOPs {outline.total(report, 'flops')}."
     )
     speed = "its latency is unknown" if estimate.latency_ms is None else f"it should take {outline.latency(estimate)}"
-    bound = f" The limit is {_BOUNDS[estimate.bottleneck]}." if estimate.bottleneck else ""
+    bound = f" The limit is {_BOUNDS[estimate.bottleneck]}." if estimate.bottleneck and estimate.complete else ""
     doubt = "" if estimate.calibration.calibrated else " This device is uncalibrated, so treat that as rough."
     device, _, setting = outline.scenario_line(report).partition(" · ")
     yield f"On the {device} ({setting.replace(' · ', ', ')}), {speed}.{doubt}{bound} {_fit(report)}"

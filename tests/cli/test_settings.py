@@ -70,4 +70,4 @@ def test_bad_settings_name_their_file(refused, haoline, zoo, content, word):
     assert word in (line := refused("inspect", zoo("unet"))) and "haoline.toml" in line
     status, out, _ = haoline("doctor")
     assert status == 2
-    assert "works: onnx" in out and "pip install -e '.[extra]'" in out
+    assert "works: onnx" in out and "pip install extra" in out

@@ -190,3 +190,15 @@ def test_memory_and_new_risks_are_gates(haoline):
 def test_the_report_is_shown_though_a_gate_cannot_be_judged(haoline):
     status, out, err = haoline("compare", mlp("a.onnx"), mlp("b.onnx"), "--fail-on", "accuracy_drop=1%", "--json")
     assert (status, json.loads(out)["gates"][0]["failed"], "cannot be judged" in err) == (2, None, True)
+
+
+def test_a_layer_of_unknown_size_keeps_its_precision_and_claims_no_share(haoline):
+    for path, is_narrow in (("a.onnx", False), ("b.onnx", True)):
+        net = Net()
+        x = net.Warp(net.MatMul(net.input([1, 8]), net.weight(8, 8), name="known"), domain="acme")
+        if is_narrow:
+            net.MatMulInteger(net.DynamicQuantizeLinear(x, outputs=3)[0], net.weight(8, 8, dtype=np.int8), name="fc")
+        else:
+            net.MatMul(x, net.weight(8, 8), name="fc")
+        net.save(path=path)
+    assert "1 of 2 MatMul layers went from fp32 to int8." in haoline("compare", "a.onnx", "b.onnx")[1]

@@ -5,6 +5,7 @@ import pytest
 
 from haoline_analysis import HaolineError, Scenario, analyze, load
 from haoline_analysis.planning import plan
+from tests import damage
 from tests.engines import engine_bytes
 from tests.hub_files import LLAMA_70B, llama_tensors, write_folder, write_safetensors
 
@@ -112,3 +113,16 @@ def test_a_tensorrt_llm_folder():
     assert report.estimate.device.name == "2 × H100 SXM"
     with pytest.raises(HaolineError, match="takes sizes 1 to 8"):
         analyze(model, Scenario(batch_size=9))
+
+
+def test_a_cached_snapshot_goes_by_the_name_of_its_repository(haoline, refused):
+    Path("models--acme--tiny/snapshots").mkdir(parents=True)
+    folder = write_folder("models--acme--tiny/snapshots/0123abc", damage.CONFIG, llama_tensors(damage.CONFIG))
+    assert haoline("inspect", folder)[1].startswith("acme/tiny ")
+    assert "acme" not in haoline("inspect", folder, "--redact-names")[1]
+    assert f"such as {folder}." in refused("inspect", "models--acme--tiny")
+    assert "hf download acme/tiny" in refused("inspect", "acme/tiny")
+
+
+def test_a_size_flag_on_bare_weights_names_the_remedy(refused):
+    assert "--trace" in refused("inspect", damage.SAMPLES / "checkpoint.pt", "--batch-size", 32)

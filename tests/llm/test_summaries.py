@@ -170,7 +170,7 @@ def test_flags_that_need_an_llm(refused, zoo):
 
 def test_a_missing_sdk_gives_the_install_command(haoline, zoo, server, monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
-    assert "pip install -e '.[llm]'" in haoline("summarize", zoo("unet"), "--llm-base-url", server.url)[2]
+    assert "pip install anthropic openai" in haoline("summarize", zoo("unet"), "--llm-base-url", server.url)[2]
 
 
 class MakesFolder:

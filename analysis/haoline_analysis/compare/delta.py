@@ -206,7 +206,9 @@ def _shifts(base: Json, theirs: Sequence[Json], pairs: dict[int, int]) -> list[S
     for n, node in layers:
         if n in pairs:
             groups.setdefault((node["op"], precision_of(node), precision_of(theirs[pairs[n]])), []).append(node)
+    # A share of a partial total would mislead, and a layer of unknown size would read as 0%.
     totals, macs = Counter(node["op"] for _, node in layers), base["totals"]["macs"]
+    macs = None if any(node["macs"] is None for _, node in layers) else macs
     return [
         Shift(
             *key,

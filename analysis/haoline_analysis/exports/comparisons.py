@@ -60,7 +60,8 @@ def overview(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
         return [
             label,
             *(
-                shown(v) + (f" ({v / base - 1:+.1%})" if n and base and v is not None and v != base else "")
+                shown(v)
+                + (f" ({v / base - 1:+.1%})" if n and base and v is not None and abs(v / base - 1) >= 5e-4 else "")
                 for n, v in enumerate(values)
             ),
         ]

@@ -125,7 +125,7 @@ def of_report(report: Report, charts: Sequence[Chart], summary: str = "") -> str
         class_="soft",
     )
     return page(
-        report.model.graph.path.name,
+        report.model.graph.title,
         outline.heading(report),
         *(tag("p", paragraph) for paragraph in summary.split("\n\n") if paragraph),
         _section("Model", _table(outline.total_facts(report) + outline.model_facts(report))),

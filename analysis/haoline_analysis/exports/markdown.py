@@ -89,6 +89,6 @@ def to_markdown(report: Report, summary: str = "") -> str:
         "Risks": _risks(report),
         "Assumptions": "\n".join(f"- {escape(sentence)}" for sentence in report.assumptions),
     }
-    parts = [f"# {escape(report.model.graph.path.name)}", escape(outline.heading(report))]
+    parts = [f"# {escape(report.model.graph.title)}", escape(outline.heading(report))]
     parts += [f"## {title}\n\n{body}" for title, body in sections.items() if body]
     return "\n\n".join([*parts, f"*Made with HaoLine {__version__}.*"]) + "\n"

@@ -141,7 +141,7 @@ def to_document(plan: Plan) -> Json:
 def to_markdown(plan: Plan) -> str:
     report = plan.report
     parts = [
-        f"# Plan for {markdown.escape(report.model.graph.path.name)}",
+        f"# Plan for {markdown.escape(report.model.graph.title)}",
         markdown.escape(outline.scenario_line(report)),
         markdown.table(["Figure", "Estimate"], [*outline.estimate_facts(report), *answers(plan)], 2),
         *(markdown.table([markdown.escape(title), *COLUMNS], rows) for title, rows in tables(plan).items()),

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from haoline_analysis import files, limits
 from haoline_analysis.errors import DAMAGE, HaolineError
+from haoline_analysis.formats.discovery import SUFFIXES, find_models
 from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import Dim, Graph
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HEAD_BYTES = 4096
 _SUPPORTED = "HaoLine opens ONNX, TensorRT, PyTorch, safetensors, GGUF, TensorFlow, Keras and TFLite."
 
@@ -141,7 +143,15 @@ def _module_for(path: Path) -> str:
             return "tensorflow.reader"
         if (path / "config.json").exists() or any(path.glob("*.safetensors")):
             return "tensorrt.llm_folder" if any(path.glob("*rank*.engine")) else "llm.hub"
-        raise HaolineError(f"{path} is a folder with no config.json or saved_model.pb. Name the model file inside it.")
+        inner = next(find_models(path), None)
+        example = f", such as {inner}" if inner else ""
+        raise HaolineError(
+            f"{path} is a folder with no config.json or saved_model.pb. Name a model inside it{example}."
+        )
+    if _HUB_ID.fullmatch(str(path)) and not SUFFIXES.fullmatch(path.suffix) and not path.parent.exists():
+        raise HaolineError(
+            f"{path}: no such file. Check the path, or if it is on the Hub, first run: hf download {path}"
+        )
     head = head_of(path)
     opening = files.decode(head).removeprefix("ï»¿")
     if re.match(r"\s*[\[{]\s*[\"{\]}]", opening):

@@ -21,7 +21,7 @@ def _holds_weights(folder: Path) -> bool:
     return (folder / "saved_model.pb").is_file() or ((folder / "config.json").is_file() and weights)
 
 
-def find_models(root: Path, skip: Path) -> Iterator[Path]:
+def find_models(root: Path, skip: Path | None = None) -> Iterator[Path]:
     for top, folders, names in os.walk(root):
         folder = Path(top)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and (folder / name).resolve() != skip)

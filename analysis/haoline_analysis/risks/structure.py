@@ -119,7 +119,7 @@ def uncosted_ops(report: Report) -> Iterator[Finding]:
         " ".join([*parts, "FLOPs, latency and memory are lower bounds."]),
         "Pass the layer times of trtexec --exportProfile with --profile."
         if report.model.graph.engine
-        else "Give real input sizes with --shape, and profile the model for what remains.",
+        else "Give --shape for any input that declares none. What depends on the data can be measured with `haoline bench`.",
         tuple(dict.fromkeys(opaque + unknown)),
     )
 

@@ -94,6 +94,12 @@ def _packed_bits(packed: Weight, scales: Weight | None, zeros: Weight | None) ->
     return 32 * zeros.shape[-1] // scales.shape[-1] if scales and zeros else 4
 
 
+def _folder_name(folder: Path) -> str:
+    """A snapshot in a Hugging Face cache is named by a hash, and "." by nothing."""
+    found = re.search(r"models--([^/]+)/snapshots/[^/]+$", folder.absolute().as_posix())
+    return text.clean(found[1].replace("--", "/") if found else folder.name or folder.absolute().name)
+
+
 def read(path: Path, options: Options) -> Graph:
     folder, pickles = path if path.is_dir() else path.parent, Pickles()
     named = read_json(path) if path.is_file() and formats.head_of(path)[4:8] != bytes(4) else {}
@@ -147,6 +153,7 @@ def read(path: Path, options: Options) -> Graph:
         metadata={"trained context": f"{context:,} tokens"} if outputs and isinstance(context, int) else {},
         notes=notes,
         rules=[pickles],
+        alias=_folder_name(path) if path.is_dir() else "",
     )
 
 

@@ -87,6 +87,9 @@ def _outputs(operation: Operation, inputs: Sequence[Value | None], values: Value
             return [standard(op, [value for value in inputs if value], {"axis": attributes.get("axis", 1)})]
         if operation.kind in (Kind.ACTIVATION, Kind.NORM) or op in ("Add", "Sub", "Mul", "Div", "Sum", "Dropout"):
             return [values.type_of(first)]
+    if first is not None and not first.code and op in ("Cast", "DynamicQuantizeLinear"):
+        # These set their output's type whatever comes in, which tells the precision of what follows.
+        return [values.tensor(attributes["to"] if op == "Cast" else TensorProto.UINT8, first.shape)]
     if op in ("GreaterOrEqual", "LessOrEqual"):  # defined as functions, with no inference, before opset 16
         outputs = [standard(op, [value for value in inputs if value], {})]
     else:
