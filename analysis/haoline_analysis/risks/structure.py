@@ -119,7 +119,7 @@ def uncosted_ops(report: Report) -> Iterator[Finding]:
         " ".join([*parts, "FLOPs, latency and memory are lower bounds."]),
         "Pass the layer times of trtexec --exportProfile with --profile."
         if report.model.graph.engine
-        else "Give --shape for any input that declares none. What depends on the data can be measured with `haoline bench`.",
+        else "Give --shape for any input that declares none, and measure the rest with `haoline bench`.",
         tuple(dict.fromkeys(opaque + unknown)),
     )
 
