@@ -17,7 +17,7 @@ from haoline_analysis.model import Model
 
 MIB = 2**20
 
-# Round figures for a context and its libraries. No measurement stands behind them.
+# Round figures for a context and its libraries. They are not fitted; docs/accuracy.md has a few checks.
 _OVERHEAD_BYTES = {"eager": 512 * MIB, "compiled": 512 * MIB, "tensorrt": 320 * MIB}
 _HOST_OVERHEAD_BYTES = 128 * MIB
 _MATMUL_WORKSPACE_BYTES = 32 * MIB
