@@ -9,6 +9,7 @@ from pathlib import Path
 from haoline_analysis import HaolineError, Report, text
 from haoline_analysis.compare.comparison import Variant, saved_report
 from haoline_analysis.hardware.catalog import devices
+from haoline_analysis.settings import INHERITED
 from haoline_tui.request import Request
 
 
@@ -44,7 +45,9 @@ def load_variants(
             first = {key: document["scenario"][key] for key in ("batch_size", "sequence", "resolution")}
             first = {key: tuple(value) if isinstance(value, list) else value for key, value in first.items() if value}
             first |= {"hardware": hardware} if (hardware := document["scenario"]["hardware"]) in devices() else {}
-            origins = {**request.settings.origins, **dict.fromkeys(first, "the baseline")}
+            if request.scenario.hardware or request.settings["hardware"]:
+                first.pop("hardware", None)
+            origins = {**request.settings.origins, **dict.fromkeys(first, INHERITED)}
             request = replace(
                 request,
                 settings=replace(request.settings, values={**request.settings.values, **first}, origins=origins),

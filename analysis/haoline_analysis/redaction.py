@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from haoline_analysis import text
 from haoline_analysis.dimensions import Dimensions
 from haoline_analysis.graph import Axis, Dim, Graph, Kind, Node, Port, Resolution, Shape
 
@@ -55,7 +56,7 @@ def redacted(graph: Graph, dimensions: Dimensions) -> Graph:
         resolve=resolve,
         metadata={key: value for key, value in graph.metadata.items() if key in _SAFE_METADATA and "," not in value},
         # A note gives names only in brackets or in a closing command.
-        notes=[re.sub(r" \(.*\)|: trtexec .*", "", note).rstrip(".") + "." for note in graph.notes],
+        notes=[re.sub(r" \(.*\)", "", text.split_command(note)[0]).rstrip(".") + "." for note in graph.notes],
     )
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 PROJECT_FILE = "haoline.toml"
-DEFAULT = "default"
+DEFAULT, INHERITED = "default", "the baseline"  # origins of a value
 LLM_PROVIDERS = ("openai", "anthropic")
 
 # A cloned repository must not be able to choose where a digest, and an API key, are sent.

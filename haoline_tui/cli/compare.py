@@ -34,7 +34,9 @@ def _baseline_first(paths: Sequence[Path], baseline: str | None) -> list[int]:
 @click.option(
     "--eval-metrics", type=options.PATH, multiple=True, metavar="FILE", help="Measured accuracy and speed. Repeatable."
 )
-@click.option("--accuracy-metric", metavar="NAME", help="Which eval metric stands for accuracy.")
+@click.option(
+    "--accuracy-metric", metavar="NAME", help="Which eval metric stands for accuracy. For an error, NAME:lower."
+)
 @click.option(
     "--run", "run_them", is_flag=True, help="Run ONNX variants on the same inputs, and compare their outputs."
 )
@@ -64,8 +66,9 @@ def command(
     assets_dir: Path | None,
 ) -> int:
     """Show what changed between variants of a model. A report saved with --out-json can stand for one."""
-    from haoline_analysis.compare import comparison, gates, metrics
+    from haoline_analysis.compare import comparison, gates
     from haoline_analysis.exports import charts, comparisons, html, png, tables
+    from haoline_analysis.formats.eval_metrics import read_metrics
     from haoline_analysis.formats.onnx.variants import agreement
     from haoline_analysis.gates import judge_all
     from haoline_tui.cli.summary import comparison_summary
@@ -77,7 +80,7 @@ def command(
         )
     rules, order = gates.parse_gates(fail_on), _baseline_first(models, baseline)
     output.check_targets([*targets.paths, out_html, layer_csv], [*models, *profiles, *eval_metrics, inputs])
-    records = [metrics.read_metrics(path) for path in eval_metrics]
+    records = [read_metrics(path) for path in eval_metrics]
     # Files that are given one for each model keep to their model.
     profiles = [profiles[n] for n in order] if len(profiles) == len(models) else profiles
     records = [records[n] for n in order] if len(records) == len(models) else records

@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Explain where a profiler's trace spent its time. With two, also show what changed from the first."""
     from haoline_analysis import load
-    from haoline_analysis.exports import diagnoses
+    from haoline_analysis.exports import diagnoses, differences
     from haoline_analysis.traces.difference import difference
     from haoline_analysis.traces.study import study
 
@@ -50,7 +50,7 @@ def command(
     document, sections = diagnoses.to_document(found), diagnoses.everything(found)
     if len(traces) == 2:
         change = difference(study(traces[0], loaded, scenario, inferences, step), found)
-        document |= diagnoses.difference_document(change)
-        sections = [*diagnoses.difference_sections(change), *diagnoses.explanation(found, "Diagnosis of B")]
+        document |= differences.difference_document(change)
+        sections = [*differences.difference_sections(change), *diagnoses.explanation(found, "Diagnosis of B")]
     title = " → ".join(path.name for path in traces)
     targets.deliver_sections(title, document, sections)

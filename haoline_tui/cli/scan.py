@@ -74,6 +74,5 @@ def command(
         ):
             output.note(f"{row['path']}: {problem}.")
     failed, skipped = (sum(bool(row.get(key)) for row in rows) for key in ("error", "skipped"))
-    output.note(
-        f"{text.plural(len(rows), 'model')}: {skipped} unchanged, {failed} unreadable. Wrote {out_dir / 'index.html'}"
-    )
+    counts = f"{len(shown)} match, " * bool(where) + f"{skipped} unchanged, {failed} unreadable"
+    output.note(f"{text.plural(len(rows), 'model')}: {counts}. Wrote {out_dir / 'index.html'}")

@@ -66,10 +66,10 @@ def _assumptions(report: Report) -> Iterator[RenderableType]:
         yield title("Assumptions")
     for sentence in report.assumptions:
         # A command is printed unwrapped, so that it can be copied.
-        prose, marker, command = sentence.partition(": trtexec ")
-        yield Padding(Text(prose + ":" * bool(marker)), (0, 0, 0, 2))
-        if marker:
-            yield Text(f"    trtexec {command}", no_wrap=True, overflow="ignore")
+        prose, command = text.split_command(sentence)
+        yield Padding(Text(prose + ":" * bool(command)), (0, 0, 0, 2))
+        if command:
+            yield Text(f"    {command}", no_wrap=True, overflow="ignore")
 
 
 def _blocks(report: Report) -> RenderableType:

@@ -92,7 +92,7 @@ def digest(report: Report, topic: Topic) -> dict[str, Any]:
 
 def _without_paths(sentence: str) -> str:
     """Paths appear only in a closing command, or in brackets."""
-    return re.sub(r" \([^()]*[/\\][^()]*\)|: trtexec .*", "", sentence)
+    return re.sub(r" \([^()]*[/\\][^()]*\)", "", text.split_command(sentence)[0])
 
 
 def build_prompt(report: Report, topic: Topic) -> Prompt:

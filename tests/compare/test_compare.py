@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from haoline_analysis import HaolineError
-from haoline_analysis.compare.metrics import read_metrics
+from haoline_analysis.formats.eval_metrics import read_metrics
 from scripts.driver import explore
+from tests import damage
 from tests.engines import LAYERS, write_engine, write_profile
 from tests.nets import CONTRIB, Net
 
@@ -202,3 +203,25 @@ def test_a_layer_of_unknown_size_keeps_its_precision_and_claims_no_share(haoline
             net.MatMul(x, net.weight(8, 8), name="fc")
         net.save(path=path)
     assert "1 of 2 MatMul layers went from fp32 to int8." in haoline("compare", "a.onnx", "b.onnx")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"), [("mape", []), ("rmse", []), ("drift", ["--accuracy-metric", "drift:lower"])]
+)
+def test_a_rising_error_fails_the_accuracy_gate(haoline, name, flags):
+    Path("m.csv").write_text(f"model,{name}\na.onnx,0.05\nb.onnx,0.30\n")
+    rest = ["--eval-metrics", "m.csv", "--fail-on", "accuracy_drop=1%", *flags]
+    assert haoline("compare", mlp("a.onnx"), mlp("b.onnx"), *rest)[0] == 1
+
+
+def test_metrics_with_no_names_go_by_their_order_when_the_precision_is_unknown(haoline):
+    for name, accuracy in (("a", 0.9), ("b", 0.7)):
+        Path(f"{name}.json").write_text(json.dumps({"accuracy": accuracy}))
+    rest = ["--eval-metrics", "a.json", "--eval-metrics", "b.json", "--fail-on", "accuracy_drop=1%"]
+    assert haoline("compare", mlp("a.onnx"), damage.SAMPLES / "checkpoint.pt", *rest)[0] == 1
+
+
+def test_the_baselines_gpu_is_not_held_against_another_engine(haoline):
+    engines = write_engine("a.engine"), write_engine("b.engine", capability=(8, 9))
+    assert haoline("compare", *engines, "--fail-on", "new_risk_signals")[0] == 0
+    assert haoline("compare", *engines, "--fail-on", "new_risk_signals", "--hardware", "rtx3090")[0] == 1

@@ -118,3 +118,42 @@ def test_tensorflow_resolves_what_we_cannot(haoline):
         for flag in ([], ["--trace"])
     ]
     assert macs == [None, 2 * 4 * 4 * 3]
+
+
+def attention_call(name):
+    attention, x = (
+        layers.MultiHeadAttention(2, 4, attention_axes=(2,) if name == "rows" else None),
+        keras.Input((10, 8)),
+    )
+    if name == "mask":
+        inputs = [x, keras.Input((10, 10))]
+        return inputs, attention(x, x, attention_mask=inputs[1])
+    if name == "keywords":
+        inputs = [x, keras.Input((5, 8))]
+        return inputs, attention(value=inputs[1], query=x)
+    image = keras.Input((3, 6, 8))
+    return image, attention(image, image)
+
+
+@pytest.mark.parametrize("path", ["a.keras", "a.h5"])
+@pytest.mark.parametrize(
+    ("name", "macs"),
+    [
+        ("mask", 40 * 64 + 2 * 10 * 10 * 8),
+        ("keywords", 30 * 64 + 2 * 10 * 5 * 8),
+        ("image", 72 * 64 + 2 * 18 * 18 * 8),
+        ("rows", 72 * 64 + 3 * 2 * 6 * 6 * 8),
+    ],
+)
+def test_each_way_of_calling_attention(path, name, macs):
+    model = keras.Model(*attention_call(name))
+    model.save(path)
+    report = analyze(load(path))
+    assert (report.totals.macs, output_shapes(report)) == (macs, [(1, *model.output.shape[1:])])
+
+
+def test_a_recurrent_layer_that_is_used_through_its_state_is_alive():
+    x = keras.Input((10, 8))
+    keras.Model(x, layers.Dense(3)(layers.LSTM(4, return_state=True)(x)[1])).save("a.keras")
+    report = analyze(load("a.keras"))
+    assert (report.totals.macs, [finding.id for finding in report.risks]) == (10 * 16 * 12 + 12, [])

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from haoline_analysis import analyze
+from haoline_analysis import analyze, load
 from haoline_analysis.risks import custom
+from tests.nets import Net
 
 RULES = """\
 format_version: 1
@@ -89,3 +90,11 @@ def test_an_entry_point_adds_a_rule(plugin, haoline, zoo):
 def test_a_broken_plugin_fails_closed(plugin, refused, zoo):
     plugin("bad_rule", "return 1 / 0")
     assert "The installed rule team failed: ZeroDivisionError" in refused("inspect", zoo("unet"))
+
+
+def test_a_rule_on_an_unknown_figure_does_not_pass_by_default():
+    net = Net()
+    net.Warp(net.Relu(net.input([1, 8])), domain="acme")
+    Path("r.yaml").write_text('- {id: heavy, severity: high, match: {flops: "> 1M"}}')
+    found = [finding for finding in analyze(load(net.save()), rules=["r.yaml"]).risks if finding.id == "heavy"]
+    assert [(finding.key, finding.severity, finding.nodes) for finding in found] == [("heavy:unknown", "high", (1,))]

@@ -195,3 +195,8 @@ def test_real_sensor_logs(diagnose, corpus):
     columns = "timestamp,utilization.gpu,utilization.memory,memory.used,memory.free,temperature.gpu,power.draw"
     found = diagnose(folder / "nvidia_query_noheader_timeseries.csv", "--columns", columns)["telemetry"]
     assert found["energy_j"] == pytest.approx(159_221, abs=1)
+
+
+def test_a_kernel_named_sum_is_no_total_row(diagnose):
+    rows = "Name,Calls,TotalDurationNs,AverageNs\nsum,10,9000,900\nscale,10,1000,100\nTotal,20,10000,\n"
+    assert diagnose(written(rows))["kernels"]["time_us"] == 10

@@ -30,7 +30,7 @@ class Attention:
         heads, size = self.heads or "?", self.head_size or "?"
         shared = f", {self.kv_heads} KV heads" if self.kv_heads not in (None, self.heads) else ""
         window = f", window {self.window:,}" if self.window else ""
-        return f"{heads} heads of {size}{shared}{', causal' * self.causal}{window}"
+        return f"{heads} head{'s' * (heads != 1)} of {size}{shared}{', causal' * self.causal}{window}"
 
 
 def _whole(value: float) -> int | None:

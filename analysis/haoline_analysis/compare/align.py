@@ -13,7 +13,7 @@ from haoline_analysis.graph import PRODUCTS
 Json = Mapping[str, Any]
 
 _DECORATION = re.compile(r"(_quant(ized)?|_Q4|_myl\d+_\d+|_token_\d+)+$")
-_PIECES = re.compile(r" \+ |PWN\(|\)|, ")
+_PIECES = re.compile(r" \+ | \|\| |PWN\(|\)|, ")
 _GENERATED = re.compile(r"(node_)?[A-Za-z_]*\d*")  # a counter says nothing across two exports
 
 

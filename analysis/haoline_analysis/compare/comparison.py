@@ -16,8 +16,10 @@ from haoline_analysis.errors import HaolineError, nearest
 from haoline_analysis.exports.document import SCHEMA_VERSION
 
 TOLERATED_DROP = 0.01
-_HIGHER = re.compile(r"(.*_)?(accuracy|acc|top_?\d|map\w*|f1|auc|m?iou|bleu|exact_match|recall|spearman)(_.*)?")
-_LOWER = re.compile(r"(.*_)?(wer|cer|perplexity|ppl|loss|error|mse|mae)(_.*)?")
+_HIGHER = re.compile(
+    r"(.*_)?(accuracy|acc|top_?\d|map\d*|f1|auc|m?iou|bleu|exact_match|recall|spearman|rouge\w*|psnr|ssim|ndcg\d*|mrr|dice)(_.*)?"
+)
+_LOWER = re.compile(r"(.*_)?(wer|cer|eer|perplexity|ppl|loss|err|error|r?mse|mae|s?mape|nll|fid|lpips|epe|ece)(_.*)?")
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,9 @@ def with_metrics(variants: Sequence[Variant], sources: Sequence[Sequence[Record]
             if wanted in (plain_name(Path(v.name).name), plain_name(Path(v.name).stem))
         ]
         alike = [
-            n for n, v in enumerate(variants) if plain_name(v.precision.split("/")[-1]) in (record.precision, wanted)
+            n
+            for n, v in enumerate(variants)
+            if plain_name(v.precision.split("/")[-1]) in {record.precision, wanted} - {""}
         ]
         in_order = [position] * (len(sources) == len(variants) and len(sources[position]) == 1)
         exact = [n for n, v in enumerate(variants) if v.name == record.model_id]
@@ -142,10 +146,7 @@ class Comparison:
         else:
             yield "No variant is recommended without an accuracy and a latency for each. Give them with --eval-metrics."
         for variant, drop in zip(self.variants[1:], self.drops[1:], strict=True):
-            is_int4 = any(
-                node.get("weight_dtype") in ("int4", "uint4") or node["op"] == "MatMulNBits"
-                for node in variant.document["nodes"]
-            )
+            is_int4 = any(node.get("weight_dtype") in ("int4", "uint4") for node in variant.document["nodes"])
             if (drop is None or drop > TOLERATED_DROP) and (is_int4 or variant.precision in ("int8", "fp8")):
                 lead = f"{variant.name} loses {drop:.1%}" if drop else f"If {variant.name} loses accuracy"
                 yield lead + (
@@ -167,23 +168,26 @@ def _latencies(variants: Sequence[Variant]) -> tuple[str, list[float | None]]:
 
 
 def _accuracies(
-    variants: Sequence[Variant], asked: str | None
+    variants: Sequence[Variant], asked: str | None, notes: list[str]
 ) -> tuple[str | None, list[float | None], list[float | None]]:
-    names = list(variants[0].metrics)
-    name = (
-        plain_name(asked)
-        if asked
-        else next((n for pattern in (_HIGHER, _LOWER) for n in names if pattern.fullmatch(n)), None)
-    )
+    """`asked` may end in :lower or :higher, to say which is better."""
+    names, found = list(variants[0].metrics), re.fullmatch(r"(?i)(.*?)(?::(lower|higher))?", asked or "")
+    asked, better = (found[1], (found[2] or "").lower()) if found else (asked, "")
+    known = (n for pattern in (_HIGHER, _LOWER) for n in names if pattern.fullmatch(n))
+    name = plain_name(asked) if asked else next(known, None)
     if asked and name not in names:
         raise HaolineError(
             f"The baseline has no eval metric {asked}. Did you mean {nearest(asked, names) or 'to add --eval-metrics'}?"
         )
+    if name is None and (others := [n for n in names if n != LATENCY]):
+        notes.append(f"None of {text.listing(others)} is known as an accuracy. Name one with --accuracy-metric.")
     values = [variant.metrics.get(name or "") for variant in variants]
     if (base := values[0]) is None or name is None:
         return None, values, [None] * len(values)
-    if _LOWER.fullmatch(name):
+    if better == "lower" or (not better and _LOWER.fullmatch(name)):
         return name, values, [None if value is None or not base else value / base - 1 for value in values]
+    if not better and not _HIGHER.fullmatch(name):
+        notes.append(f"A higher {name} is taken as better. If it is an error, write --accuracy-metric {name}:lower.")
     if len({value > 1 for value in values if value is not None}) > 1:
         raise HaolineError(f"{name} is a percentage for some variants and a fraction for others. Use one scale.")
     return name, values, [None if value is None else (base - value) / (100 if base > 1 else 1) for value in values]
@@ -200,11 +204,13 @@ def compare(variants: Sequence[Variant], accuracy_metric: str | None = None) -> 
         "not like for like."
     ] * bool(differing)
     source, latencies = _latencies(variants)
+    if 0 < len(bare := [variant.name for variant in variants if not variant.metrics]) < len(variants):
+        notes.append(f"No eval metrics name {text.listing(bare)}. Check the model column of the metrics.")
     if forced := {variant.document["scenario"]["precision"] for variant in variants} - {None}:
         notes.append(f"The precision is set to {', '.join(sorted(forced))}, which overrides the files' own.")
     if source != "measured" and any(LATENCY in variant.metrics for variant in variants):
         notes.append("Only some variants have a measured latency, so it is used for none.")
     deltas = [delta(variants[0].document, variant.document) for variant in variants[1:]]
     return Comparison(
-        variants, deltas, source, latencies, *_accuracies(variants, accuracy_metric), notes, not differing
+        variants, deltas, source, latencies, *_accuracies(variants, accuracy_metric, notes), notes, not differing
     )

@@ -82,7 +82,11 @@ def overview(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
         rows.append(
             [comparison.accuracy_metric, *(text.UNKNOWN if v is None else f"{v:.4g}" for v in comparison.accuracies)]
         )
-        rows.append(["On the Pareto front", *("yes" if n in comparison.pareto else "no" for n in range(len(variants)))])
+        is_known = [None not in point for point in zip(comparison.drops, comparison.latencies, strict=True)]
+        front = [
+            "yes" if n in comparison.pareto else "no" if known else text.UNKNOWN for n, known in enumerate(is_known)
+        ]
+        rows.append(["On the Pareto front", *front])
     rows.append(
         [
             "New risks",

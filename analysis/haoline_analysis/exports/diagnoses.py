@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -12,7 +12,6 @@ from haoline_analysis.exports.document import Json, rounded
 from haoline_analysis.exports.sections import Section, sentences
 from haoline_analysis.traces.causes import Cause
 from haoline_analysis.traces.diagnosis import Diagnosis
-from haoline_analysis.traces.difference import Change, Difference
 from haoline_analysis.traces.families import short_name
 from haoline_analysis.traces.metrics import Metric
 from haoline_analysis.traces.observation import Row, merged
@@ -37,7 +36,7 @@ _BOTTLENECKS = {
     "compute": "compute-bound",
     "gpu": "GPU-bound",
 }
-_MOST_JSON_ROWS = 500
+MOST_JSON_ROWS = 500
 
 
 def tidy(value: Any) -> Any:
@@ -98,22 +97,9 @@ def to_document(found: Diagnosis) -> Json:
         "devices": list(map(_device, found.devices)),
         **tidy(figures),
         "families": list(map(_row, found.families)),
-        "top_kernels": list(map(_row, found.rows[:_MOST_JSON_ROWS])),
+        "top_kernels": list(map(_row, found.rows[:MOST_JSON_ROWS])),
         "notes": list(found.notes),
     }
-
-
-def difference_document(found: Difference) -> Json:
-    def changes(rows: Sequence[Change]) -> list[Json]:
-        return [asdict(change) | {"delta_ms": change.delta_ms} for change in rows[:_MOST_JSON_ROWS]]
-
-    figures = {
-        "per_inference": found.per_inference,
-        "latency": found.latency and asdict(found.latency),
-        "families": changes(found.families),
-        "kernels": changes(found.kernels),
-    }
-    return {"baseline": to_document(found.before), "diff": tidy(figures)}
 
 
 def verdict(found: Diagnosis) -> str:
@@ -160,7 +146,7 @@ def _part(name: str, value: float | str | None) -> str:
         return value
     shown = {"share": text.percent, "score": text.percent, "ms": text.duration, "bytes": text.size}.get(unit)
     label = (stem if shown else name).replace("_", " ").replace("cpu", "CPU")
-    return f"{label} {shown(value) if shown else format(round(value or 0, 1), ',g')}"
+    return f"{label} {text.UNKNOWN if value is None else shown(value) if shown else format(round(value, 1), ',g')}"
 
 
 def _metric(name: str, metric: Metric) -> tuple[str, str]:
@@ -285,47 +271,3 @@ def tables(found: Diagnosis, most: int = 10) -> list[Section]:
 
 def everything(found: Diagnosis) -> list[Section]:
     return [*explanation(found), *tables(found), sentences("Notes", found.notes)]
-
-
-def difference_sections(found: Difference, most: int = 10) -> list[Section]:
-    def row(change: Change) -> list[str]:
-        (old, new), sign = change.time_ms, "+" if change.delta_ms >= 0 else "-"
-        ratio = (
-            "new" if not change.calls[0] else "gone" if not change.calls[1] else f"{new / old - 1:+.0%}" if old else ""
-        )
-        calls = " → ".join(f"{round(count, 1):,.10g}" for count in change.calls)
-        return [
-            short_name(change.name),
-            calls,
-            *map(text.duration, (old, new)),
-            sign + text.duration(abs(change.delta_ms)),
-            ratio,
-        ]
-
-    sides, facts = (found.before, found.after), []
-    facts += [("A", text.clean(found.before.path.name)), ("B", text.clean(found.after.path.name))]
-    facts.append(("Bottleneck", " → ".join(side.bottleneck for side in sides)))
-    if all(side.devices for side in sides):
-        facts.append(("Busy", " → ".join(", ".join(text.percent(d.busy) for d in side.devices[:8]) for side in sides)))
-    if change := found.latency:
-        test = "too few inferences for a test"
-        if change.interval:
-            test = (
-                f"95% interval {change.interval[0] - 1:+.1%} to {change.interval[1] - 1:+.1%}, p = {change.p_value:.2g}"
-            )
-        times = " → ".join(text.duration(side.latency_ms[50]) for side in sides)
-        facts.append(("Latency", f"{times}, {change.ratio - 1:+.1%} ({test})"))
-    if found.before.unit != found.after.unit:
-        facts.append(("Caution", f"A times {found.before.unit}s and B times {found.after.unit}s."))
-    basis = "per inference" if found.per_inference else "over each whole trace, which may hold different work"
-    figures = ["Calls", "A", "B", "Change", "%"]
-    return [
-        Section("A/B", facts=facts),
-        Section("By family", basis, header=["Family", *figures], rows=list(map(row, found.families))),
-        Section(
-            f"By {found.after.unit}",
-            "largest change first",
-            header=["Name", *figures],
-            rows=list(map(row, found.kernels[:most])),
-        ),
-    ]

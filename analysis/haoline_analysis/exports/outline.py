@@ -96,7 +96,7 @@ def built_for(report: Report) -> str | None:
     if engine is None or engine.compute_capability is None:
         return None
     memory = text.size(engine.gpu_memory_bytes)
-    return f"compute capability {engine.compute_capability}, {text.plural(engine.sm_count or 0, 'SM')}, {memory}"
+    return f"compute capability {engine.compute_capability}, {engine.sm_count or text.UNKNOWN} SMs, {memory}"
 
 
 def model_facts(report: Report, most_ports: int = 6) -> Facts:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -62,12 +63,24 @@ class MatchRule:
                 else report.figures[metric.replace("time", "time_ms")][index]
             )
 
-        candidates = report.model.once(_candidates, self)
-        if nodes := [i for i in candidates if all(limit.holds(value(metric, i)) for metric, limit in self.limits)]:
+        def is_met(index: int) -> bool | None:
+            """None if only an unknown figure stands in the way."""
+            known = [
+                limit.holds(found) for metric, limit in self.limits if not math.isnan(found := value(metric, index))
+            ]
+            return all(known) and (len(known) == len(self.limits) or None)
+
+        judged = {index: is_met(index) for index in report.model.once(_candidates, self)}
+        if nodes := [index for index, met in judged.items() if met]:
             description = f"Matches {text.plural(len(nodes), 'node')}: {names(report, nodes)}."
             yield Finding(
                 self.id, self.severity, self.title, description, self.fix, tuple(nodes), time_at_stake(report, nodes)
             )
+        if nodes := [index for index, met in judged.items() if met is None]:
+            title = f"{self.title}: not judged on {text.plural(len(nodes), 'node')}"
+            description = f"A figure that the rule tests is unknown for {names(report, nodes)}."
+            fix = "Narrow the rule with op or kind, or check these nodes by hand and accept this."
+            yield Finding(self.id, self.severity, title, description, fix, tuple(nodes), subject="unknown")
 
 
 def _candidates(model: Model, rule: MatchRule) -> list[int]:
@@ -130,7 +143,8 @@ def _words(match: Mapping[str, Any], key: str, choices: Iterable[str] = ()) -> f
     ]
     words = [_DTYPE_ALIASES.get(word, word) for word in words] if key == "dtype" else words
     for word in set(words) - set(known) if known else ():
-        raise HaolineError(f"unknown {key} {word}. Did you mean {nearest(word, known) or known[0]}?")
+        remedy = f"Did you mean {guess}?" if (guess := nearest(word, known)) else f"Use {text.listing(known, 24)}."
+        raise HaolineError(f"unknown {key} {word}. {remedy}")
     return frozenset(words)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from haoline_analysis import text
+from haoline_analysis.graph import Shape
 from haoline_analysis.hardware import catalog
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.report import Report
@@ -61,6 +62,7 @@ class Diagnosis:
     telemetry: Telemetry | None
     strip: Strip | None
     notes: Sequence[str]
+    shapes: Sequence[Shape]  # that the first node was given, where the trace records them
 
     @property
     def recommendations(self) -> list[Cause]:
@@ -126,6 +128,7 @@ def diagnose(
         telemetry=telemetry,
         strip=seen.strip(),
         notes=[*trace.notes, *_notes(case, report)],
+        shapes=next(iter(trace.input_shapes.values()), ()),
     )
     return _redacted(found, report) if report and report.model.is_redacted else found
 

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Layer:
     scope: tuple[str, ...]
     inputs: Sequence[int]
     weights: Mapping[str, int]  # by their names in the file, in order
+    keywords: Sequence[str] = ()  # that each input was passed by; empty for a positional one
 
     def __getitem__(self, key: str) -> Any:
         return self.config.get(key)
@@ -48,7 +50,15 @@ class Layer:
         **rest: Any,
     ) -> int:
         name, policy = "/".join(self.scope) + f"/{op}" * bool(op), str(self["dtype"])
-        dtype = "bf16" if "bfloat16" in policy else "fp16" if "float16" in policy else "fp32"
+        dtype = (
+            "bf16"
+            if "bfloat16" in policy
+            else "fp16"
+            if "float16" in policy
+            else "fp64"
+            if "float64" in policy
+            else "fp32"
+        )
         plain = {
             text.clean(k): text.clean(str(v))
             for k, v in self.config.items()
@@ -158,8 +168,13 @@ def _recurrent(layer: Layer) -> int:
 
 
 def _attention(layer: Layer) -> int:
-    """Called as (query, value), or (query, value, key)."""
-    query, value, key = [*layer.inputs, layer.inputs[-1], layer.inputs[-1]][:3]
+    """Called as (query, value, key, attention_mask), of which the last two are optional."""
+    order = iter(("query", "value", "key"))
+    given = {name or next(order, "mask"): x for name, x in zip_longest(layer.keywords, layer.inputs)}
+    query = given.pop("query")
+    value = given.pop("value", query)
+    key, axes = given.pop("key", value), layer["attention_axes"] or [1]
+    axes = axes if isinstance(axes, list) else [axes]
 
     def project(part: str, x: int) -> int:
         stored = [weight for name, weight in layer.weights.items() if re.search(f"(^|/|_){part}(_dense)?/", name)]
@@ -167,12 +182,24 @@ def _attention(layer: Layer) -> int:
         width = dims[-1] if part == "output" else math.prod(dims[1:])
         return layer.emit(Kind.MATMUL, lambda shape: (*shape[:-1], width), [x], stored, part)
 
-    sides = [project("query", query), project("key", key), project("value", value)]
+    def as_sequence(shape: Shape) -> Shape:
+        """The axes that are attended over become one; any others join the batch."""
+        length = math.prod(shape[axis] for axis in axes)
+        return math.prod(shape[:-1]) // max(length, 1), length, shape[-1]
+
+    sides = projected = [project("query", query), project("key", key), project("value", value)]
+    declared = layer.builder.declared[query].shape
+    is_plain = axes == [1] and (declared is None or len(declared) == 3)
+    if not is_plain:
+        sides = [layer.emit(Kind.VIEW, as_sequence, [side], op="Flatten") for side in projected]
     facts, roles = {"heads": layer["num_heads"], "kv_heads": layer["num_heads"]}, {"query": 0, "key": 1, "value": 2}
-    return project(
-        "output",
-        layer.emit(Kind.ATTENTION, lambda q, k, v: (*q[:-1], v[-1]), sides, op="Attention", facts=facts, roles=roles),
+    operands = [*sides, *given.values()]
+    mixed = layer.emit(
+        Kind.ATTENTION, lambda q, k, v, *_: (*q[:-1], v[-1]), operands, op="Attention", facts=facts, roles=roles
     )
+    if not is_plain:
+        mixed = layer.emit(Kind.VIEW, lambda y, q: (*q[:-1], y[-1]), [mixed, projected[0]], op="Unflatten")
+    return project("output", mixed)
 
 
 def _concatenated(layer: Layer, *shapes: Shape) -> Shape:

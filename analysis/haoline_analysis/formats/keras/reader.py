@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from haoline_analysis import limits, text
 from haoline_analysis.errors import HaolineError
@@ -89,17 +89,26 @@ def read(path: Path, options: Options) -> Graph:
     return walker.builder.graph(path, "keras", "Keras", outputs, metadata=metadata, notes=notes, rules=[_code])
 
 
-def _references(value: Any) -> Iterator[tuple[Reference, Any]]:
-    """The tensors in a call's arguments, in Keras 2's spelling or Keras 3's, with their shapes where given."""
+class _Argument(NamedTuple):
+    reference: Reference
+    shape: Any  # where the file gives it
+    keyword: str
+
+
+def _references(value: Any, keyword: str = "") -> Iterator[_Argument]:
+    """The tensors in a call's arguments, in Keras 2's spelling or Keras 3's."""
     if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
         name, call, output = value["config"]["keras_history"]
-        yield (name, call, output), value["config"].get("shape")
+        yield _Argument((name, call, output), value["config"].get("shape"), keyword)
     elif isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str) and isinstance(value[1], int):
-        yield (value[0], value[1], value[2]), None
+        yield _Argument((value[0], value[1], value[2]), None, keyword)
         yield from _references(value[3:])
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _references(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _references(item, keyword or ("" if key in ("args", "kwargs") else key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _references(item, keyword)
 
 
 def _snake_case(name: str) -> str:
@@ -155,7 +164,7 @@ class _Walker:
 
     def _functional(self, config: Json, inputs: Sequence[int] | None, scope: tuple[str, ...]) -> list[int]:
         calls: dict[str, list[list[int]]] = {}
-        for position, ((name, _, _), _) in enumerate(_references(config["input_layers"])):
+        for position, ((name, _, _), _, _) in enumerate(_references(config["input_layers"])):
             calls[name] = [[inputs[position] if inputs else self._input(self._entries[*scope, name].layer)]]
 
         def find(reference: Reference) -> int | None:
@@ -167,7 +176,9 @@ class _Walker:
             if max(call, 0) >= len(made):
                 return None
             results = made[max(call, 0)]
-            results += [self.builder.tensor(name) for _ in range(len(results), min(output + 1, 64))]
+            results += [
+                self._further_output((*scope, name), results[0]) for _ in range(len(results), min(output + 1, 64))
+            ]
             return results[output]
 
         waiting = [
@@ -178,18 +189,28 @@ class _Walker:
         while waiting:
             before, waiting = waiting, []
             for name, references in before:
-                found = [tensor for reference, _ in references if (tensor := find(reference)) is not None]
+                found = [tensor for reference, _, _ in references if (tensor := find(reference)) is not None]
                 if len(found) < len(references) or any(name == other for other, _ in waiting):
                     waiting.append((name, references))  # a shared layer, called again further on
                     continue
-                for tensor, (_, shape) in zip(found, references, strict=True):
+                for tensor, (_, shape, _) in zip(found, references, strict=True):
                     self._hint(tensor, shape)
-                calls.setdefault(name, []).append(self._apply((*scope, name), found))
+                calls.setdefault(name, []).append(
+                    self._apply((*scope, name), found, [each.keyword for each in references])
+                )
             if len(waiting) == len(before):
                 raise ValueError("a layer's input is never made")
         return [
-            tensor for reference, _ in _references(config["output_layers"]) if (tensor := find(reference)) is not None
+            tensor
+            for reference, _, _ in _references(config["output_layers"])
+            if (tensor := find(reference)) is not None
         ]
+
+    def _further_output(self, path: tuple[str, ...], first: int) -> int:
+        """A recurrent layer's state, or attention's scores. It costs nothing more, and its reader notes its shape."""
+        name, scope = f"{'/'.join(path)}/output", tuple(map(text.clean, path))
+        tensor = self.builder.tensor(name, self.builder.declared[first].dtype)
+        return self.builder.node(name, "Output", Kind.VIEW, [first], [tensor], scope=scope)
 
     def _weights(self, entry: _Entry, name: str) -> dict[str, int]:
         def order(path: str) -> tuple[bool, str, int, str]:
@@ -213,14 +234,16 @@ class _Walker:
             }
         return entry.weights
 
-    def _apply(self, path: tuple[str, ...], inputs: Sequence[int]) -> list[int]:
+    def _apply(self, path: tuple[str, ...], inputs: Sequence[int], keywords: Sequence[str] = ()) -> list[int]:
         entry = self._entries[path]
         op, config = entry.layer["class_name"], entry.layer["config"]
         if "layers" in config:
             return self.model(entry.layer, inputs, path, entry.prefix)
         if op == "TimeDistributed" and config["layer"]["class_name"] == "Dense":
             op, config = "Dense", config["layer"]["config"]
-        layer = Layer(self.builder, op, config, tuple(map(text.clean, path)), inputs, self._weights(entry, path[-1]))
+        layer = Layer(
+            self.builder, op, config, tuple(map(text.clean, path)), inputs, self._weights(entry, path[-1]), keywords
+        )
         # A user's class may reuse the name of a built-in one.
         is_own = not str(entry.layer.get("module") or "keras").startswith(("keras", "tf_keras", "tensorflow"))
         build: Callable[[Layer], int] | None = next((b for p, b in LAYERS if re.fullmatch(p, op) and not is_own), None)

@@ -10,10 +10,11 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from haoline_analysis import limits, text
+from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.containment import inside
 from haoline_analysis.formats.onnx.values import DTYPES, Array, Value, Values
 from haoline_analysis.formats.onnx.wire import EMBEDDED_AT
-from haoline_analysis.graph import DTYPE_BITS, Location
+from haoline_analysis.graph import Location
 
 # The most elements worth reading. Shapes, axes and splits are integers; floats matter only as scales and bounds.
 _READ_UP_TO: dict[int, int] = {
@@ -30,7 +31,7 @@ _LITERALS: dict[str, int] = {"float": TensorProto.FLOAT, "int": TensorProto.INT6
 
 
 def byte_size(code: int, shape: tuple[int, ...]) -> int:
-    return (math.prod(shape) * DTYPE_BITS.get(DTYPES.get(code, ""), 0) + 7) // 8
+    return stored_bytes(DTYPES.get(code), shape)
 
 
 def dense(sparse: onnx.SparseTensorProto) -> TensorProto:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis import text
+from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.tensorrt import risks
 from haoline_analysis.formats.tensorrt.kinds import classify
 from haoline_analysis.formats.tensorrt.layers import Binding, Layer, Tensor, dtype_in, export_command
 from haoline_analysis.graph import (
-    DTYPE_BITS,
     Dim,
     Engine,
     Graph,
@@ -50,8 +50,11 @@ def build_graph(
     if not notes and any(node.op == "Myelin" for node in nodes):
         source = None if engine.version is None else path
         notes.append(
-            "Myelin regions hide their weights and arithmetic. TensorRT 10 and later list their kernels, and any "
-            f"version times them: {export_command(source)}"
+            text.with_command(
+                "Myelin regions hide their weights and arithmetic. TensorRT 10 and later list their kernels, and any "
+                "version times them",
+                export_command(source),
+            )
         )
     if any(-1 in (tensor.dims or ()) for tensor in builder.tensors):
         notes.append("A layer's dynamic first dimension is taken as the batch; its other dynamic sizes are unknown.")
@@ -106,7 +109,7 @@ class _Builder:
     def _store(self, index: int, dtype: str | None, shape: Shape) -> int:
         count = math.prod(shape)
         learned = count > 1 and dtype not in ("int32", "int64", "bool")
-        self.weights[index] = Weight(dtype, shape, count * learned, (count * DTYPE_BITS.get(dtype or "", 0) + 7) // 8)
+        self.weights[index] = Weight(dtype, shape, count * learned, stored_bytes(dtype, shape))
         return index
 
     def port(self, binding: Binding) -> Port:

@@ -78,8 +78,11 @@ def read(path: Path, options: Options) -> Graph:
     notes = list(account.notes)
     if unread:
         notes.append(
-            f"This engine's {', '.join(unread)} could not be read from its bytes. On the machine that runs it, "
-            f"export them and open the layer file: {export_command(path)}"
+            text.with_command(
+                f"This engine's {', '.join(unread)} could not be read from its bytes. On the machine that runs it, "
+                "export them and open the layer file",
+                export_command(path),
+            )
         )
     graph = build_graph(path, f"TensorRT {engine.version}", engine, bindings, layers, metadata, notes)
     return with_source(graph, options.source) if options.source else graph

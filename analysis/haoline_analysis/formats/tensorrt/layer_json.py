@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files
+from haoline_analysis import files, text
 from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt.build import build_graph
@@ -41,9 +41,11 @@ def read(path: Path, options: Options) -> Graph:
     notes = []
     if layers and not any(layer.inputs or layer.outputs for layer in layers):
         notes.append(
-            "The file has layer names only, so shapes, weights and costs are unknown, and its last binding is taken as "
-            "the only output. "
-            f"Build with details to get them: {REBUILD_COMMAND}"
+            text.with_command(
+                "The file has layer names only, so shapes, weights and costs are unknown, and its last binding is "
+                "taken as the only output. Build with details to get them",
+                REBUILD_COMMAND,
+            )
         )
     graph = build_graph(path, "TensorRT layers", Engine(), bindings, layers, {}, notes)
     return with_source(graph, options.source) if options.source else graph

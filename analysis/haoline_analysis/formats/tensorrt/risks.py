@@ -15,6 +15,7 @@ from haoline_analysis.hardware import detect
 from haoline_analysis.hardware.workload import LANES
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import by_time, names, nodes_doing, ops, time_at_stake, time_share
+from haoline_analysis.settings import INHERITED
 
 _LIBRARY_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
 _ON_TENSOR_CORES = re.compile(r"[ihg]mma|[ihs]88\d|[ihs]16[\d]{2,3}|884|tensor|xmma")
@@ -40,7 +41,8 @@ def wrong_machine(report: Report) -> Iterator[Finding]:
     if engine is None:
         return
     here = {gpu.compute_capability for gpu in detect.gpus() if gpu.vendor == "NVIDIA" and gpu.compute_capability}
-    chosen = report.scenario.hardware is not None
+    inherited = report.settings["hardware"] if report.settings.origin("hardware") == INHERITED else None
+    chosen = report.scenario.hardware not in (None, inherited)
     targets = {device.compute_capability or device.name} if chosen else here
     portable = engine.hardware_compatible and any(re.match(r"([89]|1\d)\.", target) for target in targets)
     if engine.compute_capability and targets and engine.compute_capability not in targets and not portable:

@@ -95,7 +95,7 @@ def with_source(graph: Graph, path: Path) -> Graph:
     notes.append(
         f"{sum(map(bool, origins)):,} of {text.plural(len(origins), 'layer')} map to nodes of the source model."
     )
-    notes += ["Hidden weights are counted from the source, at the precision of their layer's inputs."] * (
+    notes += ["Hidden weights are counted from the source, as fp32 in an fp32 layer and otherwise as fp16."] * (
         len(tensors) > len(types)
     )
     if any(port.name not in source.dimensions.inputs or port.dims is None for port in graph.inputs):

@@ -92,4 +92,8 @@ def opened(path: Path, is_header: Callable[[list[str]], bool], given: Sequence[s
 def _is_extra(row: list[str], header: list[str]) -> bool:
     """A log that was restarted repeats its header, and people add a total."""
     first = row[0].strip().lower()
-    return first in ("total", "sum", "grand total") or (first == header[0] and _cells(row) == header)
+    # A kernel may be called sum too, but then it stands under the names, with every figure given.
+    is_kernel = "name" in header[0] and row[0].islower() and len(_cells(row)) == len(header) and all(_cells(row))
+    return (first in ("total", "sum", "grand total") and not is_kernel) or (
+        first == header[0] and _cells(row) == header
+    )
