@@ -24,12 +24,12 @@ from haoline_tui.keys import OrderedKeysApp
 from haoline_tui.request import Request
 from haoline_tui.screens.loading import LoadingScreen
 from haoline_tui.screens.palette import Palette, entry
-from haoline_tui.screens.picker import Picked, PickerScreen
 from haoline_tui.state.background import Latest
 from haoline_tui.terminal import AsciiFilter, on_hang_up
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
+    from haoline_tui.screens.picker import Picked, PickerScreen
     from haoline_tui.screens.registry import RegistryScreen
     from haoline_tui.widgets.compare import Others
 
@@ -87,6 +87,8 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         if not self.is_headless and sys.platform != "win32":
             self._leave_when_ended()
         if self.path is None:
+            from haoline_tui.screens.picker import PickerScreen
+
             self._picker = PickerScreen()
         elif self.path.is_dir() and not opens_as_one(self.path) and not self.other_paths:
             from haoline_tui.screens.registry import RegistryScreen

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from haoline_analysis import Scenario
 from haoline_analysis.formats.options import Options
 from haoline_analysis.settings import Settings, load_settings
-from haoline_analysis.triage import TriageFile
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
+    from haoline_analysis.triage import TriageFile
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Request:
     allow_code: bool = False
 
     def triage_file(self, path: Path) -> TriageFile:
+        from haoline_analysis.triage import TriageFile
+
         return TriageFile(path, self.triage)
 
     def inputs(self, path: Path) -> list[Path | None]:

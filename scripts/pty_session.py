@@ -29,7 +29,7 @@ class Session:
             "-m",
             "haoline_tui",
         ]
-        variables = {**os.environ, "TERM": "xterm-256color", **environment}
+        variables = {**os.environ, "TERM": "xterm-256color", "COLUMNS": "120", "LINES": "36", **environment}
         self.process = subprocess.Popen(
             [*command, *map(str, arguments)],
             stdin=slave,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from haoline_analysis import text
 from haoline_analysis.errors import HaolineError, nearest
@@ -35,8 +36,7 @@ _STATE_INPUT = re.compile(r"state$|^[hc][0n]?$", re.I)
 _AUDIO_INPUT = re.compile(r"audio|wav|input_values|pcm", re.I)
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(NamedTuple):
     """One dynamic dimension of one input."""
 
     port: str
@@ -47,8 +47,7 @@ class Slot:
     limits: tuple[int, int] | None
 
 
-@dataclass(frozen=True)
-class Binding:
+class Binding(NamedTuple):
     """Concrete input shapes, the size that each axis took, and which of those were assumed."""
 
     shapes: Mapping[str, Shape]

@@ -49,8 +49,11 @@ class Flow:
         self._value_inputs: list[list[int]] = []
         reads, writes = [], []
         for index, node in enumerate(graph.nodes):
-            inputs = [tensor for tensor in dict.fromkeys(node.inputs) if tensor != ABSENT]
-            origin = max([self.origin[tensor] for tensor in inputs], default=Origin.CONSTANT)
+            given = (
+                [tensor for tensor in node.inputs if tensor != ABSENT] if ABSENT in node.inputs else list(node.inputs)
+            )
+            inputs = list(dict.fromkeys(given)) if len(given) > 1 else given
+            origin = max(map(self.origin.__getitem__, inputs)) if inputs else Origin.CONSTANT
             if node.kind is Kind.SHAPE:
                 origin = min(origin, Origin.SHAPE)
             elif node.function in ("random", "loop_input", "module") or (not inputs and node.kind is not Kind.CONSTANT):
@@ -58,8 +61,8 @@ class Flow:
             elif node.function == "cast_like" and inputs:
                 origin = self.origin[inputs[0]]
             self.node_origin.append(origin)
-            read = () if node.kind is Kind.SHAPE else node.inputs[:1] if node.function == "cast_like" else node.inputs
-            self._value_inputs.append([tensor for tensor in read if tensor != ABSENT])
+            read = [] if node.kind is Kind.SHAPE else given[:1] if node.function == "cast_like" else given
+            self._value_inputs.append(read)
             for tensor in inputs:
                 self.consumers[tensor].append(index)
                 reads.append((index, tensor))
@@ -67,8 +70,8 @@ class Flow:
                 if tensor != ABSENT:
                     self.producer[tensor], self.origin[tensor] = index, origin
                     writes.append((index, tensor))
-            if origin is Origin.CONSTANT and len(own := self._value_inputs[index]) == 1:
-                first = self._same_as.get(own[0], own[0])
+            if origin is Origin.CONSTANT and len(read) == 1:
+                first = self._same_as.get(read[0], read[0])
                 self._same_as.update((t, first) for t in node.outputs if t != ABSENT and t not in graph.weights)
         self.reader, self.read = edge_arrays(reads)
         self.writer, self.written = edge_arrays(writes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from haoline_analysis import text
 from haoline_analysis.errors import HaolineError, nearest
@@ -37,8 +37,7 @@ _ALIASES = {"params": "parameters", "weight_bytes": "weights", "risks": "risk"}
 _ESTIMATED = ("memory", "latency", "throughput")
 
 
-@dataclass(frozen=True)
-class Gate:
+class Gate(NamedTuple):
     rule: str
     metric: str
     comparison: Comparison

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from haoline_analysis.report import Finding, Report
@@ -171,8 +171,7 @@ def shared_scope(scopes: Sequence[Sequence[str]]) -> tuple[str, ...]:
     return tuple(names[0] for names in levels)
 
 
-@dataclass(frozen=True, slots=True)
-class Region:
+class Region(NamedTuple):
     """The nodes of one branch or loop body, and how often they run."""
 
     owner: int

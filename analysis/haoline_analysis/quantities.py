@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from haoline_analysis.errors import HaolineError
 
@@ -40,8 +40,7 @@ def parse_quantity(written: str, kind: str) -> float:
     return float(re.sub("[,_]", "", found[1])) * units[found[2]]
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     symbol: str
     limit: float
 

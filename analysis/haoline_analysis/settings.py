@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from haoline_analysis import files, folders
 from haoline_analysis.errors import HaolineError, nearest
@@ -31,8 +31,7 @@ SCENARIO_KEYS = ("hardware", "precision", "runtime", "batch_size", "sequence", "
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     default: Any
     parse: Callable[[str], Any]  # raises ValueError or LookupError
     expected: str

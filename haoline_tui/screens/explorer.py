@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
 from textual.app import ComposeResult, SystemCommand
@@ -28,16 +28,16 @@ from haoline_tui.screens.palette import entry
 from haoline_tui.state.background import Latest
 from haoline_tui.state.controls import Control, Controls
 from haoline_tui.views import chrome, look
-from haoline_tui.widgets.compare import CompareTab, Others
-from haoline_tui.widgets.explore import ExploreTab
-from haoline_tui.widgets.hardware import DeviceTable, HardwareTab
 from haoline_tui.widgets.lines import Banner, Pager
-from haoline_tui.widgets.profile import ProfileTab
 from haoline_tui.widgets.prompt import Ask, Prompt
-from haoline_tui.widgets.risks import RisksTab
 from haoline_tui.widgets.sliders import Sliders
-from haoline_tui.widgets.summary import SummaryTab
 from haoline_tui.widgets.tab import Notice, Tab
+from haoline_tui.widgets.tabs import COMPARE, EXPLORE, PROFILE, SUMMARY, TITLES, Tabs
+
+if TYPE_CHECKING:
+    from haoline_tui.widgets.compare import Others
+    from haoline_tui.widgets.hardware import DeviceTable
+    from haoline_tui.widgets.profile import ProfileTab
 
 _SLIDER_KEYS = {
     "d": "device",
@@ -63,7 +63,7 @@ class ExplorerScreen(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"tab({number})") for number in range(6)),
+        *(Binding(str(number + 1), f"tab({number})") for number in range(len(TITLES))),
         *(Binding(key, f"step('{key}', 1)") for key in _SLIDER_KEYS),
         *(Binding(key.upper(), f"step('{key}', -1)") for key in _SLIDER_KEYS),
         Binding("tab", "pane(1)"),
@@ -90,11 +90,9 @@ class ExplorerScreen(Screen[None]):
         self.pinned: Report | None = None
         self.controls = Controls(report)
         self.analyst = Latest[Report](lambda result: self.post_message(self.Analysed(result)))
-        self.explore, self.summary = ExploreTab(report), SummaryTab(report)
-        self.tabs: list[Tab] = [self.explore, RisksTab(report, triage), HardwareTab(report), self.summary]
-        self.tabs += [CompareTab(report, others), ProfileTab(report, plan)]
-        self.first_tab = 4 if others else 0
-        self.active = 0
+        self.tabs = Tabs(report, triage, plan, others)
+        self.first_tab = COMPARE if others else EXPLORE
+        self.active = EXPLORE
         self.came_from: int | None = None  # the tab that Esc returns to after a jump
         self.notice: Notice | None = None
         self.top = Banner(self._top_lines, id="top")
@@ -104,10 +102,10 @@ class ExplorerScreen(Screen[None]):
         self.prompt = Prompt()
 
     def compose(self) -> ComposeResult:
-        yield from (self.top, *self.tabs, self.sliders, self.foot, self.hints, self.prompt)
+        yield from (self.top, self.tabs.explore, self.sliders, self.foot, self.hints, self.prompt)
 
-    def on_mount(self) -> None:
-        self.action_tab(self.first_tab)
+    async def on_mount(self) -> None:
+        await self.action_tab(self.first_tab)
         self.set_interval(_TRIAGE_POLL_S, self.on_triage_changed)
         if self.report.triage.problem:
             self.say(self.report.triage.problem, is_error=True)
@@ -127,15 +125,14 @@ class ExplorerScreen(Screen[None]):
         return self.tabs[self.active]
 
     def _top_lines(self, width: int) -> Sequence[look.Line]:
-        titles = [tab.TITLE for tab in self.tabs]
-        return [chrome.title(self.report, width), chrome.tabs(self.report, titles, self.active, width)]
+        return [chrome.title(self.report, width), chrome.tabs(self.report, TITLES, self.active, width)]
 
     def _hint_lines(self, width: int) -> Sequence[look.Line]:
         if self.notice:
             style = look.BAD if self.notice.is_error else look.BOLD
             return [[(line, style)] for line in look.wrapped(self.notice.text, width)]
         own = list(getattr(self.focused, "HINTS", ()))
-        if self.focused is self.explore.view:
+        if self.focused is self.tabs.explore.view:
             own += [("d/p/b", "what-if"), ("c", "charts"), ("y", "copy")]
         while own and look.width_of(look.keys(own + _ALWAYS)) > width + 2:
             own.pop()
@@ -158,17 +155,19 @@ class ExplorerScreen(Screen[None]):
     def on_ask(self, question: Ask) -> None:
         self.prompt.ask(question)
 
-    def on_click(self, event: events.Click) -> None:
+    async def on_click(self, event: events.Click) -> None:
         if event.screen_y == 1:
-            edges = accumulate(map(len, chrome.tab_labels([tab.TITLE for tab in self.tabs])))
+            edges = accumulate(map(len, chrome.tab_labels(TITLES)))
             number = bisect(list(edges), event.screen_x - self.top.gutter.left)
-            if number < len(self.tabs):
-                self.action_tab(number)
+            if number < len(TITLES):
+                await self.action_tab(number)
 
-    def action_tab(self, number: int) -> None:
+    async def action_tab(self, number: int) -> None:
+        if not (chosen := self.tabs[number]).is_attached:
+            await self.mount(chosen, before=self.sliders)
         self.active, self.came_from = number, None
-        for tab in self.tabs:
-            tab.display = tab is self.tab
+        for tab in self.tabs.made():
+            tab.display = tab is chosen
         self.tab.show_report(self.report, self.pinned)
         self.tab.show_pane()
         self.top.redraw()
@@ -181,18 +180,18 @@ class ExplorerScreen(Screen[None]):
         else:
             self.tab.show_pane(position)
 
-    def action_back(self) -> None:
+    async def action_back(self) -> None:
         if self.tab.back():
             return
         if self.came_from is not None:
-            self.action_tab(self.came_from)
+            await self.action_tab(self.came_from)
         elif self.can_leave:
             self.app.pop_screen()
 
-    def on_pager_followed(self, message: Pager.Followed) -> None:
+    async def on_pager_followed(self, message: Pager.Followed) -> None:
         origin = self.active
-        self.action_tab(0)
-        self.explore.jump(message.node, remember=False)
+        await self.action_tab(EXPLORE)
+        self.tabs.explore.jump(message.node, remember=False)
         self.came_from = origin
 
     def action_step(self, key: str, steps: int) -> None:
@@ -254,15 +253,15 @@ class ExplorerScreen(Screen[None]):
         self.top.redraw()
         self.foot.redraw()
 
-    def action_explain(self) -> None:
+    async def action_explain(self) -> None:
         origin, selected = self.active, self.tab.selected
-        self.action_tab(self.tabs.index(self.summary))
-        self.summary.explain(selected)
+        await self.action_tab(SUMMARY)
+        self.tabs.summary.explain(selected)
         self.came_from = origin
 
-    def _benchmark(self) -> None:
-        self.action_tab(5)
-        self.query_one(ProfileTab).action_benchmark()
+    async def _benchmark(self) -> None:
+        await self.action_tab(PROFILE)
+        self.tabs.profile.action_benchmark()
 
     def action_pin(self) -> None:
         self.pinned = None if self.pinned else self.report
@@ -278,8 +277,8 @@ class ExplorerScreen(Screen[None]):
     def action_export(self) -> None:
         try:
             name = f"{_stem(self.report.model.graph)}.haoline.md"
-            is_comparing = isinstance(self.tab, CompareTab) and self.tab.comparison
-            card = self.tab.clipping()[1] if is_comparing else self.summary.model_card(self._current_report())
+            is_comparing = self.active == COMPARE and self.tabs.compare.comparison
+            card = self.tab.clipping()[1] if is_comparing else self.tabs.summary.model_card(self._current_report())
             written = files.write_new(Path(name), card)
         except HaolineError as error:
             self.say(str(error), is_error=True)
@@ -293,8 +292,8 @@ class ExplorerScreen(Screen[None]):
         self.app.push_screen(HelpScreen())
 
     def palette(self) -> Iterator[SystemCommand]:
-        for number, tab in enumerate(self.tabs):
-            yield entry(f"Go to {tab.TITLE}", str(number + 1), partial(self.action_tab, number))
+        for number, title in enumerate(TITLES):
+            yield entry(f"Go to {title}", str(number + 1), partial(self.action_tab, number))
         yield entry("Export a model card", "e", self.action_export)
         yield entry("Benchmark this model", "6 x", self._benchmark)
         yield entry("Copy", "y", self.action_copy)

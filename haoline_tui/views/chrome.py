@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from haoline_analysis import Report, text
 from haoline_analysis.exports import outline
-from haoline_tui.views import hardware, look
+from haoline_tui.views import gauges, look
 from haoline_tui.views.look import BOLD, DIM, PLAIN, Line
 
 
@@ -56,13 +56,13 @@ def estimate(report: Report, pinned: Report | None, width: int) -> Line:
     speed = [("Est. ", DIM), (outline.latency(now), BOLD)]
     memory = [(outline.memory(now, "≥"), PLAIN)]
     if pinned:
-        speed.append(hardware.change(now.latency_ms, pinned.estimate.latency_ms))
-        memory.append(hardware.change(now.memory_bytes, pinned.estimate.memory_bytes))
-    memory += [(" ", PLAIN), hardware.verdict(now)]
+        speed.append(gauges.change(now.latency_ms, pinned.estimate.latency_ms))
+        memory.append(gauges.change(now.memory_bytes, pinned.estimate.memory_bytes))
+    memory += [(" ", PLAIN), gauges.verdict(now)]
     doubt = [] if now.calibration.calibrated else [(" uncalibrated", DIM)]
     rate = [(f" · {outline.throughput(now)}", PLAIN)] if now.complete else []
     bound = [(f" · {now.bottleneck}-bound", PLAIN)] if now.bottleneck else []
-    bar = [("Memory ", DIM), *hardware.memory_bar(now, 10), (" ", PLAIN)]
+    bar = [("Memory ", DIM), *gauges.memory_bar(now, 10), (" ", PLAIN)]
     return _widest(
         [
             (speed + doubt + rate + bound, bar + memory),

@@ -1,4 +1,4 @@
-"""The estimate, the memory bar and the table of devices."""
+"""The estimate, and the table of devices."""
 
 from __future__ import annotations
 
@@ -8,45 +8,11 @@ from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.planning import Plan, Point
 from haoline_tui.views import look
 from haoline_tui.views.details import assumptions
-from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, Line, Page
+from haoline_tui.views.gauges import PARTS, change, memory_bar, verdict
+from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, Line, Page
 
-# A texture as well as a colour for each part.
-_PARTS = {
-    "weights": ("█", ACCENT),
-    "activations": ("▓", "magenta"),
-    "kv_cache": ("▒", "green"),
-    "workspace": ("▄", "blue"),
-    "overhead": ("░", PLAIN),
-}
 _LABEL = 15
 _WIDTHS = (9, 9, 10, 5, 9)
-
-
-def change(now: float | None, before: float | None, more_is_better: bool = False) -> look.Span:
-    if not now or not before:
-        return ("", PLAIN)
-    ratio = now / before
-    if abs(ratio - 1) < 0.005:
-        return (" =", DIM)
-    shown = f" ×{text.rate(ratio)}" if ratio >= 2 else f" {ratio - 1:+.0%}".replace("-100%", "-99%")
-    return (shown, GOOD if (ratio > 1) == more_is_better else "red")
-
-
-def verdict(estimate: Estimate) -> look.Span:
-    return (outline.verdict(estimate), {True: GOOD, False: BAD, None: DIM}[estimate.fits])
-
-
-def memory_bar(estimate: Estimate, width: int) -> Line:
-    if estimate.memory is None:
-        return []
-    scale = max(estimate.memory.total, estimate.usable_bytes or 0)
-    line, used, cells = Line(), 0, 0
-    for name, size in estimate.memory.parts().items():
-        used += size
-        end = max(round(used / scale * width), 1 if size else 0, cells)
-        line.append((_PARTS[name][0] * (end - cells), _PARTS[name][1]))
-        cells = end
-    return [*line, ("·" * (width - cells), DIM)]
 
 
 def _memory(estimate: Estimate, width: int) -> Page:
@@ -60,7 +26,7 @@ def _memory(estimate: Estimate, width: int) -> Page:
     for name, size in estimate.memory.parts().items():
         if size:
             label = name.replace("kv_", "KV ").ljust(_LABEL)
-            page.append([(f"{_PARTS[name][0]} ", _PARTS[name][1]), (label, DIM), (text.size(size), PLAIN)])
+            page.append([(f"{PARTS[name][0]} ", PARTS[name][1]), (label, DIM), (text.size(size), PLAIN)])
     return page
 
 

@@ -115,7 +115,6 @@ class DeltaTree(RowList):
 
 
 class CompareTab(Tab):
-    TITLE = "Compare"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("v", "next_variant")]
 
     @dataclass

@@ -127,7 +127,6 @@ class Details(Pager):
 
 
 class ExploreTab(Tab):
-    TITLE = "Explore"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter"),
         Binding("left_square_bracket", "neighbour(0)"),

@@ -68,7 +68,6 @@ class DeviceTable(RowList):
 
 
 class HardwareTab(Tab):
-    TITLE = "Hardware"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("v", "next_plot")]
 
     @dataclass

@@ -25,7 +25,6 @@ class ProfilePane(Pager):
 
 
 class ProfileTab(Tab):
-    TITLE = "Profile"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("x", "benchmark")]
 
     @dataclass

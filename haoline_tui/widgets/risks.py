@@ -96,7 +96,6 @@ class RiskList(RowList):
 
 
 class RisksTab(Tab):
-    TITLE = "Risks"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("a", "decide('accepted')"),
         Binding("x", "decide('dismissed')"),

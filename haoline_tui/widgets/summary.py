@@ -36,7 +36,6 @@ class SummaryPage(Pager):
 
 
 class SummaryTab(Tab):
-    TITLE = "Summary"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("w", "write(False)"),
         Binding("W", "write(True)"),

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 from textual.containers import Horizontal
 from textual.message import Message
 
@@ -22,8 +20,6 @@ class Notice(Message):
 
 class Tab(Horizontal):
     """Panes side by side. On a narrow screen the stylesheet shows only the current one."""
-
-    TITLE: ClassVar[str]
 
     def __init__(self, report: Report) -> None:
         super().__init__()

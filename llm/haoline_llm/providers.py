@@ -8,13 +8,15 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from haoline_analysis import HaolineError
 from haoline_analysis.errors import install_advice
 from haoline_analysis.settings import Settings
-from haoline_llm.digest import Prompt
+
+if TYPE_CHECKING:
+    from haoline_llm.digest import Prompt
 
 _MOST_TOKENS = 2000  # reasoning models spend part of it before they write
 _LONGEST_ANSWER = 40_000  # characters; a server may ignore the limit

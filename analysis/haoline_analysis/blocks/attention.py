@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from haoline_analysis.blocks.walker import Motif, Walker
 from haoline_analysis.costs import products
@@ -15,8 +15,7 @@ _ORDERINGS = {"less", "less_or_equal", "greater", "greater_or_equal"}
 _BETWEEN = {Kind.ELEMENTWISE, Kind.ACTIVATION, Kind.VIEW, Kind.CAST, Kind.QUANTIZE, Kind.MOVEMENT}
 
 
-@dataclass(frozen=True)
-class Attention:
+class Attention(NamedTuple):
     core: Motif  # the scores, the softmax and the weighted sum: what a runtime fuses
     block: Motif  # with its projections
     scores: int  # the node that multiplies queries by keys

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from haoline_analysis.blocks.attention import Attention, attentions
 from haoline_analysis.blocks.spelled import NORMS, spelled_out
@@ -14,8 +14,7 @@ from haoline_analysis.graph import ABSENT, PRODUCTS, Kind
 _LONGEST_SKIP = 400  # nodes
 
 
-@dataclass(frozen=True)
-class Motifs:
+class Motifs(NamedTuple):
     spelled: Sequence[Motif]
     conv_units: Sequence[Motif]
     attentions: Sequence[Attention]

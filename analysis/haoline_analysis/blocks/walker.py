@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from haoline_analysis.flow import Flow, Origin
 from haoline_analysis.graph import ABSENT, Kind, TensorType
@@ -11,8 +11,7 @@ from haoline_analysis.graph import ABSENT, Kind, TensorType
 _PASSIVE = {Kind.VIEW, Kind.CAST, Kind.QUANTIZE}
 
 
-@dataclass(frozen=True, slots=True)
-class Motif:
+class Motif(NamedTuple):
     """Nodes that together form a well-known unit."""
 
     kind: str

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,7 @@ PRECISION_BITS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Footprint:
+class Footprint(NamedTuple):
     tensor_bytes: Floats  # of activations; 0 for constants
     weight_bytes: Floats  # by node
     activation_bytes: Floats  # by node: what it writes

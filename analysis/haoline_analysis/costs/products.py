@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from haoline_analysis.graph import ABSENT, UNKNOWN_TYPE, Kind, Node, TensorType
 
@@ -14,8 +14,7 @@ _GATE_FLOPS = 3  # bias, activation and combination, per gate element
 Types = Sequence[TensorType]
 
 
-@dataclass(frozen=True, slots=True)
-class AttentionSizes:
+class AttentionSizes(NamedTuple):
     batch: float
     queries: float
     keys: float

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 # Indenting would switch to the encoder written in Python, which is ten times slower.
-_one_line = json.JSONEncoder(allow_nan=False).encode
+_one_line = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
 def dumps(document: Any) -> str:

@@ -12,13 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from haoline_analysis import files, limits
+from haoline_analysis import files
 from haoline_analysis.errors import DAMAGE, HaolineError
 from haoline_analysis.formats.discovery import SUFFIXES, find_models
 from haoline_analysis.formats.options import Options
-from haoline_analysis.graph import Dim, Graph
 
 if TYPE_CHECKING:
+    from haoline_analysis.graph import Graph
     from haoline_analysis.report import Measured
 
 FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
@@ -76,30 +76,16 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def read(path: Path, options: Options | None = None) -> Graph:
+    from haoline_analysis.formats.sanity import check_sizes  # not before the explorer's first frame
+
     options = options or Options()
     with explained(path):
         module = _module_for(path)
         for name in sorted(options.asked() - _TAKES.get(module, set())):
             raise HaolineError(f"--{name.replace('_', '-')} does not apply to {path}. Drop it.")
         graph: Graph = importlib.import_module(f"{__name__}.{module}").read(path, options)
-        _check_sizes(graph)
+        check_sizes(graph)
     return graph
-
-
-def _check_sizes(graph: Graph) -> None:
-    for weight in graph.weights.values():
-        if min(weight.parameters, weight.bytes, *weight.shape) < 0 or weight.parameters > limits.MOST_ELEMENTS:
-            raise ValueError("a tensor has an impossible size")
-    for node in graph.nodes:
-        groups = node.facts.get("groups", 1)
-        if not (isinstance(groups, int) and 1 <= groups < 2**31):
-            raise ValueError("a convolution has an impossible number of groups")
-    for port in graph.inputs:
-        limits.check_rank(len(port.dims or ()))
-        for dim in port.dims or ():
-            sizes = [dim.default or 0, *(dim.limits or ())] if isinstance(dim, Dim) else [dim]
-            if not all(isinstance(size, int) and 0 <= size <= limits.MOST_ELEMENTS for size in sizes):
-                raise ValueError("an input has an impossible size")
 
 
 def read_profile(path: Path, graph: Graph) -> Measured:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,7 @@ class Constants:
     padding: float  # the power to which tile waste slows a convolution
 
 
-@dataclass(frozen=True)
-class Calibration:
+class Calibration(NamedTuple):
     constants: Constants
     calibrated: bool
     spread: float  # the range is the estimate divided and multiplied by this

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.costs import products
@@ -10,8 +10,7 @@ from haoline_analysis.graph import ABSENT, DTYPE_BITS, Axis
 from haoline_analysis.model import Model
 
 
-@dataclass(frozen=True)
-class CachedLayer:
+class CachedLayer(NamedTuple):
     attention: Attention
     query_width: int
     kv_width: int  # of keys and values together
@@ -20,8 +19,7 @@ class CachedLayer:
         return min(context, self.attention.window or context)
 
 
-@dataclass(frozen=True)
-class Decoder:
+class Decoder(NamedTuple):
     layers: tuple[CachedLayer, ...]
     native_bits: int
     cache_tensors: tuple[int, ...]  # past inputs and present outputs, which are the cache and not activations

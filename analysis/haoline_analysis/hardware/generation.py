@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,7 @@ from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
 
 
-@dataclass(frozen=True)
-class Generation:
+class Generation(NamedTuple):
     context: int  # tokens of each sequence
     kv_bytes_per_token: int
     prefill_ms: float | None  # the time to the first token
@@ -60,7 +60,7 @@ def _decode_step(
         flops[kernel] += 4 * cached * layer.query_width
         traffic[kernel] += cached * layer.kv_width * kv_bits / 8
         outputs[kernel] += cached * layer.query_width  # decoding kernels split the cache across the device
-    work = replace(work, product_flops=flops, bytes=traffic, outputs=outputs)
+    work = work._replace(product_flops=flops, bytes=traffic, outputs=outputs)
     timing = time_kernels(work, estimate.device, estimate.calibration.constants)
     if math.isnan(timing.device.sum()):
         return None, None

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,8 +42,7 @@ _EPILOGUES = {Kind.ACTIVATION, Kind.ELEMENTWISE, Kind.CAST, Kind.QUANTIZE}
 _STRIDED_VIEWS = {"transpose", "slice", "split", "expand", "split_to_sequence"}
 
 
-@dataclass(frozen=True, eq=False)
-class Kernels:
+class Kernels(NamedTuple):
     """Independent of input sizes. A kernel's lead node is its main op, and is charged its time."""
 
     of_node: Ints

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,7 @@ _LANE_OF = {"uint8": "int8", "fp4": "fp8", **{lane: lane for lane in LANES}}
 _TILE_INPUTS, _TILE_OUTPUTS = 8, 32
 
 
-@dataclass(frozen=True, eq=False)
-class Profile:
+class Profile(NamedTuple):
     """What holds for a model's kernels at every input size."""
 
     kernels: Kernels
@@ -38,8 +37,7 @@ class Profile:
     experts: list[tuple[int, int, tuple[int, int]]]  # a kernel, its weights, and how many of how many experts run
 
 
-@dataclass(frozen=True, eq=False)
-class Workload:
+class Workload(NamedTuple):
     """By kernel, over all its launches. NaN where unknown."""
 
     kernels: Kernels

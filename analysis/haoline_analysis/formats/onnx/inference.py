@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -35,8 +35,7 @@ class Operation:
     attributes: Attributes
 
 
-@dataclass(frozen=True, slots=True)
-class Inferred:
+class Inferred(NamedTuple):
     outputs: tuple[Value, ...]
     conflict: str = ""  # why the op cannot take these inputs
     understood: bool = True

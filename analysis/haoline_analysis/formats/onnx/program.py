@@ -114,13 +114,13 @@ class Program:
         return Body(inputs, outputs, steps, range(start, len(self.nodes)))
 
     def _add(self, node: Node, operation: Operation) -> int:
-        limits.check_count(len(self.nodes))
         self.nodes.append(node)
         self.operations.append(operation)
         return len(self.nodes) - 1
 
     def _steps(self, nodes: Sequence[NodeProto], context: _Context) -> Iterator[Step]:
         limits.check_nesting(context.depth)
+        limits.check_count(len(self.nodes) + len(nodes))
         for proto in _in_order(nodes):
             if context.arguments or context.depth:
                 proto = _with_arguments(proto, context.arguments)
@@ -150,7 +150,8 @@ class Program:
 
     def _step(self, proto: NodeProto, context: _Context, scope: tuple[str, ...]) -> Step | None:
         # Slicing a repeated field is several times quicker than iterating over it.
-        inputs = tuple([self._find(name, context) for name in proto.input[:]])
+        known = context.names
+        inputs = tuple([known[name] if name in known else self._new(name, context) for name in proto.input[:]])
         name = text.clean(proto.name)
         is_constant = proto.op_type == "Constant" and proto.attribute and proto.output
         constant = self._store.constant(proto.attribute[0]) if is_constant else None

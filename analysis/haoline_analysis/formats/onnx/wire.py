@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -110,11 +109,11 @@ def _slim(stream: BinaryIO, start: int, end: int, message: str, depth: int) -> b
         stream.seek(copied)
         parts.append(stream.read(position - copied))
 
-    counts: Counter[int] = Counter()
+    counts: dict[int, int] = {}
     for number, at, payload, stop in _fields(stream, start, end, depth):
-        if message not in ("tensor", "attribute"):  # those list plain numbers one by one
-            counts[number] += 1
-            limits.check_count(counts[number], "nodes or tensors")
+        counts[number] = count = counts.get(number, 0) + 1
+        if count > limits.MOST_NODES and message not in ("tensor", "attribute"):  # those list numbers one by one
+            limits.check_count(count, "nodes or tensors")
         child = children.get(number)
         if message == "tensor" and number in _DATA_FIELDS:
             copy_up_to(at)
