@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 from haoline_analysis.text import clean
@@ -20,6 +19,8 @@ class HaolineError(Exception):
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that a typo most likely meant."""
+    import difflib
+
     by_lower = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
     return by_lower[matches[0]] if matches else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -156,6 +155,8 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 def _from_file(path: Path) -> Iterator[tuple[str, str, str]]:
+    import tomllib
+
     source = files.read_text(path).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     try:
         entries = dict(_flattened(tomllib.loads(source)))

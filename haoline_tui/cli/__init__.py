@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import gc
 import importlib
 import os
@@ -105,6 +107,15 @@ def run(arguments: Sequence[str]) -> int:
     return status if isinstance(status, int) else 0
 
 
+def _leave(status: list[int]) -> None:
+    """Freeing a graph object by object takes a twentieth of a run, and the system does it at once."""
+    if status:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                stream.flush()
+        os._exit(status[0])
+
+
 def main() -> NoReturn:
     # We do no linear algebra, and BLAS would start a thread on each core of a large server.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -113,6 +124,7 @@ def main() -> NoReturn:
     for number in output.ENDING_SIGNALS:
         # Unwinding ends child processes and removes scratch files.
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    status = run(sys.argv[1:])
-    gc.freeze()  # no last collection on the way out
-    sys.exit(status)
+    status: list[int] = []
+    atexit.register(_leave, status)  # registered first, so it runs after every library's own handler
+    status.append(run(sys.argv[1:]))
+    sys.exit(status[0])

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -38,6 +37,8 @@ class Gpu(NamedTuple):
 def output_of(*command: str) -> str:
     if shutil.which(command[0]) is None:
         return ""
+    import subprocess
+
     try:
         done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_TIMEOUT_S, check=False)
     except (OSError, subprocess.SubprocessError):
