@@ -55,6 +55,7 @@ def command(
         output.show(report_summary(request.report(model)), ascii_only)
         return 0
 
+    os.environ.setdefault("TEXTUAL_FPS", "120")  # a change waits for the next frame; an idle screen draws none
     from haoline_tui import charset, terminal
     from haoline_tui.app import HaolineApp
 

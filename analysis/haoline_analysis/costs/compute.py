@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -50,11 +52,17 @@ def _rate(node: Node) -> tuple[float, int]:
     return rate * (node.facts.get("window", 1) if node.kind is Kind.POOL else 1), tensors[0] if tensors else ABSENT
 
 
+def _widths(dtypes: Sequence[str]) -> tuple[Floats, Mask]:
+    bits = np.array([DTYPE_BITS.get(dtype, math.nan) for dtype in dtypes], dtype=np.float64)
+    return bits, np.array([dtype in FLOAT_BITS for dtype in dtypes], dtype=bool)
+
+
 class CostModel:
     """What can be worked out once for a graph, so that each new input size takes a few array operations."""
 
     def __init__(self, flow: Flow) -> None:
         self._graph = flow.graph
+        self._widths = functools.lru_cache(1)(_widths)  # types seldom change with the sizes
         rates = [_rate(node) for node in flow.graph.nodes]
         self._rate = np.where(flow.constant_node, 0.0, np.array([rate for rate, _ in rates]))
         self._counted_on = np.array([tensor for _, tensor in rates], dtype=np.intp)
@@ -67,7 +75,7 @@ class CostModel:
     def costs(self, shapes: Mapping[str, Shape]) -> Costs:
         resolution = self._graph.resolve(shapes)
         types = resolution.types
-        elements = np.array([tensor.elements for tensor in types], dtype=np.float64)
+        elements = np.fromiter(map(attrgetter("elements"), types), np.float64, len(types))
         counted = np.append(elements, math.nan)[self._counted_on]
         flops = np.where(self._rate == 0, 0.0, self._rate * counted)
         macs = np.where(np.isnan(self._rate), math.nan, 0.0)
@@ -77,12 +85,13 @@ class CostModel:
         for index, figures in resolution.given.items():
             macs[index], flops[index] = figures
         calls, open_loops, assumptions = _calls(self._graph, resolution.regions, flops)
-        dtypes = [tensor.dtype or "" for tensor in types]
+        dtypes = tuple(map(attrgetter("dtype"), types))
+        bits, is_float = self._widths(dtypes)
         return Costs(
             types=types,
             elements=elements,
-            bits=np.array([DTYPE_BITS.get(dtype, math.nan) for dtype in dtypes], dtype=np.float64),
-            is_float=np.array([dtype in FLOAT_BITS for dtype in dtypes], dtype=bool),
+            bits=bits,
+            is_float=is_float,
             calls=calls,
             macs=np.where(calls == 0, 0.0, macs * calls),
             flops=np.where(calls == 0, 0.0, flops * calls),

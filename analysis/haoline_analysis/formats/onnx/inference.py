@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import TensorProto, defs, helper, numpy_helper, shape_inference
+from onnx import TensorProto, defs, helper, shape_inference
 
 from haoline_analysis import text
 from haoline_analysis.formats.onnx import folding
@@ -141,7 +141,7 @@ def _by_schema(
         schema,
         call,
         {name: value.proto for name, value in given.items()},
-        {name: numpy_helper.from_array(value.array) for name, value in given.items() if value.array is not None},
+        {name: value.constant for name, value in given.items() if value.constant is not None},
         opset_imports=[helper.make_opsetid(domain, version)],
     )
     return [_from_proto(found[name], values) if name in found else values.unknown for name in outputs]

@@ -73,20 +73,24 @@ class _Walk:
         return self.state[tensor] or self.values.unknown
 
     def run(self, steps: Sequence[Step]) -> None:
-        state, memo = self.state, self.resolver.memo
+        state, read, memo = self.state, self.state.__getitem__, self.resolver.memo
         for step in steps:
             outputs: Sequence[Value]
             if step.bodies:
                 outputs = self._control(step, step.bodies)
             else:
-                inputs = [state[tensor] for tensor in step.inputs]
-                key = (step.operation, *inputs)
-                result = memo.get(key) or memo.setdefault(key, infer(step.operation, inputs, self.values))
+                key = (step.operation, *map(read, step.inputs))
+                result = memo.get(key)
+                if result is None:
+                    result = memo[key] = infer(step.operation, [state[i] for i in step.inputs], self.values)
                 outputs = result.outputs
                 if result.conflict:
                     self.conflicts[step.index] = result.conflict
                 elif not result.understood:
                     outputs = [self._declared(tensor) for tensor in step.outputs]
+            if len(step.outputs) == len(outputs) == 1 and step.outputs[0] != ABSENT:  # nearly every node
+                state[step.outputs[0]] = outputs[0]
+                continue
             for tensor, value in zip(step.outputs, outputs, strict=False):
                 if tensor != ABSENT:
                     state[tensor] = value

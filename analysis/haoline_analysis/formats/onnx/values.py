@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from haoline_analysis.graph import TensorType
 
@@ -46,6 +46,10 @@ class Value:
     @cached_property
     def proto(self) -> onnx.TypeProto:
         return helper.make_tensor_type_proto(self.code, self.shape)
+
+    @cached_property
+    def constant(self) -> TensorProto | None:
+        return None if self.array is None else numpy_helper.from_array(self.array)
 
     def dim(self, axis: int) -> int | None:
         size = self.type.dim(axis)
