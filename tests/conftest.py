@@ -1,5 +1,6 @@
 import gzip
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 CORPUS = Path(__file__).parents[2] / "shared/corpus"
+
+
+def pytest_configure():
+    """Children inherit an ignored signal, as under nohup, but not a handler. Ours must start with the defaults."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
