@@ -74,7 +74,7 @@ def to_document(report: Report) -> Json:
 
 
 def _shape(report: Report, tensor: int) -> list[int | None] | None:
-    shape = None if tensor == ABSENT else report.costs.types[tensor].shape
+    shape = report.type_of(tensor).shape
     return None if shape is None else list(shape)
 
 

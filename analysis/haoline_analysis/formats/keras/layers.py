@@ -16,6 +16,7 @@ from haoline_analysis.formats.builder import Builder, Known, reshaped, window_ou
 from haoline_analysis.graph import Kind, Shape
 
 ShapeRule = Callable[..., Any]  # from the shapes of the data inputs
+_POLICY_TYPES = {"bfloat16": "bf16", "float16": "fp16", "float64": "fp64"}  # the first name contains the second
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,7 @@ class Layer:
         **rest: Any,
     ) -> int:
         name, policy = "/".join(self.scope) + f"/{op}" * bool(op), str(self["dtype"])
-        dtype = (
-            "bf16"
-            if "bfloat16" in policy
-            else "fp16"
-            if "float16" in policy
-            else "fp64"
-            if "float64" in policy
-            else "fp32"
-        )
+        dtype = next((ours for theirs, ours in _POLICY_TYPES.items() if theirs in policy), "fp32")
         plain = {
             text.clean(k): text.clean(str(v))
             for k, v in self.config.items()

@@ -48,8 +48,9 @@ class Sheet:
         if found[2] and is_whole:
             raise self.ruined(f"its timestamps were rounded to scientific notation ({cell.strip()})")
         is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}([.,]\d{3})+", digits)
-        has_points = "." in digits and self.delimiter != ","
-        if is_grouped and (is_whole and has_points if "." in digits else is_whole or self.delimiter != ";"):
+        points_group = is_whole and self.delimiter != ","
+        commas_group = is_whole or self.delimiter != ";"
+        if is_grouped and (points_group if "." in digits else commas_group):
             digits = re.sub("[.,]", "", digits)
         elif "," in digits:
             is_point = digits.rfind(",") > digits.rfind(".")
