@@ -19,9 +19,9 @@ from textual.screen import Screen
 
 from haoline_analysis import HaolineError
 from haoline_analysis.formats.discovery import opens_as_one
+from haoline_analysis.jobs.request import Request
 from haoline_tui.cli.output import ENDING_SIGNALS
 from haoline_tui.keys import OrderedKeysApp
-from haoline_tui.request import Request
 from haoline_tui.screens.loading import LoadingScreen
 from haoline_tui.screens.palette import Palette, entry
 from haoline_tui.state.background import Latest
@@ -114,7 +114,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
 
         configured_endpoint(self.request.settings, by_key=True)  # a bad address is refused before the explorer opens
         if self.other_paths:
-            from haoline_tui.variants import load_variants
+            from haoline_analysis.jobs.compare import load_variants
 
             variants, reports = load_variants([path, *self.other_paths], self.request)
             self._others = list(zip(variants, reports, strict=True))

@@ -11,8 +11,8 @@ from typing import Any
 from textual.pilot import Pilot
 from textual.strip import Strip
 
+from haoline_analysis.jobs.request import Request
 from haoline_tui.app import HaolineApp
-from haoline_tui.request import Request
 from haoline_tui.screens.explorer import ExplorerScreen
 from haoline_tui.screens.loading import LoadingScreen
 from haoline_tui.screens.registry import RegistryScreen

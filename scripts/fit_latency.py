@@ -24,13 +24,13 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from haoline_analysis import formats
-from haoline_analysis.files import write_atomic
-from haoline_analysis.flow import Floats
+from haoline_analysis.base.files import write_atomic
 from haoline_analysis.hardware.calibration import constants_from, nearest_relative
 from haoline_analysis.hardware.catalog import built_in
 from haoline_analysis.hardware.latency import time_kernels
 from haoline_analysis.hardware.workload import Workload, workload
 from haoline_analysis.model import Model
+from haoline_analysis.structure.flow import Floats
 
 OUTPUT = Path(__file__).parents[1] / "profiles/calibration/latency.json"
 

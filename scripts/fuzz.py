@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["haoline_analysis"]):
     import pkgutil
 
     from haoline_analysis import HaolineError, formats
-    from haoline_analysis.formats import child
+    from haoline_analysis.base import child
     from tests import damage
 
     for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):

@@ -17,7 +17,7 @@ from textual.strip import Strip
 
 from benchmarks.models import fetch
 from haoline_analysis import Scenario
-from haoline_analysis.settings import Settings
+from haoline_analysis.config.settings import Settings
 from haoline_tui.examples import EXAMPLE
 from scripts.driver import explore
 

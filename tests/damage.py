@@ -14,7 +14,7 @@ from onnx import helper
 from haoline_analysis import HaolineError, Scenario, analyze, load
 from haoline_analysis.exports import diagnoses, outline
 from haoline_analysis.exports.json_text import dumps
-from haoline_analysis.traces.study import study
+from haoline_analysis.jobs.diagnose import study
 from haoline_analysis.weights.survey import survey
 from haoline_tui.views.details import details
 from tests import engines, hub_files, profiles

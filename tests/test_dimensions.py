@@ -1,8 +1,8 @@
 import pytest
 
 from haoline_analysis import HaolineError, Scenario
-from haoline_analysis.dimensions import Dimensions
 from haoline_analysis.graph import Axis, Dim, Port
+from haoline_analysis.structure.dimensions import Dimensions
 
 
 def dimensions(**inputs):

@@ -11,9 +11,9 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.version import __version__
 from haoline_analysis.scenario import Scenario
-from haoline_analysis.version import __version__
 
 if TYPE_CHECKING:
     from haoline_analysis.api import analyze, load

@@ -8,10 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import formats, text
+from haoline_analysis import formats
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.config.settings import Settings
+from haoline_analysis.config.triage import Triage, TriageFile
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import footprint
-from haoline_analysis.errors import HaolineError
 from haoline_analysis.formats.options import Options
 from haoline_analysis.hardware.choice import choose_device
 from haoline_analysis.hardware.estimate import estimate
@@ -20,8 +23,6 @@ from haoline_analysis.report import Measured, Profiled, Report
 from haoline_analysis.risks import find_risks
 from haoline_analysis.risks.custom import Rule, read_rules
 from haoline_analysis.scenario import Scenario
-from haoline_analysis.settings import Settings
-from haoline_analysis.triage import Triage, TriageFile
 
 PathLike = str | os.PathLike[str]
 
@@ -77,7 +78,7 @@ def analyze(
     report = _analyze(model, scenario or Scenario(), None, None, settings or Settings(), own, triage or Triage())
     if profile is None:
         return report
-    from haoline_analysis.traces.study import with_trace
+    from haoline_analysis.jobs.diagnose import with_trace
 
     return with_trace(report, Path(profile))
 

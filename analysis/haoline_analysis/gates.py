@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError, nearest
-from haoline_analysis.quantities import Comparison, parse_quantity, split_comparison
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base.quantities import Comparison, parse_quantity, split_comparison
 
 if TYPE_CHECKING:
     from haoline_analysis.report import Report

@@ -13,11 +13,11 @@ from haoline_analysis.blocks.walker import Walker
 from haoline_analysis.costs.compute import CostModel, Costs
 from haoline_analysis.costs.footprint import Lifetimes
 from haoline_analysis.costs.weights import Ownership
-from haoline_analysis.dimensions import Dimensions
-from haoline_analysis.flow import Flow
 from haoline_analysis.graph import Graph, Shape
-from haoline_analysis.redaction import redacted
 from haoline_analysis.scenario import Scenario
+from haoline_analysis.structure.dimensions import Dimensions
+from haoline_analysis.structure.flow import Flow
+from haoline_analysis.structure.redaction import redacted
 
 T = TypeVar("T")
 

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Item, Rollup
+from haoline_analysis.config.settings import Settings
+from haoline_analysis.config.triage import Decision, Triage
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import Footprint
-from haoline_analysis.dimensions import Binding
-from haoline_analysis.flow import Floats, Ints, Origin, sum_by
 from haoline_analysis.graph import ABSENT, Shape, TensorType
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
-from haoline_analysis.settings import Settings
-from haoline_analysis.triage import Decision, Triage
+from haoline_analysis.structure.dimensions import Binding
+from haoline_analysis.structure.flow import Floats, Ints, Origin, sum_by
 
 if TYPE_CHECKING:
     from haoline_analysis.bench.result import Benchmark

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
 RUNTIMES = ("eager", "compiled", "tensorrt")

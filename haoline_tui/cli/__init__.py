@@ -16,7 +16,7 @@ from typing import NoReturn
 import click
 
 from haoline_analysis import HaolineError, __version__
-from haoline_analysis.errors import nearest
+from haoline_analysis.base.errors import nearest
 from haoline_tui.cli import output
 
 BAD_INPUT = 2

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from haoline_analysis import HaolineError, Scenario, files, text
+from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.base import files, text
+from haoline_analysis.jobs.request import Request
 from haoline_analysis.scenario import parse_sizes
 from haoline_tui.cli import options, output
-from haoline_tui.request import Request
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
@@ -26,8 +27,8 @@ _SECONDS = click.FloatRange(0, 10**6, min_open=True)
 
 
 def _calibrate(provider: str | None, timeout: float) -> tuple[str, dict[str, Any], list[Section]]:
-    from haoline_analysis.bench.calibrate import calibrate
     from haoline_analysis.exports import benchmarks
+    from haoline_analysis.jobs.bench.calibrate import calibrate
 
     if extra := [name for name in options.given() if name not in _FOR_CALIBRATION]:
         raise HaolineError(f"--calibrate measures the machine, so {options.spelled(extra[0])} does not apply. Drop it.")
@@ -57,8 +58,8 @@ def _measure(
 ) -> tuple[Report, list[tuple[int, Benchmark | str]]]:
     """The first batch is profiled. A later one that fails, for want of memory say, ends the sweep."""
     from haoline_analysis.api import reanalyze
-    from haoline_analysis.bench.run import benchmark, result_of
     from haoline_analysis.graph import Axis
+    from haoline_analysis.jobs.bench.run import benchmark, result_of
 
     sized = [reanalyze(report, report.model.dimensions.resized(report.scenario, {Axis.BATCH: n})) for n in batches]
     points: list[tuple[int, Benchmark | str]] = []
@@ -107,9 +108,9 @@ def command(model: Path | None, calibrate: bool, scenario: Scenario, targets: ou
         raise HaolineError("bench needs a model to run. Name one, or use --calibrate.")
     from haoline_analysis.bench.plan import Plan
     from haoline_analysis.bench.result import Benchmark
-    from haoline_analysis.bench.run import result_of
     from haoline_analysis.exports import benchmarks
     from haoline_analysis.guard.history import History, model_name, run_of
+    from haoline_analysis.jobs.bench.run import result_of
 
     given = options.given()
     if {"runs", "seconds"} <= given or ("no_record" in given and given & {"name", "label", "history", "machine"}):

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
-from haoline_tui.request import Request
 
 
 def _baseline_first(paths: Sequence[Path], baseline: str | None) -> list[int]:
@@ -71,8 +71,8 @@ def command(
     from haoline_analysis.formats.eval_metrics import read_metrics
     from haoline_analysis.formats.onnx.variants import agreement
     from haoline_analysis.gates import judge_all
+    from haoline_analysis.jobs.compare import load_variants
     from haoline_tui.cli.summary import comparison_summary
-    from haoline_tui.variants import load_variants
 
     if len(models) < 2 or (inputs and not run_them):
         raise HaolineError(

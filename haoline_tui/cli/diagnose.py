@@ -37,8 +37,8 @@ def command(
     """Explain where a profiler's trace spent its time. With two, also show what changed from the first."""
     from haoline_analysis import load
     from haoline_analysis.exports import diagnoses, differences
+    from haoline_analysis.jobs.diagnose import study
     from haoline_analysis.traces.difference import difference
-    from haoline_analysis.traces.study import study
 
     if len(traces) > 2:
         raise HaolineError("diagnose takes one trace, or two to compare. Drop the others.")

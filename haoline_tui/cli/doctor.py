@@ -11,9 +11,10 @@ from typing import Any
 
 import click
 
-from haoline_analysis import HaolineError, __version__, folders, text
-from haoline_analysis import settings as configuration
-from haoline_analysis.errors import install_advice
+from haoline_analysis import HaolineError, __version__
+from haoline_analysis.base import folders, text
+from haoline_analysis.base.errors import install_advice
+from haoline_analysis.config import settings as configuration
 from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
 
@@ -74,7 +75,7 @@ def _hardware() -> Rows:
 
 def _features() -> Rows:
     """Each is imported in a child process, since a broken framework can crash the one that imports it."""
-    from haoline_analysis.formats import child
+    from haoline_analysis.base import child
 
     for feature, (extra, modules) in _FEATURES.items():
         try:

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from haoline_analysis import HaolineError, text
-from haoline_analysis.quantities import parse_quantity
+from haoline_analysis import HaolineError
+from haoline_analysis.base import text
+from haoline_analysis.base.quantities import parse_quantity
 from haoline_tui.cli import options, output
 
 _RANKINGS = {"latency": "p50_ms", "throughput": "throughput_per_s", "memory": "peak_memory_bytes", "energy": "energy_j"}

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 from haoline_analysis.gates import judge, judge_all, parse_gates
+from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
-from haoline_tui.request import Request
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
 

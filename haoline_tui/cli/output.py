@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from haoline_analysis import HaolineError, files, text
+from haoline_analysis import HaolineError
+from haoline_analysis.base import files, text
 from haoline_analysis.exports.json_text import dumps
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ class Targets(NamedTuple):
         self, document: Callable[[], Any], page: Callable[[], str], shown: Callable[[], Iterable[RenderableType]]
     ) -> None:
         """Each form is made only if it is wanted."""
-        from haoline_analysis.settings import load_settings
+        from haoline_analysis.config.settings import load_settings
 
         written = dumps(document()) if self.as_json or self.json else ""
         save(self.json, lambda: written)

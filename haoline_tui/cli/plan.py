@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 
 from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.formats.options import Options
-from haoline_analysis.quantities import parse_quantity
+from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
-from haoline_tui.request import Request
 
 
 def _milliseconds(value: str) -> float:
@@ -43,7 +43,7 @@ def command(
     Resolutions are swept up to --resolution, which stands for the source's native size.
     """
     from haoline_analysis.exports import plans
-    from haoline_analysis.planning import plan
+    from haoline_analysis.planning.sweeps import plan
     from haoline_tui.cli.summary import plan_summary
 
     output.check_targets(targets.paths, [model])

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from haoline_analysis import HaolineError, Scenario, text
+from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.base import text
 from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
 
@@ -43,8 +44,8 @@ def command(
 ) -> None:
     """Analyse every model under a folder. A scenario flag applies to each model that can honour it."""
     from haoline_analysis.hardware.choice import choose_device
-    from haoline_analysis.registry import index
-    from haoline_analysis.registry.scan import Scan
+    from haoline_analysis.jobs.scan import index
+    from haoline_analysis.jobs.scan.run import Scan
     from haoline_tui.cli.summary import table
 
     if scenario.shapes or scenario.past is not None:

@@ -9,8 +9,8 @@ import click
 
 from haoline_analysis import HaolineError
 from haoline_analysis.exports.json_text import dumps
+from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
-from haoline_tui.request import Request
 
 
 @click.command("summarize")

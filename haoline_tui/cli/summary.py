@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports import outline
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.report import Report
@@ -21,7 +21,7 @@ from haoline_tui.views import look
 if TYPE_CHECKING:
     from haoline_analysis.compare.comparison import Comparison
     from haoline_analysis.exports.document import Json
-    from haoline_analysis.planning import Plan
+    from haoline_analysis.planning.sweeps import Plan
 
 
 def title(name: str, detail: str = "") -> Text:

@@ -11,9 +11,9 @@ import click
 
 from haoline_analysis import HaolineError
 from haoline_analysis.formats.discovery import opens_as_one
+from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
 from haoline_tui.examples import EXAMPLE
-from haoline_tui.request import Request
 
 
 @click.command("tui")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
-from haoline_tui.request import Request
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
@@ -39,8 +39,8 @@ def _try(model: Path, request: Request, recipe: str, inputs: Path | None, target
     from haoline_analysis.compare.comparison import compare
     from haoline_analysis.exports import comparisons
     from haoline_analysis.formats.onnx.variants import agreement, write_variant
+    from haoline_analysis.jobs.compare import load_variants
     from haoline_tui.cli.summary import comparison_summary
-    from haoline_tui.variants import load_variants
 
     output.note(f"Wrote {(variant := write_variant(request.report(model), recipe))}")
     variants, reports = load_variants([model, variant], request)

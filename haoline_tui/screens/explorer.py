@@ -16,12 +16,13 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import Screen
 
-from haoline_analysis import HaolineError, Report, Scenario, files
+from haoline_analysis import HaolineError, Report, Scenario
 from haoline_analysis.api import reanalyze
+from haoline_analysis.base import files
 from haoline_analysis.bench.plan import Plan
+from haoline_analysis.config.triage import TriageFile
 from haoline_analysis.graph import Graph
 from haoline_analysis.hardware.catalog import devices
-from haoline_analysis.triage import TriageFile
 from haoline_tui import terminal
 from haoline_tui.screens.help import HelpScreen
 from haoline_tui.screens.palette import entry

@@ -7,7 +7,7 @@ from pathlib import Path
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_tui.views import look
 from haoline_tui.widgets.lines import Banner
 

@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import Screen
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.formats.discovery import SUFFIXES, opens_as_one
 from haoline_tui.examples import EXAMPLE
 from haoline_tui.views import look

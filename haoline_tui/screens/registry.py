@@ -13,9 +13,10 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import Screen
 
-from haoline_analysis import HaolineError, Scenario, folders, text
-from haoline_analysis.registry import index
-from haoline_analysis.registry.scan import Scan
+from haoline_analysis import HaolineError, Scenario
+from haoline_analysis.base import folders, text
+from haoline_analysis.jobs.scan import index
+from haoline_analysis.jobs.scan.run import Scan
 from haoline_tui.screens.picker import Picked
 from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.views import look

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from haoline_analysis import Finding, Report, Severity
-from haoline_analysis.triage import Decision, State, TriageFile
+from haoline_analysis.config.triage import Decision, State, TriageFile
 
 SEVERITY_FILTERS = (None, *Severity)
 STATE_FILTERS = (None, *State)

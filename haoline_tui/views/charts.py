@@ -7,9 +7,10 @@ import math
 
 import numpy as np
 
-from haoline_analysis import Model, Report, text
+from haoline_analysis import Model, Report
+from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Item
-from haoline_analysis.flow import Floats, Ints, Mask
+from haoline_analysis.structure.flow import Floats, Ints, Mask
 from haoline_tui.views import look
 from haoline_tui.views.look import ACCENT, DIM, PLAIN, Page
 

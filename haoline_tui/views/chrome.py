@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from haoline_analysis import Report, text
+from haoline_analysis import Report
+from haoline_analysis.base import text
 from haoline_analysis.exports import outline
 from haoline_tui.views import gauges, look
 from haoline_tui.views.look import BOLD, DIM, PLAIN, Line

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from haoline_analysis import Report, text
+from haoline_analysis import Report
+from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Block, Item
 from haoline_analysis.exports import outline, surveys
 from haoline_analysis.graph import ABSENT

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports import outline
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_tui.views import look

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from haoline_analysis import Report, text
+from haoline_analysis import Report
+from haoline_analysis.base import text
 from haoline_analysis.exports import outline, plans
 from haoline_analysis.hardware.estimate import Estimate
-from haoline_analysis.planning import Plan, Point
+from haoline_analysis.planning.sweeps import Plan, Point
 from haoline_tui.views import look
 from haoline_tui.views.details import assumptions
 from haoline_tui.views.gauges import PARTS, change, memory_bar, verdict

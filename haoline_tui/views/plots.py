@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from haoline_analysis import Report, text
+from haoline_analysis import Report
+from haoline_analysis.base import text
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.roofline import roofline
-from haoline_analysis.planning import Point
+from haoline_analysis.planning.sweeps import Point
 from haoline_tui.views import look
 from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, Line, Page
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from haoline_analysis import Report, text
+from haoline_analysis import Report
+from haoline_analysis.base import text
 from haoline_analysis.exports import benchmarks, diagnoses
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.traces import families

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from haoline_analysis import Report, text
+from haoline_analysis import Report
+from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item, Rollup
 from haoline_analysis.exports import outline
 from haoline_analysis.report import Severity

@@ -77,7 +77,7 @@ class ProfileTab(Tab):
         self.main.redraw(rewind=True)
 
     def _benchmark(self, report: Report) -> Report:
-        from haoline_analysis.bench.run import benchmark
+        from haoline_analysis.jobs.bench.run import benchmark
 
         def progress(stage: str, share: float | None) -> None:
             if self.stage is None:

@@ -10,9 +10,10 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.message import Message
 
-from haoline_analysis import Finding, HaolineError, Report, text
+from haoline_analysis import Finding, HaolineError, Report
+from haoline_analysis.base import text
+from haoline_analysis.config.triage import State, TriageFile
 from haoline_analysis.exports import outline
-from haoline_analysis.triage import State, TriageFile
 from haoline_tui.state.triage import TriageState
 from haoline_tui.views import look
 from haoline_tui.views.details import node_links

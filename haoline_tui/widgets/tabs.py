@@ -11,7 +11,7 @@ from haoline_tui.widgets.tab import Tab
 if TYPE_CHECKING:
     from haoline_analysis import Report
     from haoline_analysis.bench.plan import Plan
-    from haoline_analysis.triage import TriageFile
+    from haoline_analysis.config.triage import TriageFile
     from haoline_tui.widgets.compare import CompareTab, Others
     from haoline_tui.widgets.hardware import HardwareTab
     from haoline_tui.widgets.profile import ProfileTab

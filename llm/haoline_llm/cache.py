@@ -12,7 +12,7 @@ from typing import Any
 import diskcache
 from diskcache.core import MODE_PICKLE
 
-from haoline_analysis import folders
+from haoline_analysis.base import folders
 
 _SIZE_LIMIT_BYTES = 32 * 2**20
 _FAULTS = (OSError, sqlite3.Error, diskcache.Timeout, ValueError)

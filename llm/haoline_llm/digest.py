@@ -9,7 +9,8 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from haoline_analysis import Finding, Report, text
+from haoline_analysis import Finding, Report
+from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Block, Item
 from haoline_analysis.exports import outline
 from haoline_llm.topic import Topic

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from haoline_analysis import Finding, Report, Severity, text
+from haoline_analysis import Finding, Report, Severity
+from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.exports import outline
 from haoline_analysis.graph import PRODUCTS, Axis, Kind

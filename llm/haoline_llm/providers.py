@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from haoline_analysis import HaolineError
-from haoline_analysis.errors import install_advice
-from haoline_analysis.settings import Settings
+from haoline_analysis.base.errors import install_advice
+from haoline_analysis.config.settings import Settings
 
 if TYPE_CHECKING:
     from haoline_llm.digest import Prompt

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from haoline_analysis import Report, text
+from haoline_analysis import Report
+from haoline_analysis.base import text
 from haoline_analysis.exports import markdown, outline
 from haoline_llm import cache
 from haoline_llm.digest import Prompt, build_prompt

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from haoline_analysis import Scenario, analyze, load
-from haoline_analysis.bench import run, worker
 from haoline_analysis.bench.plan import Plan
 from haoline_analysis.hardware import sensors
-from haoline_analysis.traces.telemetry import Sample
+from haoline_analysis.hardware.telemetry import Sample
+from haoline_analysis.jobs.bench import run, worker
 from scripts.driver import explore
 from tests.engines import write_engine
 from tests.nets import Net

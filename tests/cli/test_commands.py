@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import haoline_analysis
-from haoline_analysis import Scenario, analyze, files
+from haoline_analysis import Scenario, analyze
+from haoline_analysis.base import files
 from tests.nets import Net
 
 

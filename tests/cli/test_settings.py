@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from haoline_analysis.settings import load_settings, user_file
+from haoline_analysis.config.settings import load_settings, user_file
 from haoline_tui.cli import doctor
 from tests.engines import write_engine
 

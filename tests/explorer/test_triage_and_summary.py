@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from haoline_analysis import Scenario
-from haoline_analysis.settings import Settings
+from haoline_analysis.config.settings import Settings
 from scripts.driver import explore
 
 FP16 = Scenario(hardware="t4", precision="fp16", batch_size=1)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from haoline_analysis import HaolineError, Scenario, analyze, load
-from haoline_analysis.planning import plan
+from haoline_analysis.planning.sweeps import plan
 from tests import damage
 from tests.engines import engine_bytes
 from tests.hub_files import LLAMA_70B, llama_tensors, write_folder, write_safetensors

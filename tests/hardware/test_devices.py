@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from haoline_analysis import HaolineError, Scenario, analyze, folders
+from haoline_analysis import HaolineError, Scenario, analyze
+from haoline_analysis.base import folders
 from haoline_analysis.hardware import detect, probes
 from haoline_analysis.hardware.catalog import built_in, find_device
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from haoline_analysis import Scenario, analyze, load
 from haoline_analysis.graph import Axis
-from haoline_analysis.planning import plan
+from haoline_analysis.planning.sweeps import plan
 from tests.engines import write_engine
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from haoline_analysis import analyze, folders
+from haoline_analysis import analyze
+from haoline_analysis.base import folders
 from haoline_llm import cache
 from haoline_llm.digest import build_prompt
 from haoline_llm.figures import MARK, mark_unverified

@@ -8,10 +8,10 @@ import pytest
 from onnx import TensorProto
 
 from haoline_analysis import Scenario, analyze, load
+from haoline_analysis.config.settings import Settings
 from haoline_analysis.formats.tensorrt import risks as engine_risks
 from haoline_analysis.hardware import detect
 from haoline_analysis.hardware.probes import Gpu
-from haoline_analysis.settings import Settings
 from tests.engines import CONV, layer, port, write_engine, write_json, write_profile
 from tests.nets import BOOL, CONTRIB, Net
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from haoline_analysis import HaolineError
-from haoline_analysis.triage import Decision, State, TriageFile
+from haoline_analysis.config.triage import Decision, State, TriageFile
 from tests.nets import Net
 
 ACCEPTED = Decision(State.ACCEPTED, "shipped in libacme", "high")
@@ -74,7 +74,7 @@ def test_writers_at_the_same_time_lose_nothing(file):
 def test_a_kill_in_mid_write_leaves_the_file_whole(file):
     PATH.write_text(VERSION_1)
     script = (
-        "import os, pathlib; from haoline_analysis.triage import *\n"
+        "import os, pathlib; from haoline_analysis.config.triage import *\n"
         "os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
         "TriageFile(pathlib.Path('net.onnx')).save('other', Decision(State.TO_FIX))"
     )

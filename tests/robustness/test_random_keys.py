@@ -8,7 +8,7 @@ import pytest
 from textual import events
 
 from haoline_analysis import HaolineError
-from haoline_analysis.bench import run
+from haoline_analysis.jobs.bench import run
 from haoline_tui.screens.palette import Palette
 from scripts.driver import explore
 from tests import damage

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from haoline_analysis import files, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import files, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.graph import Shape
 from haoline_analysis.report import Report
 

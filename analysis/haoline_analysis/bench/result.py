@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from haoline_analysis.graph import Shape
-from haoline_analysis.traces.telemetry import Telemetry
+from haoline_analysis.hardware.telemetry import Telemetry
 
 
 @dataclass(frozen=True)

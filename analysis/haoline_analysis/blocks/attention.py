@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from haoline_analysis.blocks.walker import Motif, Walker
 from haoline_analysis.costs import products
-from haoline_analysis.flow import Origin
 from haoline_analysis.graph import ABSENT, PRODUCTS, Kind
+from haoline_analysis.structure.flow import Origin
 
 _ORDERINGS = {"less", "less_or_equal", "greater", "greater_or_equal"}
 _BETWEEN = {Kind.ELEMENTWISE, Kind.ACTIVATION, Kind.VIEW, Kind.CAST, Kind.QUANTIZE, Kind.MOVEMENT}

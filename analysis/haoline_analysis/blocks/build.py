@@ -13,8 +13,8 @@ from haoline_analysis.blocks.tree import PLUMBING, STACK, Block, Item, Tree
 from haoline_analysis.blocks.walker import Walker
 from haoline_analysis.costs import products
 from haoline_analysis.costs.weights import Ownership
-from haoline_analysis.flow import Origin
 from haoline_analysis.graph import ABSENT, PRODUCTS, Kind, shared_scope
+from haoline_analysis.structure.flow import Origin
 
 _COMPUTE = PRODUCTS | {Kind.NORM, Kind.SOFTMAX, Kind.ACTIVATION, Kind.POOL, Kind.OPAQUE}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from haoline_analysis.blocks.attention import Attention
-from haoline_analysis.flow import Floats, Ints
+from haoline_analysis.structure.flow import Floats, Ints
 
 PLUMBING, STACK = "plumbing", "stack"
 

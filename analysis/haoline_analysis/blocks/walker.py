@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from haoline_analysis.flow import Flow, Origin
 from haoline_analysis.graph import ABSENT, Kind, TensorType
+from haoline_analysis.structure.flow import Flow, Origin
 
 _PASSIVE = {Kind.VIEW, Kind.CAST, Kind.QUANTIZE}
 

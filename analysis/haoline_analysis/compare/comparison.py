@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from haoline_analysis import files, text
+from haoline_analysis.base import files, text
+from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.compare.align import Json
 from haoline_analysis.compare.delta import Delta, delta, precision_of
 from haoline_analysis.compare.metrics import LATENCY, Record, plain_name
-from haoline_analysis.errors import HaolineError, nearest
 from haoline_analysis.exports.document import SCHEMA_VERSION
 
 TOLERATED_DROP = 0.01

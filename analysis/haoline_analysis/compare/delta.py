@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.compare.align import Json, align, is_plumbing, is_product, pieces
 
 FIGURES = ("parameters", "macs", "weight_bytes", "activation_bytes", "time_ms")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from haoline_analysis import text
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.compare.comparison import Comparison
-from haoline_analysis.errors import HaolineError, nearest
 from haoline_analysis.gates import Verdict
-from haoline_analysis.quantities import parse_quantity
 
 _FIGURES = {"memory_increase": "memory_bytes", "weight_increase": "weight_bytes", "param_increase": "parameters"}
 _NEW_RISKS = "new_risk_signals"

@@ -10,10 +10,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.costs import products
-from haoline_analysis.flow import Floats, Flow, Mask
 from haoline_analysis.graph import ABSENT, DTYPE_BITS, FLOAT_BITS, Graph, Kind, Node, Region, Shape, TensorType
+from haoline_analysis.structure.flow import Floats, Flow, Mask
 
 _PER_ELEMENT = {
     Kind.NORM: 5,

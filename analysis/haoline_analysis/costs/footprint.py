@@ -8,7 +8,7 @@ import numpy as np
 
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.weights import Ownership
-from haoline_analysis.flow import Floats, Flow, Ints, sum_by
+from haoline_analysis.structure.flow import Floats, Flow, Ints, sum_by
 
 # Bits of weight matrices, of biases and norm weights, and of activations. int4 quantizes weights only.
 PRECISION_BITS = {

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from haoline_analysis.flow import Floats, Flow, sum_by
 from haoline_analysis.graph import ABSENT
+from haoline_analysis.structure.flow import Floats, Flow, sum_by
 
 
 class Ownership:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.bench.result import Benchmark
 from haoline_analysis.exports import diagnoses, outline
 from haoline_analysis.exports.diagnoses import NOT_AVAILABLE, tidy

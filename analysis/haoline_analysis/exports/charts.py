@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Block
 from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.exports import outline
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.roofline import roofline
-from haoline_analysis.planning import plan
+from haoline_analysis.planning.sweeps import plan
 from haoline_analysis.report import Report
 
 _MOST_BARS = 10

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.compare.delta import ADDED, CHANGED, FUSED, REMOVED, SAME, Row
 from haoline_analysis.exports import markdown

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports.document import Json, rounded
 from haoline_analysis.exports.sections import Section, sentences
+from haoline_analysis.hardware.telemetry import Telemetry
 from haoline_analysis.traces.causes import Cause
 from haoline_analysis.traces.diagnosis import Diagnosis
 from haoline_analysis.traces.families import short_name
 from haoline_analysis.traces.metrics import Metric
 from haoline_analysis.traces.observation import Row, merged
-from haoline_analysis.traces.telemetry import Telemetry
 from haoline_analysis.traces.timeline import Activity
 
 SCHEMA_VERSION = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports.diagnoses import MOST_JSON_ROWS, tidy, to_document
 from haoline_analysis.exports.document import Json
 from haoline_analysis.exports.sections import Section

@@ -7,6 +7,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from haoline_analysis.base.version import __version__
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.blocks.tree import Block, Item
 from haoline_analysis.graph import ABSENT, PRODUCTS, Axis, Port, Weight
@@ -14,7 +15,6 @@ from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.hardware.workload import LANES, profile_kernels
 from haoline_analysis.model import Model
 from haoline_analysis.report import Report, whole
-from haoline_analysis.version import __version__
 
 SCHEMA_VERSION = 1
 _COUNTS = ("parameters", "macs", "flops", "weight_bytes", "activation_bytes")

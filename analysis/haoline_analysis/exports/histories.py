@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports.diagnoses import tidy
 from haoline_analysis.exports.document import Json
 from haoline_analysis.exports.sections import Section

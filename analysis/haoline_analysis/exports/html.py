@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib import resources
 
-from haoline_analysis import text
+from haoline_analysis.base import text
+from haoline_analysis.base.version import __version__
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.compare.delta import SAME, Row
@@ -18,7 +19,6 @@ from haoline_analysis.exports.document import Json
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.exports.svg import to_svg
 from haoline_analysis.report import Report
-from haoline_analysis.version import __version__
 
 _MOST_CHILDREN = 300
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from haoline_analysis import text
+from haoline_analysis.base import text
+from haoline_analysis.base.version import __version__
 from haoline_analysis.exports import outline
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.report import Report
-from haoline_analysis.version import __version__
 
 # Also what a renderer would turn into a link, a mention or an emoji.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")

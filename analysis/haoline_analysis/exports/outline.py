@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
+from haoline_analysis.config.triage import State
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.graph import Axis, Dim, Port
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.report import Finding, Report, Severity
-from haoline_analysis.triage import State
 
 Facts = list[tuple[str, str]]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports import document, markdown, outline
 from haoline_analysis.exports.document import Json, rounded
 from haoline_analysis.graph import Axis
-from haoline_analysis.planning import KNEE_SHARE, LARGEST_BATCH, LONGEST_CONTEXT, Plan, Point
+from haoline_analysis.planning.sweeps import KNEE_SHARE, LARGEST_BATCH, LONGEST_CONTEXT, Plan, Point
 
 COLUMNS = ("Latency", "Per second", "Memory", "Fits", "Bound")
 

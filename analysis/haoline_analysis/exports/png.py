@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from haoline_analysis import files
-from haoline_analysis.errors import HaolineError, install_advice
+from haoline_analysis.base import files
+from haoline_analysis.base.errors import HaolineError, install_advice
 from haoline_analysis.exports.charts import Bars, Chart
 
 _COLOUR = "#0c7c8c"

@@ -6,7 +6,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports.document import SCHEMA_VERSION, Json
 from haoline_analysis.exports.outline import Facts
 from haoline_analysis.weights.survey import Entry, Survey

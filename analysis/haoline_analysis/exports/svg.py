@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from html import escape
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.exports.charts import Bars, Chart, Plot
 
 _WIDTH, _HEIGHT, _ROW = 460, 240, 22

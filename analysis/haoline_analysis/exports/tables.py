@@ -7,7 +7,7 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.compare.delta import FIGURES
 from haoline_analysis.exports.document import Json

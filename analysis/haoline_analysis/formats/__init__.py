@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from haoline_analysis import files
-from haoline_analysis.errors import DAMAGE, HaolineError
+from haoline_analysis.base import files
+from haoline_analysis.base.errors import DAMAGE, HaolineError
 from haoline_analysis.formats.discovery import SUFFIXES, find_models
 from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.tensorrt import log_marks
 
 if TYPE_CHECKING:
     from haoline_analysis.graph import Graph
@@ -52,6 +53,7 @@ _MISTAKES = [
 _TAKES = {
     "tensorrt.engine": {"live", "allow_host_code", "source"},
     "tensorrt.layer_json": {"source"},
+    "tensorrt.log": {"source"},
     "pytorch.checkpoint": {"trace"},
     "pytorch.trace": {"trace"},
     "llm.hub": {"trace"},
@@ -138,6 +140,8 @@ def _module_for(path: Path) -> str:
         raise HaolineError(
             f"{path}: no such file. Check the path, or if it is on the Hub, first run: hf download {path}"
         )
+    if log_marks.is_log(path):
+        return "tensorrt.log"
     head = head_of(path)
     opening = files.decode(head).removeprefix("ï»¿")
     if re.match(r"\s*[\[{]\s*[\"{\]}]", opening):

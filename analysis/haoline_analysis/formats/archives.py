@@ -5,7 +5,7 @@ from __future__ import annotations
 import zipfile
 from typing import IO
 
-from haoline_analysis import limits
+from haoline_analysis.base import limits
 
 
 def opened(archive: zipfile.ZipFile, name: str) -> IO[bytes]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from haoline_analysis import limits, text
+from haoline_analysis.base import limits, text
 from haoline_analysis.graph import (
     ABSENT,
     DTYPE_BITS,

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files, text
+from haoline_analysis.base import files, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.compare.metrics import LATENCY, Record, plain_name
-from haoline_analysis.errors import HaolineError
 
 _IDS = ("model_id", "model", "file", "path", "variant", "name", "id")
 _MS_PER = {"ms": 1, "s": 1000, "sec": 1000, "seconds": 1000, "us": 0.001, "µs": 0.001}

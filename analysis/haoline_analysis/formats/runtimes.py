@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.errors import HaolineError, nearest
-from haoline_analysis.formats import child
+from haoline_analysis.base import child
+from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.graph import Graph
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from haoline_analysis import limits
+from haoline_analysis.base import limits
 from haoline_analysis.graph import Dim, Graph
 
 

@@ -14,9 +14,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from haoline_analysis import files, folders, text
+from haoline_analysis.base import files, folders, text
+from haoline_analysis.base.errors import DAMAGE, HaolineError, nearest
 from haoline_analysis.bench.result import Benchmark
-from haoline_analysis.errors import DAMAGE, HaolineError, nearest
 from haoline_analysis.hardware import detect
 
 FORMAT_VERSION = 1

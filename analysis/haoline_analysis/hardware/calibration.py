@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from haoline_analysis.flow import Floats
 from haoline_analysis.hardware.catalog import built_in
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import Family
+from haoline_analysis.structure.flow import Floats
 
 _LAYOUT_SENSITIVE = (Family.MATMUL, Family.CONV, Family.NORM)
 

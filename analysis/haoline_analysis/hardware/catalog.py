@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
-from haoline_analysis import files, folders, text
-from haoline_analysis.errors import HaolineError, nearest
+from haoline_analysis.base import files, folders, text
+from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.graph import Engine
 from haoline_analysis.hardware.device import KINDS, Device, parse_device
 

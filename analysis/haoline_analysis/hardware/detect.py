@@ -10,7 +10,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.hardware import catalog, probes
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.probes import Gpu, file_text

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from haoline_analysis.errors import HaolineError, nearest
+from haoline_analysis.base.errors import HaolineError, nearest
 
 FORMAT_VERSION = 1
 KINDS = (

@@ -9,11 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import stored_bytes
-from haoline_analysis.dimensions import Binding
-from haoline_analysis.flow import Floats, Ints, distinct, sum_by
 from haoline_analysis.graph import FLOAT_BITS, Axis
 from haoline_analysis.hardware.calibration import Calibration, calibration_for
 from haoline_analysis.hardware.decoder import Decoder, find_decoder
@@ -23,6 +21,8 @@ from haoline_analysis.hardware.latency import Bound, Timing, time_kernels
 from haoline_analysis.hardware.memory import Memory, estimate_memory, usable_bytes
 from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_kernels, workload
 from haoline_analysis.model import Model
+from haoline_analysis.structure.dimensions import Binding
+from haoline_analysis.structure.flow import Floats, Ints, distinct, sum_by
 
 _FAST_HOST = 2.5  # a judgement of how much quicker than the measured hosts a current one can be
 _DEVICE_BOUNDS = (Bound.COMPUTE, Bound.MEMORY, Bound.LAUNCH)

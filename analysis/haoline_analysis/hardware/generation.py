@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from haoline_analysis.dimensions import Binding
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.decoder import Decoder, find_decoder
 from haoline_analysis.hardware.estimate import Estimate, context_of
@@ -17,6 +16,7 @@ from haoline_analysis.hardware.latency import Bound, time_kernels
 from haoline_analysis.hardware.workload import workload
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
+from haoline_analysis.structure.dimensions import Binding
 
 
 class Generation(NamedTuple):

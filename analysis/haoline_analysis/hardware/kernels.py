@@ -9,9 +9,9 @@ import numpy as np
 
 from haoline_analysis.blocks.spelled import NORMS
 from haoline_analysis.costs import products
-from haoline_analysis.flow import Ints, Origin, edge_arrays
 from haoline_analysis.graph import ABSENT, PRODUCTS, Kind
 from haoline_analysis.model import Model
+from haoline_analysis.structure.flow import Ints, Origin, edge_arrays
 
 FREE = -1
 

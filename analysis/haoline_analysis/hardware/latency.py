@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from haoline_analysis.flow import Floats
 from haoline_analysis.hardware.calibration import Constants
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import Family
 from haoline_analysis.hardware.workload import LANES, Workload
+from haoline_analysis.structure.flow import Floats
 
 _WORST_OCCUPANCY = 8  # below this share of the device, libraries split the inner dimension instead
 _MATRIX_SPEEDUP = 1.9  # a type this much faster than fp32 runs on matrix units

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from haoline_analysis.costs.footprint import live_curve
-from haoline_analysis.flow import Ints, distinct
 from haoline_analysis.hardware.decoder import Decoder
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import Family, Kernels
 from haoline_analysis.hardware.workload import Workload, profile_kernels
 from haoline_analysis.model import Model
+from haoline_analysis.structure.flow import Ints, distinct
 
 MIB = 2**20
 

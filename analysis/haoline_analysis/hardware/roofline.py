@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haoline_analysis.flow import sum_by
 from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.structure.flow import sum_by
 
 
 @dataclass(frozen=True)

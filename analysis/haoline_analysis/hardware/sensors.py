@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.hardware import probes
 from haoline_analysis.hardware.probes import ask, dig, json_of
-from haoline_analysis.traces.telemetry import Sample
+from haoline_analysis.hardware.telemetry import Sample
 
 # NVML's reasons that mean lost speed. An idle GPU and a clock set by the user do not.
 THROTTLE_BITS = {

@@ -10,11 +10,11 @@ import numpy as np
 from haoline_analysis.costs import products
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import PRECISION_BITS
-from haoline_analysis.flow import Floats, Ints, Mask, sum_by
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, PRODUCTS, Kind
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import FREE, Family, Kernels, group_kernels
 from haoline_analysis.model import Model
+from haoline_analysis.structure.flow import Floats, Ints, Mask, sum_by
 
 LANES = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8")
 _LANE_OF = {"uint8": "int8", "fp4": "fp8", **{lane: lane for lane in LANES}}

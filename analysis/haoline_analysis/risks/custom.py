@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files, text
+from haoline_analysis.base import files, text
+from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base.quantities import Comparison, parse_quantity, split_comparison
 from haoline_analysis.costs import products
-from haoline_analysis.errors import HaolineError, nearest
 from haoline_analysis.graph import DTYPE_BITS, Kind
 from haoline_analysis.model import Model
-from haoline_analysis.quantities import Comparison, parse_quantity, split_comparison
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import names, time_at_stake
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.graph import Kind
 from haoline_analysis.model import Model
 from haoline_analysis.report import Report, Severity

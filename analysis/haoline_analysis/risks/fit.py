@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.hardware.estimate import missing_types
 from haoline_analysis.report import Finding, Report, Severity
 

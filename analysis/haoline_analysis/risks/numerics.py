@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.blocks.spelled import NORMS
 from haoline_analysis.costs import products
-from haoline_analysis.flow import distinct
 from haoline_analysis.graph import ABSENT, FP16_MAX, Kind
 from haoline_analysis.hardware.workload import activation_type
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import names, nodes_doing, ops
+from haoline_analysis.structure.flow import distinct
 
 _KEEP_FP32 = "keep these nodes in fp32 (block them in the converter, or set their precision in TensorRT), or use bf16."
 _SUMS = ("reduce_sum", "reduce_sum_square", "reduce_l1", "reduce_l2", "reduce_log_sum", "sum")

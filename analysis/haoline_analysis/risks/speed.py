@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.costs import products
-from haoline_analysis.flow import Origin
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, Kind
 from haoline_analysis.hardware.workload import LANES, profile_kernels
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import by_time, names, nodes_doing, time_at_stake, time_share
+from haoline_analysis.structure.flow import Origin
 
 _ALIGNMENT = {"fp16": 8, "bf16": 8, "fp8": 16, "int8": 16}
 _IMAGE_CHANNELS = 4  # a first layer's input is what it is, and libraries have kernels for it

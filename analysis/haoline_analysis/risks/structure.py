@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.costs import products
 from haoline_analysis.graph import PRODUCTS, Axis, Kind
 from haoline_analysis.model import Model

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from haoline_analysis.flow import Floats, Ints, sum_by
 from haoline_analysis.graph import ABSENT, Dim, Shape
 from haoline_analysis.model import Model
+from haoline_analysis.structure.flow import Floats, Ints, sum_by
 from haoline_analysis.traces import timeline
 from haoline_analysis.traces.observation import Observation
 from haoline_analysis.traces.trace import CPU, NONE, Label, Trace

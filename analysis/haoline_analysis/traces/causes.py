@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
+from haoline_analysis.hardware.telemetry import Telemetry
 from haoline_analysis.traces import families
 from haoline_analysis.traces.attribution import Attribution
 from haoline_analysis.traces.metrics import Metric, fallback_share
 from haoline_analysis.traces.observation import Observation
-from haoline_analysis.traces.telemetry import Telemetry
 
 PROOF, HINT, DOUBT, CONTRADICTION = 30.0, 3.0, 1 / 3, 0.1
 SHORT_KERNEL_NS, BUSY, STARVED, TRANSFER_SHARE = 20_000, 0.8, 0.6, 0.25

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.graph import Shape
 from haoline_analysis.hardware import catalog
 from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.telemetry import Telemetry
 from haoline_analysis.report import Report
 from haoline_analysis.traces import metrics
 from haoline_analysis.traces.attribution import Attribution, attribute
 from haoline_analysis.traces.causes import Case, Cause, classify, find_causes
 from haoline_analysis.traces.metrics import Metric
 from haoline_analysis.traces.observation import TINY_NS, Observation, Row
-from haoline_analysis.traces.telemetry import Telemetry
 from haoline_analysis.traces.timeline import Activity, Strip
 from haoline_analysis.traces.trace import Event, Recorder, Trace
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from haoline_analysis.graph import Kind
+from haoline_analysis.hardware.telemetry import Telemetry
 from haoline_analysis.hardware.workload import LANES
 from haoline_analysis.report import Report
 from haoline_analysis.traces.attribution import Attribution, is_partition
 from haoline_analysis.traces.observation import Observation
-from haoline_analysis.traces.telemetry import Telemetry
 from haoline_analysis.traces.trace import CPU
 
 _HEALTH_WEIGHTS = {"compute": 0.35, "launch": 0.30, "memory": 0.20, "thermal": 0.15}

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from haoline_analysis.errors import HaolineError, nearest
-from haoline_analysis.flow import Ints, sum_by
+from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.structure.flow import Ints, sum_by
 from haoline_analysis.traces import families, timeline
 from haoline_analysis.traces.timeline import GPU_WORK, Activity
 from haoline_analysis.traces.trace import CPU, NONE, Event, Events, Label, Trace

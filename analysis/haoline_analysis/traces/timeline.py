@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haoline_analysis.flow import Ints, Mask
+from haoline_analysis.structure.flow import Ints, Mask
 from haoline_analysis.traces.trace import NONE, Event, Events, Longs
 
 IDLE_CAUSES = ("host_wait", "kernel_wait", "other", "unknown")

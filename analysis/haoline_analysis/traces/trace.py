@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.graph import Shape
 
 Longs = NDArray[np.int64]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.graph import DTYPE_BITS, Weight
 from haoline_analysis.model import Model
 from haoline_analysis.weights.statistics import READABLE, Statistics, measure

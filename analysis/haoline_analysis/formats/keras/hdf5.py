@@ -8,8 +8,8 @@ from typing import Any
 
 import h5py
 
-from haoline_analysis import limits
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import limits
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats import archives
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.formats.builder import Builder, Known, reshaped, window_output
 from haoline_analysis.graph import Kind, Shape
 

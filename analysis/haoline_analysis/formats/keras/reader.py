@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from haoline_analysis import limits, text
-from haoline_analysis.errors import HaolineError
-from haoline_analysis.formats import archives, child
+from haoline_analysis.base import child, limits, text
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.keras.layers import LAYERS, Layer
 from haoline_analysis.formats.options import Options

@@ -11,8 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import formats, limits, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis import formats
+from haoline_analysis.base import limits, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.llm.decoder import Source, build_decoder
 from haoline_analysis.formats.llm.families import FAMILIES, GGUF_NAMES, MismatchError, shape_of

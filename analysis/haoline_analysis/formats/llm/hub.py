@@ -10,8 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files, formats, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis import formats
+from haoline_analysis.base import files, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.containment import inside
 from haoline_analysis.formats.llm import safetensors

@@ -7,8 +7,9 @@ import math
 import operator
 from pathlib import Path
 
-from haoline_analysis import formats, limits
-from haoline_analysis.errors import HaolineError
+from haoline_analysis import formats
+from haoline_analysis.base import limits
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import Graph, Location, Weight

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import onnx
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.onnx import ops
 from haoline_analysis.formats.onnx.parameters import weights_of
 from haoline_analysis.formats.onnx.program import Program, opsets_of

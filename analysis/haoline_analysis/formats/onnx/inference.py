@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, defs, helper, shape_inference
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.formats.onnx import folding
 from haoline_analysis.formats.onnx.ops import STANDARD, Attributes
 from haoline_analysis.formats.onnx.rules import RULES, Call

@@ -11,8 +11,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, NodeProto, defs, helper
 
-from haoline_analysis import limits, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import limits, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.onnx import ops, stored
 from haoline_analysis.formats.onnx.inference import Operation
 from haoline_analysis.formats.onnx.scopes import scope_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.formats.onnx.ops import CLASSICAL, CONTRIB
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity

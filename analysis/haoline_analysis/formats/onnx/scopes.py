@@ -7,7 +7,7 @@ import re
 
 from onnx import NodeProto
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 
 _DEEPEST = 32
 _QUOTED = re.compile(r"'([^']*)'")

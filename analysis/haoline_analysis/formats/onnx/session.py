@@ -8,7 +8,7 @@ from typing import Any
 
 import onnxruntime
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats import runtimes
 
 _SUFFIX = "ExecutionProvider"

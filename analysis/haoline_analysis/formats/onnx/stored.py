@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from haoline_analysis import limits, text
+from haoline_analysis.base import limits, text
 from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.containment import inside
 from haoline_analysis.formats.onnx.values import DTYPES, Array, Value, Values

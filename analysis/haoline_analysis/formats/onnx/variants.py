@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files
+from haoline_analysis.base import child, files
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.bench.inputs import ports_of
-from haoline_analysis.errors import HaolineError
-from haoline_analysis.formats import child
 from haoline_analysis.graph import PRODUCTS, Kind
 from haoline_analysis.report import Report
 

@@ -9,8 +9,8 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
-from haoline_analysis import limits
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import limits
+from haoline_analysis.base.errors import HaolineError
 
 # An external_data key of our own: where a skipped tensor's raw bytes lie in the model file itself.
 EMBEDDED_AT = "haoline_embedded_at"

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.graph import ABSENT, Kind
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import limits, text
+from haoline_analysis.base import limits, text
 from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder, stored_bytes
 from haoline_analysis.formats.options import Options

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, ClassVar
 
-from haoline_analysis import limits, text
+from haoline_analysis.base import limits, text
 from haoline_analysis.report import Finding, Report, Severity
 
 _PIECE, _MOST_STEPS = 2**24, 20_000_000

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder, Known, Size, Sizes, scope_of
 from haoline_analysis.formats.options import Options

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError
-from haoline_analysis.formats import child
+from haoline_analysis.base import child, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.builder import Builder, scope_of
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import Call, Translator, dtype_named

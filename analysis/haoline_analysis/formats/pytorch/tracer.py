@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 
 Json = dict[str, Any]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from haoline_analysis import limits
+from haoline_analysis.base import limits
 
 DTYPES = {1: "fp32", 2: "fp64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string", 8: "complex64", 9: "int64"}
 DTYPES |= {10: "bool", 11: "int8", 12: "uint8", 13: "int32", 14: "bf16", 19: "fp16", 22: "uint32", 23: "uint64"}

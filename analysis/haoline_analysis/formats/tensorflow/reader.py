@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import formats, limits, text
-from haoline_analysis.errors import HaolineError
-from haoline_analysis.formats import child
+from haoline_analysis import formats
+from haoline_analysis.base import child, limits, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.builder import Builder, Known, Size
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorflow import ops, protos

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.tensorrt import risks
 from haoline_analysis.formats.tensorrt.kinds import classify

@@ -7,7 +7,7 @@ import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 
 
 class Cuda:

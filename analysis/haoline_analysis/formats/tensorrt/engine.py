@@ -8,8 +8,8 @@ import re
 import struct
 from pathlib import Path
 
-from haoline_analysis import limits, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import limits, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import stream
 from haoline_analysis.formats.tensorrt.build import build_graph

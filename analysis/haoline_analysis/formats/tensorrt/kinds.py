@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.formats.tensorrt.layers import Layer
 from haoline_analysis.graph import Kind, Shape
 

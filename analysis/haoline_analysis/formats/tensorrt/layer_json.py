@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import files, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import REBUILD_COMMAND, Binding, Layer, Tensor, dtype_in

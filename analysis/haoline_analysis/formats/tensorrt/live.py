@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorrt as trt
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 
 
 class _Messages(trt.ILogger):  # type: ignore[misc]

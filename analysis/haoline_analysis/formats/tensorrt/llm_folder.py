@@ -6,8 +6,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from haoline_analysis import formats, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis import formats
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.llm.decoder import Source, build_decoder
 from haoline_analysis.formats.llm.families import FAMILIES, MismatchError, shape_of
 from haoline_analysis.formats.llm.hub import read_json

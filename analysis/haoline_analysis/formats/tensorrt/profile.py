@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.tensorrt.layers import files_beside
 from haoline_analysis.formats.traces import source
 from haoline_analysis.graph import Graph

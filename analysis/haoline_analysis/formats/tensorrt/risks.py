@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from haoline_analysis import text
+from haoline_analysis.base import text
+from haoline_analysis.config.settings import INHERITED
 from haoline_analysis.graph import Kind
 from haoline_analysis.hardware import detect
 from haoline_analysis.hardware.workload import LANES
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import by_time, names, nodes_doing, ops, time_at_stake, time_share
-from haoline_analysis.settings import INHERITED
 
 _LIBRARY_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
 _ON_TENSOR_CORES = re.compile(r"[ihg]mma|[ihs]88\d|[ihs]16[\d]{2,3}|884|tensor|xmma")

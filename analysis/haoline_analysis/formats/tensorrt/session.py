@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorrt as trt
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats import runtimes
 from haoline_analysis.formats.tensorrt.cuda import Cuda
 from haoline_analysis.formats.tensorrt.engine import start_of

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from haoline_analysis import formats, text
+from haoline_analysis import formats
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.blocks.tree import PLUMBING, STACK, Block
-from haoline_analysis.errors import HaolineError
 from haoline_analysis.graph import Graph, Kind, Node, Resolution, Shape, TensorType, Weight, shared_scope
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from haoline_analysis.errors import HaolineError
-from haoline_analysis.formats import child
+from haoline_analysis.base import child
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import layer_json, risks
 from haoline_analysis.formats.tensorrt.layers import Binding, Layer, files_beside

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from haoline_analysis import files, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import files, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, Node
 from haoline_analysis.report import Finding, Report, Severity

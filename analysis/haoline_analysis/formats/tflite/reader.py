@@ -12,7 +12,7 @@ from typing import Any
 
 import tflite
 
-from haoline_analysis import limits, text
+from haoline_analysis.base import limits, text
 from haoline_analysis.formats.builder import Builder, Size, Sizes
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tflite import edgetpu

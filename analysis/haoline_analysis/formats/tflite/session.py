@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.formats import child, runtimes
+from haoline_analysis.base import child
+from haoline_analysis.formats import runtimes
 
 _PACKAGE = next(filter(child.is_installed, ("ai_edge_litert", "tflite_runtime", "tensorflow")))
 _module = importlib.import_module(

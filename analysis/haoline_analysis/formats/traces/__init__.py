@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from gzip import BadGzipFile
 from pathlib import Path
 
-from haoline_analysis import files
-from haoline_analysis.errors import DAMAGE, HaolineError
+from haoline_analysis.base import files
+from haoline_analysis.base.errors import DAMAGE, HaolineError
 from haoline_analysis.formats.traces import chrome, kernel_tables, nsys, rocprof, smi, source
-from haoline_analysis.traces.telemetry import Sample
+from haoline_analysis.hardware.telemetry import Sample
 from haoline_analysis.traces.trace import Recorder, Total, Trace
 
 _SUPPORTED = (

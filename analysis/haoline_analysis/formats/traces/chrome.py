@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.traces import source
 from haoline_analysis.graph import Shape
 from haoline_analysis.traces.trace import LATEST_NS, NONE, Event, Recorder, Trace

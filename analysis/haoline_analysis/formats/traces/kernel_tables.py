@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.traces import sheet
 from haoline_analysis.formats.traces.rocprof import kernel_name
 from haoline_analysis.formats.traces.sheet import Sheet

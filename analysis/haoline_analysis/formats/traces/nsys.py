@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.traces import source
 from haoline_analysis.traces.trace import NONE, Event, Recorder, Trace
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.traces import source
 
 _PREAMBLE_LINES = 50

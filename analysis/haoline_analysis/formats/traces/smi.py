@@ -10,12 +10,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.traces import sheet, source
 from haoline_analysis.formats.traces.sheet import Sheet
 from haoline_analysis.hardware.sensors import THROTTLE_BITS, amd_samples
-from haoline_analysis.traces.telemetry import Sample
+from haoline_analysis.hardware.telemetry import Sample
 
 _FIELDS = {
     "power_w": ("power.draw", "power.draw.average", "power.draw.instant"),

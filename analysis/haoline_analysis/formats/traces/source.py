@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from haoline_analysis import formats
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 
 LARGEST_VALUE = 64 * 2**20  # characters in one event, or one line
 LARGEST_UNPACKED = 32 * 2**30

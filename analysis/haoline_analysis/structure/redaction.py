@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from haoline_analysis import text
-from haoline_analysis.dimensions import Dimensions
+from haoline_analysis.base import text
 from haoline_analysis.graph import Axis, Dim, Graph, Kind, Node, Port, Resolution, Shape
+from haoline_analysis.structure.dimensions import Dimensions
 
 _NUMERIC = re.compile(r"[-+\[\]\d.,e ]+")
 _SAFE_METADATA = ("opsets", "weight section")

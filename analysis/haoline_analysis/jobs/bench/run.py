@@ -12,20 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from haoline_analysis import api, files, formats, text
+from haoline_analysis import api, formats
+from haoline_analysis.base import child, files, text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.bench import inputs
 from haoline_analysis.bench.plan import Plan
 from haoline_analysis.bench.result import Benchmark, Host
-from haoline_analysis.errors import HaolineError
-from haoline_analysis.formats import child, runtimes, traces
+from haoline_analysis.formats import runtimes, traces
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware import detect, sensors
 from haoline_analysis.hardware.choice import AUTO, LOCAL_CPU
+from haoline_analysis.hardware.telemetry import Sample, summarise
+from haoline_analysis.jobs.diagnose import with_evidence
 from haoline_analysis.report import Report
 from haoline_analysis.traces.diagnosis import diagnose
 from haoline_analysis.traces.observation import Observation
-from haoline_analysis.traces.study import with_evidence
-from haoline_analysis.traces.telemetry import Sample, summarise
 
 Json = dict[str, Any]
 Progress = Callable[[str, float | None], object]  # a stage, and the share of it that is done; may raise to stop

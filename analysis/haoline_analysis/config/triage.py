@@ -13,8 +13,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files, folders, text
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import files, folders, text
+from haoline_analysis.base.errors import HaolineError
 
 FORMAT_VERSION = 1
 _SEVERITIES = ("info", "warning", "high")

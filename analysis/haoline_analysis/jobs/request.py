@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haoline_analysis import Scenario
+from haoline_analysis.config.settings import Settings, load_settings
 from haoline_analysis.formats.options import Options
-from haoline_analysis.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
-    from haoline_analysis.triage import TriageFile
+    from haoline_analysis.config.triage import TriageFile
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Request:
     allow_code: bool = False
 
     def triage_file(self, path: Path) -> TriageFile:
-        from haoline_analysis.triage import TriageFile
+        from haoline_analysis.config.triage import TriageFile
 
         return TriageFile(path, self.triage)
 
@@ -40,7 +40,7 @@ class Request:
     def report(self, path: Path, progress: Callable[[str], object] = lambda stage: None) -> Report:
         from haoline_analysis import analyze, formats
         from haoline_analysis.api import load_file
-        from haoline_analysis.redaction import input_alias
+        from haoline_analysis.structure.redaction import input_alias
 
         model = load_file(path, replace(self.options, sizes=self.scenario), progress)
         profile = self.profile or formats.profile_beside(model.graph)

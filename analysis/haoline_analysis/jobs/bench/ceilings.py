@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 
 _SECONDS = 1.0
 _CPU_COPY_BYTES, _GPU_COPY_BYTES = 2**29, 2**30  # well beyond any cache

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from haoline_analysis import HaolineError, Report, text
+from haoline_analysis import HaolineError, Report
+from haoline_analysis.base import text
 from haoline_analysis.compare.comparison import Variant, saved_report
+from haoline_analysis.config.settings import INHERITED
 from haoline_analysis.hardware.catalog import devices
-from haoline_analysis.settings import INHERITED
-from haoline_tui.request import Request
+from haoline_analysis.jobs.request import Request
 
 
 def names_of(paths: Sequence[Path]) -> list[str]:

@@ -12,16 +12,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import files
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import child, files
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.version import __version__
+from haoline_analysis.config.settings import SCENARIO_KEYS, load_settings
 from haoline_analysis.exports.json_text import dumps
-from haoline_analysis.formats import child
 from haoline_analysis.formats.discovery import find_models, members
-from haoline_analysis.registry import index
-from haoline_analysis.registry.index import Entry
+from haoline_analysis.jobs.scan import index
+from haoline_analysis.jobs.scan.index import Entry
 from haoline_analysis.scenario import Scenario
-from haoline_analysis.settings import SCENARIO_KEYS, load_settings
-from haoline_analysis.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -122,8 +121,8 @@ class Scan:
 def answer(request: dict[str, Any]) -> Entry:
     """Runs in a child process. In a mixed registry, a flag is a preference that a model may be unable to honour."""
     from haoline_analysis.api import analyze, load
+    from haoline_analysis.config.triage import TriageFile
     from haoline_analysis.exports import charts, html
-    from haoline_analysis.triage import TriageFile
 
     path, settings = Path(request["path"]), load_settings()
     flags = {

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError, nearest
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.graph import FLOAT_BITS, Axis, Dim, Port, Shape
 from haoline_analysis.scenario import Scenario
 

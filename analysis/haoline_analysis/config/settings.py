@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from haoline_analysis import files, folders
-from haoline_analysis.errors import HaolineError, nearest
-from haoline_analysis.quantities import parse_quantity
+from haoline_analysis.base import files, folders
+from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base.quantities import parse_quantity
+from haoline_analysis.config.thresholds import THRESHOLDS
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, Scenario, parse_resolution
-from haoline_analysis.thresholds import THRESHOLDS
 
 if TYPE_CHECKING:
     from haoline_analysis.model import Model

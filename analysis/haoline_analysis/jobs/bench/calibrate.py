@@ -9,9 +9,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from haoline_analysis import files, folders
-from haoline_analysis.errors import HaolineError
-from haoline_analysis.formats import child
+from haoline_analysis.base import child, files, folders
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.hardware import detect
 from haoline_analysis.hardware.device import FORMAT_VERSION, Device
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from haoline_analysis import text
+from haoline_analysis.base import text
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.hardware.decoder import find_decoder

@@ -7,8 +7,8 @@ import itertools
 import os
 from pathlib import Path
 
-from haoline_analysis import limits
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base import limits
+from haoline_analysis.base.errors import HaolineError
 
 
 def decode(data: bytes) -> str:

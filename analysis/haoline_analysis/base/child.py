@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.errors import HaolineError, install_advice
+from haoline_analysis.base.errors import HaolineError, install_advice
 
 TIMEOUT_S = 600
 

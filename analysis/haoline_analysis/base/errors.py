@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from haoline_analysis.text import clean
+from haoline_analysis.base.text import clean
 
 # What a parser raises when a file breaks its format's rules in a way that no check of ours names.
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, EOFError, MemoryError)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from haoline_analysis.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from haoline_analysis import text
-from haoline_analysis.errors import HaolineError, nearest
-from haoline_analysis.quantities import Comparison, parse_quantity, split_comparison
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base.quantities import Comparison, parse_quantity, split_comparison
 
 Entry = dict[str, Any]
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from haoline_analysis import api, formats
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.bench.result import Benchmark
-from haoline_analysis.errors import HaolineError
 from haoline_analysis.exports import outline
 from haoline_analysis.formats import traces
+from haoline_analysis.hardware.telemetry import summarise
 from haoline_analysis.model import Model
 from haoline_analysis.report import Measured, Profiled, Report
 from haoline_analysis.scenario import Scenario
 from haoline_analysis.traces.attribution import input_shapes
 from haoline_analysis.traces.diagnosis import Diagnosis, diagnose, no_trace, traced_device
 from haoline_analysis.traces.observation import Observation
-from haoline_analysis.traces.telemetry import summarise
 from haoline_analysis.traces.trace import Trace
 
 

@@ -1,0 +1,1 @@
+"""What users set and decide: settings, thresholds and triage."""

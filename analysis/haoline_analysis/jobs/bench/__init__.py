@@ -1,0 +1,1 @@
+"""Running a model for real, and measuring a device."""

@@ -1,0 +1,1 @@
+"""The reverse questions: what size, device or build meets a need."""

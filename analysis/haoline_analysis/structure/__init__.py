@@ -1,0 +1,1 @@
+"""How a graph is put together: its edges, its input dimensions, and the same graph without names."""
