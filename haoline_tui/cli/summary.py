@@ -100,6 +100,8 @@ def _section(section: Section) -> Iterator[RenderableType]:
     for sentence, lines in section.items:
         yield Padding(Text(sentence), (0, 0, 0, 2))
         yield from (Padding(Text(line, look.DIM), (0, 0, 0, 6)) for line in lines)
+    if section.command:
+        yield Text(f"    {text.clean(section.command)}", no_wrap=True, overflow="ignore")
 
 
 def sections_summary(name: str, sections: Iterable[Section]) -> Iterator[RenderableType]:

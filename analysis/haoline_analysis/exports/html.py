@@ -70,9 +70,12 @@ def _list(sentences: Sequence[str]) -> list[Markup]:
 def _laid_out(section: Section) -> Markup:
     items = [tag("li", head, *_list(lines)) for head, lines in section.items]
     tables = [_table(rows, header) for rows, header in ((section.facts, ()), (section.rows, section.header)) if rows]
-    return _section(
-        section.title, tag("p", section.detail, class_="soft"), *tables, *([tag("ul", *items)] if items else [])
-    )
+    parts = [tag("p", section.detail, class_="soft"), *tables]
+    if items:
+        parts.append(tag("ul", *items))
+    if section.command:
+        parts.append(tag("pre", section.command))
+    return _section(section.title, *parts)
 
 
 def _charts(charts: Sequence[Chart]) -> Markup:

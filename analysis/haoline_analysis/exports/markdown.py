@@ -58,6 +58,14 @@ def _risks(report: Report) -> str:
     return "\n".join(lines) or "No rule fired."
 
 
+def _fenced(command: str) -> str:
+    """The fence is longer than any run of backticks inside, so the command cannot close it."""
+    line = text.clean(command)
+    longest = max(map(len, re.findall("`+", line)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}sh\n{line}\n{fence}"
+
+
 def _section(section: Section) -> str:
     items = (f"- {escape(head)}" + "".join(f"\n  - {escape(line)}" for line in lines) for head, lines in section.items)
     parts = [
@@ -65,6 +73,7 @@ def _section(section: Section) -> str:
         table(["Figure", "Value"], section.facts, 2) if section.facts else "",
         table(section.header, section.rows, section.text_columns) if section.rows else "",
         "\n".join(items),
+        _fenced(section.command) if section.command else "",
     ]
     return "\n\n".join(filter(None, parts))
 

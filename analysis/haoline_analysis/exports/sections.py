@@ -15,9 +15,10 @@ class Section:
     rows: Sequence[Sequence[str]] = ()
     text_columns: int = 1  # the rest hold figures
     items: Sequence[tuple[str, Sequence[str]]] = ()  # a sentence, and lines under it
+    command: str = ""  # one shell line, shown last and never wrapped, so that it can be pasted
 
     def __bool__(self) -> bool:
-        return bool(self.facts or self.rows or self.items)
+        return bool(self.facts or self.rows or self.items or self.command)
 
 
 def sentences(title: str, lines: Sequence[str]) -> Section:
