@@ -200,6 +200,15 @@ class Engine:
     sm_count: int | None = None
     gpu_memory_bytes: int | None = None
     hardware_compatible: bool = False  # built to run on Ampere and later
+    hardware_compatibility: int | None = None  # TensorRT's level: 0 none, 1 ampere+, 2 the same compute capability
+    activation_bytes: int | None = None  # what TensorRT reserves for one execution context
+    weight_bytes: int | None = None  # no more than this is loaded, whatever the layers show
+    device_name: str | None = None  # only a log names the GPU
+    core_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    bus_bits: int | None = None
+    l2_bytes: int | None = None
+    integrated: bool | None = None  # shares the host's memory, as a Jetson does
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,13 +14,16 @@ MACS = 8 * 8 * 432
 def test_an_engine_is_read_from_its_bytes():
     report = analyze(load(write_engine()))
     document = report.to_dict()
-    assert document["model"]["engine"] == {
-        "version": "10.15.1.29",
-        "compute_capability": "8.6",
-        "sm_count": 28,
-        "gpu_memory_bytes": 12_496_666_624,
-        "hardware_compatible": False,
-    }
+    assert (
+        document["model"]["engine"].items()
+        >= {
+            "version": "10.15.1.29",
+            "compute_capability": "8.6",
+            "sm_count": 28,
+            "gpu_memory_bytes": 12_496_666_624,
+            "hardware_compatible": False,
+        }.items()
+    )
     assert [(p["name"], p["dtype"], p["shape"]) for p in document["model"]["inputs"]] == [
         ("images", "fp32", [1, 3, 8, 8])
     ]
