@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from rich import box
 from rich.console import RenderableType
 from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -57,6 +58,11 @@ def table(
     return Padding(grid, (0, 0, 0, 2))
 
 
+def _unwrapped(command: str) -> RenderableType:
+    # The console would wrap a Text, even one marked no_wrap.
+    return Segments([Segment(f"    {text.clean(command)}"), Segment.line()])
+
+
 def _head(report: Report) -> Text:
     return Text.assemble((text.clean(report.model.graph.title), "bold"), (f"  {outline.heading(report)}", look.DIM))
 
@@ -69,7 +75,7 @@ def _assumptions(report: Report) -> Iterator[RenderableType]:
         prose, command = text.split_command(sentence)
         yield Padding(Text(prose + ":" * bool(command)), (0, 0, 0, 2))
         if command:
-            yield Text(f"    {command}", no_wrap=True, overflow="ignore")
+            yield _unwrapped(command)
 
 
 def _blocks(report: Report) -> RenderableType:
@@ -101,7 +107,7 @@ def _section(section: Section) -> Iterator[RenderableType]:
         yield Padding(Text(sentence), (0, 0, 0, 2))
         yield from (Padding(Text(line, look.DIM), (0, 0, 0, 6)) for line in lines)
     if section.command:
-        yield Text(f"    {text.clean(section.command)}", no_wrap=True, overflow="ignore")
+        yield _unwrapped(section.command)
 
 
 def sections_summary(name: str, sections: Iterable[Section]) -> Iterator[RenderableType]:
