@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import StrEnum, auto
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from haoline_analysis.report import Finding, Report
@@ -54,6 +54,80 @@ class Kind(StrEnum):
 
 
 PRODUCTS = frozenset({Kind.CONV, Kind.DECONV, Kind.MATMUL, Kind.ATTENTION, Kind.RECURRENT})
+
+
+class Function(StrEnum):
+    """The arithmetic of a node, where a cost, block, kernel or rule needs more than its Kind."""
+
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()
+    POW = auto()
+    SQRT = auto()  # or its reciprocal
+    RECIPROCAL = auto()
+    NEG = auto()
+    EXP = auto()
+    MAX = auto()  # element by element
+    MIN = auto()
+    CLIP = auto()
+    WHERE = auto()
+    ORDERING = auto()  # <, <=, > or >=
+    ERF = auto()
+    TANH = auto()
+    SIGMOID = auto()
+    HARD_SIGMOID = auto()
+    SOFTPLUS = auto()
+    REDUCE_MEAN = auto()
+    REDUCE_SUM = auto()  # of the values, their magnitudes or their squares
+    REDUCE_MAX = auto()
+    BATCH_NORM = auto()
+    ADD_NORM = auto()  # a residual sum and its norm, in one op
+    EMBED_NORM = auto()  # embeddings, their sum and its norm, in one op
+    CONCAT = auto()
+    RESHAPE = auto()  # to a shape that is given in full
+    TRANSPOSE = auto()
+    SLICE = auto()
+    SPLIT = auto()
+    EXPAND = auto()
+    RANGE = auto()
+    TRIANGLE = auto()  # the upper or lower half of a matrix
+    CAST_LIKE = auto()  # reads only the type of its second input
+    DEQUANTIZE = auto()
+    QUANTIZING_PRODUCT = auto()  # takes floats, and multiplies in 8 bits
+    RANDOM = auto()
+    LOOP_INPUT = auto()  # hands values to the body of a loop
+    MODULE = auto()  # holds weights, in a file that has no data flow
+    OTHER = auto()  # none of these, or hidden inside an opaque or compiled op
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    """A node's settings, in the same terms for every format."""
+
+    # Convolutions and pools
+    groups: int = 1
+    channel_axis: int = 1
+    pool_window: int | None = None  # the elements behind one output; None: the whole input
+    # Matrix products
+    inner: int | None = None  # the size that is summed over, where the input's shape does not show it
+    inner_axis: int = -1
+    equation: str | None = None  # of an einsum
+    experts: tuple[int, int] | None = None  # how many run for a token, and how many there are
+    matrices: tuple[int, ...] | None = None  # a recurrent layer's, as positions in its inputs
+    # Attention
+    heads: int | None = None
+    kv_heads: int | None = None
+    causal: bool = False
+    attention_window: int | None = None  # how far back a token can look
+    # Where the op comes from
+    custom: str = ""  # the domain of an op that is not the format's own
+    plugin: bool = False
+    hidden_weights: bool = False  # it may hold weights that the file does not list
+    origins: tuple[str, ...] = ()  # the source model's nodes that were compiled into it
+
+
+NO_FACTS = NodeFacts()
 
 
 class Axis(StrEnum):
@@ -145,9 +219,8 @@ class Weight:
 class Node:
     """One operation. `inputs` and `outputs` are positions in Graph.tensors.
 
-    `function` names the arithmetic in format-neutral words (add, mean, erf, batch_norm). `roles` maps an operand's
-    purpose (x, weight, bias, query, key, past) to its position in `inputs`. `facts` holds the format-neutral settings
-    that costs need; `attributes` holds the file's own, for display.
+    `roles` maps an operand's purpose (x, weight, bias, query, key, past) to its position in `inputs`. `op` and
+    `attributes` are the file's own words, for display; analysis goes by `kind`, `function` and `facts`.
     """
 
     name: str
@@ -156,9 +229,9 @@ class Node:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     scope: tuple[str, ...] = ()
-    function: str = ""
+    function: Function = Function.OTHER
     roles: Mapping[str, int] = field(default_factory=dict)
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    facts: NodeFacts = NO_FACTS
     attributes: Mapping[str, str] = field(default_factory=dict)
 
     def operand(self, role: str) -> int:

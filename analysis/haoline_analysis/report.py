@@ -231,7 +231,7 @@ class Report:
 
 
 def _active_parameters(model: Model) -> int | None:
-    shares = [node.facts.get("experts", (1, 1)) for node in model.graph.nodes]
+    shares = [node.facts.experts or (1, 1) for node in model.graph.nodes]
     active = np.nansum(model.ownership.parameters * [chosen / count for chosen, count in shares])
     return round(active) if any(count > 1 for _, count in shares) else None
 

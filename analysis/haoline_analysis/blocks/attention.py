@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from haoline_analysis.blocks.walker import Motif, Walker
 from haoline_analysis.costs import products
-from haoline_analysis.graph import ABSENT, PRODUCTS, Kind
+from haoline_analysis.graph import ABSENT, PRODUCTS, Function, Kind
 from haoline_analysis.structure.flow import Origin
 
-_ORDERINGS = {"less", "less_or_equal", "greater", "greater_or_equal"}
 _BETWEEN = {Kind.ELEMENTWISE, Kind.ACTIVATION, Kind.VIEW, Kind.CAST, Kind.QUANTIZE, Kind.MOVEMENT}
 
 
@@ -57,10 +56,12 @@ def _causal_tensors(walker: Walker) -> set[int]:
     for index, node in enumerate(walker.nodes):
         if node.kind in PRODUCTS or node.kind is Kind.SOFTMAX or not (inputs := flow.value_inputs(index)):
             continue
-        if node.function == "range" or (flow.node_origin[index] is not Origin.DATA and positions.intersection(inputs)):
+        if node.function is Function.RANGE or (
+            flow.node_origin[index] is not Origin.DATA and positions.intersection(inputs)
+        ):
             positions.update(node.outputs)
-        compares = node.function in _ORDERINGS and positions.issuperset(inputs)
-        if compares or node.function == "trilu" or found.intersection(inputs):
+        compares = node.function is Function.ORDERING and positions.issuperset(inputs)
+        if compares or node.function is Function.TRIANGLE or found.intersection(inputs):
             found.update(node.outputs)
     return found - {ABSENT}
 
@@ -83,7 +84,9 @@ def _spelled(walker: Walker, softmax: int, causal: set[int]) -> Attention | None
         return None
     core = walker.descendants([scores], before) | {index for index in after if index < mixing} | {mixing}
     makers = [walker.maker(tensor) for tensor in walker.inputs[scores]]
-    core.update(maker for maker in makers if walker.with_constant(maker, "mul", "div"))  # the scale, split in two
+    core.update(
+        maker for maker in makers if walker.with_constant(maker, Function.MUL, Function.DIV)
+    )  # the scale, split in two
     query, key = walker.nodes[scores].operand("x"), walker.nodes[scores].operand("weight")
     values = [tensor for tensor in walker.inputs[mixing] if walker.flow.producer[tensor] not in core]
     block, projections = _with_projections(walker, core, [query, key, *values], mixing)
@@ -115,13 +118,13 @@ def _fused(walker: Walker, index: int, causal: set[int]) -> Attention:
     own_projection = node.operand("weight") != ABSENT
     sides = [] if own_projection else [node.operand(role) for role in ("query", "key", "value")]
     block, _ = _with_projections(walker, {index}, sides, index)
-    heads = node.facts.get("heads") or products.operand(node, "query", types).dim(1)
-    kv_heads = node.facts.get("kv_heads") or products.operand(node, "key", types).dim(1)
+    heads = node.facts.heads or products.operand(node, "query", types).dim(1)
+    kv_heads = node.facts.kv_heads or products.operand(node, "key", types).dim(1)
     head_size = products.ratio(products.attention_sizes(node, types).query_width, heads)
-    is_causal = bool(node.facts.get("causal") or causal.intersection(node.inputs))
+    is_causal = bool(node.facts.causal or causal.intersection(node.inputs))
     core = Motif("attention", frozenset({index}))
     return Attention(
-        core, block, index, _whole(heads), _whole(head_size), _whole(kv_heads), is_causal, node.facts.get("window")
+        core, block, index, _whole(heads), _whole(head_size), _whole(kv_heads), is_causal, node.facts.attention_window
     )
 
 

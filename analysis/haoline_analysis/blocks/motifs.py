@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from haoline_analysis.blocks.attention import Attention, attentions
 from haoline_analysis.blocks.spelled import NORMS, spelled_out
 from haoline_analysis.blocks.walker import Motif, Walker
-from haoline_analysis.graph import ABSENT, PRODUCTS, Kind
+from haoline_analysis.graph import ABSENT, PRODUCTS, Function, Kind, Node
 
 _LONGEST_SKIP = 400  # nodes
+_WORDS = {Function.BATCH_NORM: "bn", Function.SIGMOID: "sigmoid"}
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 
 
 class Motifs(NamedTuple):
@@ -35,6 +38,13 @@ def find_motifs(walker: Walker) -> Motifs:
     return Motifs(spelled, list(finder.conv_units()), found, feed_forwards, residuals, layers, finder.mask(in_cores))
 
 
+def _word_for(node: Node) -> str:
+    """Name a node as a part of a block's name, such as conv-bn-relu."""
+    if node.function in _WORDS:
+        return _WORDS[node.function]
+    return _WORD_BREAK.sub("_", node.op).lower().removesuffix("_normalization")
+
+
 class _Finder:
     def __init__(self, walker: Walker, spelled: Sequence[Motif]) -> None:
         self.walker = walker
@@ -53,7 +63,7 @@ class _Finder:
         motif = self.spelled.get(following[0]) if following else None
         if motif and index not in motif.nodes and motif.nodes.issuperset(following):
             return motif
-        return Motif(self.walker.function(following[0]), frozenset(following)) if len(following) == 1 else None
+        return Motif(_word_for(self.walker.nodes[following[0]]), frozenset(following)) if len(following) == 1 else None
 
     def conv_units(self) -> Iterator[Motif]:
         for index in self.walker.data:
@@ -64,7 +74,7 @@ class _Finder:
                 unit = self.unit_after(max(nodes))
                 if unit and wanted(unit.last):
                     nodes += unit.nodes
-                    names.append("bn" if unit.kind == "batch_norm" else unit.kind.removesuffix("_normalization"))
+                    names.append(unit.kind)
             if len(names) > 1:
                 yield self.walker.motif("-".join(names), nodes)
 
@@ -104,7 +114,11 @@ class _Finder:
         walker = self.walker
         for index in walker.data:
             operands = list(dict.fromkeys(walker.operands(index)))
-            if walker.function(index) in ("add", "add_norm") and len(operands) == 2 and index not in excluded:
+            if (
+                walker.function(index) in (Function.ADD, Function.ADD_NORM)
+                and len(operands) == 2
+                and index not in excluded
+            ):
                 motif = self._residual(index, operands)
                 if motif and any(walker.kind(member) in PRODUCTS for member in motif.nodes):
                     yield motif
@@ -119,7 +133,11 @@ class _Finder:
             _, tensor = heapq.heappop(heap)
             maker = walker.maker(tensor)
             # A fused add-and-norm has two outputs: the branch reads one and the skip the other.
-            siblings = walker.nodes[maker].outputs if walker.function(maker) in ("add_norm", "embed_norm") else ()
+            siblings = (
+                walker.nodes[maker].outputs
+                if walker.function(maker) in (Function.ADD_NORM, Function.EMBED_NORM)
+                else ()
+            )
             if sides[tensor] == 3 or {sides.get(sibling) for sibling in siblings} >= {1, 2}:
                 starts = [index for index in passed if {tensor, *siblings}.intersection(walker.operands(index))]
                 nodes = {*walker.descendants(starts, passed), add}
@@ -146,7 +164,7 @@ class _Finder:
             after = self.unit_after(residual.last)
             if after and self.is_norm(after.last) and not any(map(self.is_norm, nodes)):
                 nodes |= after.nodes
-            if self.walker.function(residual.last) == "add_norm":
+            if self.walker.function(residual.last) is Function.ADD_NORM:
                 # Each norm is fused into the sum before it, so a leading one is the model's, not the layer's.
                 nodes -= {index for index in nodes if self.is_norm(index) and index != residual.last}
             if waiting and self.walker.maker(residual.source) not in waiting[-1]:

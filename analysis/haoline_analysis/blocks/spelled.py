@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from haoline_analysis.blocks.walker import Motif, Walker
-from haoline_analysis.graph import ABSENT, Kind
+from haoline_analysis.graph import ABSENT, Function, Kind
 
 NORMS = ("layernorm", "rmsnorm")
-_GATES = {"erf": "gelu", "tanh": "gelu", "sigmoid": "silu", "hard_sigmoid": "hardswish", "clip": "hardswish"}
+_GATES = {
+    Function.ERF: "gelu",
+    Function.TANH: "gelu",
+    Function.SIGMOID: "silu",
+    Function.HARD_SIGMOID: "hardswish",
+    Function.CLIP: "hardswish",
+}
 _POINTWISE = (Kind.ELEMENTWISE, Kind.ACTIVATION)
 
 
@@ -18,7 +24,13 @@ def spelled_out(walker: Walker) -> Iterator[Motif]:
         function = walker.function(index)
         if index in taken or not walker.inputs[index]:
             continue
-        motif = _norm(walker, index) if function == "mean" else _gated(walker, index) if function in _GATES else None
+        motif = (
+            _norm(walker, index)
+            if function is Function.REDUCE_MEAN
+            else _gated(walker, index)
+            if function in _GATES
+            else None
+        )
         if motif and taken.isdisjoint(motif.nodes):
             taken |= motif.nodes
             yield motif
@@ -28,14 +40,28 @@ def _norm(walker: Walker, mean: int) -> Motif | None:
     """x / sqrt(mean(x²) + eps), with x first centred for a LayerNorm, then scaled and shifted."""
     square = walker.maker(walker.inputs[mean][0])
     operands = walker.operands(square) if square != ABSENT else []
-    if not (walker.with_constant(square, "pow") or (walker.function(square) == "mul" and _is_square(operands))):
+    if not (
+        walker.with_constant(square, Function.POW) or (walker.function(square) is Function.MUL and _is_square(operands))
+    ):
         return None
     x, nodes = operands[0], [square, mean]
     step = walker.only_next(mean)
-    while walker.with_constant(step, "add", "max", "sqrt", "reciprocal", "div", "pow", "mul") and len(nodes) < 8:
+    while (
+        walker.with_constant(
+            step,
+            Function.ADD,
+            Function.MAX,
+            Function.SQRT,
+            Function.RECIPROCAL,
+            Function.DIV,
+            Function.POW,
+            Function.MUL,
+        )
+        and len(nodes) < 8
+    ):
         nodes.append(step)
         step = walker.only_next(step)
-    if len(nodes) < 3 or walker.function(step) not in ("div", "mul"):
+    if len(nodes) < 3 or walker.function(step) not in (Function.DIV, Function.MUL):
         return None
     scaled = [tensor for tensor in walker.operands(step) if walker.maker(tensor) not in nodes]
     # Some exporters subtract the mean twice: once for the variance and once for the result.
@@ -45,7 +71,7 @@ def _norm(walker: Walker, mean: int) -> Motif | None:
     nodes.append(step)
     for found in centring:
         nodes += found[1:] if found else ()
-    for function in ("mul", "add"):
+    for function in (Function.MUL, Function.ADD):
         if walker.with_constant(after := walker.only_next(step), function):
             nodes.append(step := after)
     for tensor in walker.inputs[min(nodes)]:
@@ -62,10 +88,10 @@ def _is_square(operands: list[int]) -> bool:
 def _centring(walker: Walker, tensor: int) -> tuple[int, int, int] | None:
     """For x - mean(x): x, the subtraction and the mean."""
     subtract = walker.maker(tensor)
-    if walker.function(subtract) != "sub" or len(operands := walker.operands(subtract)) != 2:
+    if walker.function(subtract) is not Function.SUB or len(operands := walker.operands(subtract)) != 2:
         return None
     mean = walker.maker(operands[1])
-    is_own_mean = walker.function(mean) == "mean" and walker.operands(mean) == operands[:1]
+    is_own_mean = walker.function(mean) is Function.REDUCE_MEAN and walker.operands(mean) == operands[:1]
     return (operands[0], subtract, mean) if is_own_mean else None
 
 
@@ -73,9 +99,9 @@ def _gated(walker: Walker, gate: int) -> Motif | None:
     """x * f(x), where f is built from pointwise nodes around an erf, tanh or sigmoid."""
     product = walker.only_next(gate)
     for _ in range(3):
-        if walker.with_constant(product, "add", "mul", "div"):
+        if walker.with_constant(product, Function.ADD, Function.MUL, Function.DIV):
             product = walker.only_next(product)
-    if walker.function(product) != "mul" or len(operands := walker.operands(product)) != 2:
+    if walker.function(product) is not Function.MUL or len(operands := walker.operands(product)) != 2:
         return None
     # The ungated side may be 0.5 * x.
     x = min((_before_factor(walker, tensor, product) for tensor in operands), key=walker.maker)
@@ -89,13 +115,18 @@ def _gated(walker: Walker, gate: int) -> Motif | None:
                 return None
             nodes.add(maker)
             pending.append(maker)
-    if walker.with_constant(after := walker.only_next(product), "mul", "div") and walker.function(gate) != "sigmoid":
+    if (
+        walker.with_constant(after := walker.only_next(product), Function.MUL, Function.DIV)
+        and walker.function(gate) is not Function.SIGMOID
+    ):
         nodes.add(after)
-    kind = "mish" if any(walker.function(index) == "softplus" for index in nodes) else _GATES[walker.function(gate)]
+    kind = (
+        "mish" if any(walker.function(index) is Function.SOFTPLUS for index in nodes) else _GATES[walker.function(gate)]
+    )
     return walker.motif(kind, nodes, x)
 
 
 def _before_factor(walker: Walker, tensor: int, product: int) -> int:
     maker = walker.maker(tensor)
-    is_factor = walker.with_constant(maker, "mul") and walker.following(maker) == [product]
+    is_factor = walker.with_constant(maker, Function.MUL) and walker.following(maker) == [product]
     return walker.operands(maker)[0] if is_factor else tensor

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from haoline_analysis.graph import ABSENT, Kind, TensorType
+from haoline_analysis.graph import ABSENT, Function, Kind, TensorType
 from haoline_analysis.structure.flow import Flow, Origin
 
 _PASSIVE = {Kind.VIEW, Kind.CAST, Kind.QUANTIZE}
@@ -47,14 +47,14 @@ class Walker:
             for source in dict.fromkeys(flow.producer[tensor] for tensor in inputs):
                 if source != ABSENT:
                     self.readers[source].append(index)
-            if node.kind in _PASSIVE and inputs and node.function != "loop_input":
+            if node.kind in _PASSIVE and inputs and node.function is not Function.LOOP_INPUT:
                 self.passive[index] = True
                 for tensor in node.outputs:
                     if tensor != ABSENT:
                         self.root[tensor] = self.root[inputs[0]]
 
-    def function(self, index: int) -> str:
-        return "" if index == ABSENT else self.nodes[index].function
+    def function(self, index: int) -> Function:
+        return Function.OTHER if index == ABSENT else self.nodes[index].function
 
     def kind(self, index: int) -> Kind | None:
         return None if index == ABSENT else self.nodes[index].kind
@@ -79,7 +79,7 @@ class Walker:
         following = [] if index == ABSENT else self.following(index)
         return following[0] if len(following) == 1 else ABSENT
 
-    def with_constant(self, index: int, *functions: str) -> bool:
+    def with_constant(self, index: int, *functions: Function) -> bool:
         """Whether a node applies one of these functions to one tensor and a constant."""
         return self.function(index) in functions and len(self.inputs[index]) == 1
 
@@ -93,10 +93,10 @@ class Walker:
     def with_bias(self, index: int) -> list[int]:
         """A product with the rescaling and the bias that complete it."""
         nodes, after = [index], self.only_next(index)
-        if self.with_constant(after, "mul") and self.rescaling.intersection(self.flow.sources(after)):
+        if self.with_constant(after, Function.MUL) and self.rescaling.intersection(self.flow.sources(after)):
             nodes.append(after)
             after = self.only_next(after)
-        return [*nodes, after] if self.with_constant(after, "add") else nodes
+        return [*nodes, after] if self.with_constant(after, Function.ADD) else nodes
 
     def upstream(self, tensors: Iterable[int], stop: Callable[[int], bool], limit: int) -> tuple[set[int], set[int]]:
         """The nodes before some tensors, up to and including those that `stop` names; and those, apart."""

@@ -12,7 +12,18 @@ import numpy as np
 
 from haoline_analysis.base import text
 from haoline_analysis.costs import products
-from haoline_analysis.graph import ABSENT, DTYPE_BITS, FLOAT_BITS, Graph, Kind, Node, Region, Shape, TensorType
+from haoline_analysis.graph import (
+    ABSENT,
+    DTYPE_BITS,
+    FLOAT_BITS,
+    Function,
+    Graph,
+    Kind,
+    Node,
+    Region,
+    Shape,
+    TensorType,
+)
 from haoline_analysis.structure.flow import Floats, Flow, Mask
 
 _PER_ELEMENT = {
@@ -46,10 +57,13 @@ class Costs:
 
 def _rate(node: Node) -> tuple[float, int]:
     """FLOPs per element, and the tensor whose elements they are counted on."""
-    rate = 2.0 if node.function == "batch_norm" else float(_PER_ELEMENT.get(node.kind, 0))
-    whole_input = node.kind is Kind.REDUCE or (node.kind is Kind.POOL and "window" not in node.facts)
-    tensors = node.inputs if whole_input else node.outputs
-    return rate * (node.facts.get("window", 1) if node.kind is Kind.POOL else 1), tensors[0] if tensors else ABSENT
+    rate = 2.0 if node.function is Function.BATCH_NORM else float(_PER_ELEMENT.get(node.kind, 0))
+    tensors = node.outputs
+    if node.facts.pool_window is not None:
+        rate *= node.facts.pool_window
+    elif node.kind in (Kind.REDUCE, Kind.POOL):
+        tensors = node.inputs
+    return rate, tensors[0] if tensors else ABSENT
 
 
 def _widths(dtypes: Sequence[str]) -> tuple[Floats, Mask]:

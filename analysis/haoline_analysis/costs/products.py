@@ -43,21 +43,25 @@ def _bias(node: Node, types: Types) -> float:
 def _conv(node: Node, types: Types) -> tuple[float, float]:
     """Each weight is used once per position: output positions, or input positions when transposed."""
     image = operand(node, "x", types) if node.kind is Kind.DECONV else result(node, types)
-    positions = ratio(image.elements, image.dim(node.facts.get("channel_axis", 1)))
+    positions = ratio(image.elements, image.dim(node.facts.channel_axis))
     return positions * operand(node, "weight", types).elements, _bias(node, types)
 
 
+def inner_size(node: Node, types: Types) -> float:
+    """The size that a matmul sums over, or the input channels of a convolution."""
+    axis = node.facts.inner_axis if node.kind is Kind.MATMUL else node.facts.channel_axis
+    return node.facts.inner or operand(node, "x", types).dim(axis)
+
+
 def _matmul(node: Node, types: Types) -> tuple[float, float]:
-    if "equation" in node.facts:
-        return _einsum(node, types)
-    x = operand(node, "x", types)
-    inner = node.facts.get("inner") or x.dim(node.facts.get("inner_axis", -1))
-    return result(node, types).elements * inner, _bias(node, types)
+    if node.facts.equation is not None:
+        return _einsum(node, node.facts.equation, types)
+    return result(node, types).elements * inner_size(node, types), _bias(node, types)
 
 
-def _einsum(node: Node, types: Types) -> tuple[float, float]:
+def _einsum(node: Node, equation: str, types: Types) -> tuple[float, float]:
     """Operands are contracted left to right, as runtimes do."""
-    terms, arrow, output = node.facts["equation"].partition("->")
+    terms, arrow, output = equation.partition("->")
     operands = [types[tensor] for tensor in node.inputs]
     sizes: dict[str, float] = {}
     labelled = []
@@ -103,7 +107,7 @@ def _attention(node: Node, types: Types) -> tuple[float, float]:
     sizes = attention_sizes(node, types)
     rows = sizes.batch * sizes.queries
     macs = rows * sizes.keys * (sizes.query_width + sizes.value_width)
-    heads = node.facts.get("heads") or operand(node, "query", types).dim(1)
+    heads = node.facts.heads or operand(node, "query", types).dim(1)
     other = SOFTMAX_FLOPS * rows * sizes.keys * heads
     if node.operand("weight") != ABSENT:
         macs += rows * operand(node, "weight", types).elements
@@ -115,8 +119,8 @@ def _attention(node: Node, types: Types) -> tuple[float, float]:
 def _recurrent(node: Node, types: Types) -> tuple[float, float]:
     x, weight = operand(node, "x", types), operand(node, "weight", types)
     steps = ratio(x.elements, x.dim(-1))
-    if "matrices" in node.facts:  # of every gate, layer and direction
-        matrices = [types[node.inputs[position]] for position in node.facts["matrices"]]
+    if node.facts.matrices is not None:  # of every gate, layer and direction
+        matrices = [types[node.inputs[position]] for position in node.facts.matrices]
         return steps * sum(matrix.elements for matrix in matrices), _GATE_FLOPS * result(node, types).elements
     macs = steps * (weight.elements + operand(node, "recurrent", types).elements)
     return macs, _GATE_FLOPS * steps * ratio(weight.elements, x.dim(-1))

@@ -42,7 +42,7 @@ class Ownership:
             [weight.bytes if weight.dtype else math.nan for weight in weights], dtype=np.float64
         )
         self.is_matrix = np.array([sum(dim > 1 for dim in weight.shape) > 1 for weight in weights], dtype=bool)
-        self._hidden = np.array([bool(node.facts.get("hidden_weights")) for node in graph.nodes], dtype=bool)
+        self._hidden = np.array([node.facts.hidden_weights for node in graph.nodes], dtype=bool)
         self.parameters = self.by_node(self.counts)
 
     def by_node(self, values: Floats) -> Floats:

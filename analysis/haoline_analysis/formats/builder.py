@@ -11,10 +11,13 @@ from haoline_analysis.base import limits, text
 from haoline_analysis.graph import (
     ABSENT,
     DTYPE_BITS,
+    NO_FACTS,
     Dim,
+    Function,
     Graph,
     Kind,
     Node,
+    NodeFacts,
     Port,
     Region,
     Resolution,
@@ -36,6 +39,11 @@ class Known(NamedTuple):
 
 
 Rule = Callable[..., Sequence[Known]]  # raises ValueError for sizes that do not fit
+
+
+def by_op(table: Mapping[Function, str]) -> dict[str, Function]:
+    """Turn a table of each function's op names, separated by spaces, into a table by op."""
+    return {op: function for function, ops in table.items() for op in ops.split()}
 
 
 def scope_of(dotted: str) -> tuple[str, ...]:
@@ -93,13 +101,34 @@ class Builder:
         inputs: Sequence[int],
         outputs: Sequence[int],
         rule: Rule | None = None,
-        **rest: Any,
+        *,
+        scope: tuple[str, ...] = (),
+        function: Function = Function.OTHER,
+        roles: Mapping[str, int] = {},
+        facts: NodeFacts = NO_FACTS,
+        attributes: Mapping[str, str] = {},
     ) -> int:
-        """Gives the first output. A rule's result replaces the outputs' declared shapes where it can be worked out."""
+        """Add a node, and return its first output.
+
+        A rule's result replaces the outputs' declared shapes where it can be worked out.
+        """
         limits.check_count(len(self.nodes))
         if rule:
             self._rules.append((len(self.nodes), rule))
-        self.nodes.append(Node(text.clean(name), text.clean(op), kind, tuple(inputs), tuple(outputs), **rest))
+        self.nodes.append(
+            Node(
+                text.clean(name),
+                text.clean(op),
+                kind,
+                tuple(inputs),
+                tuple(outputs),
+                scope,
+                function,
+                roles,
+                facts,
+                attributes,
+            )
+        )
         return outputs[0] if outputs else ABSENT
 
     def resolve(self, shapes: Mapping[str, Shape]) -> Resolution:

@@ -11,7 +11,7 @@ def check_sizes(graph: Graph) -> None:
         if min(weight.parameters, weight.bytes, *weight.shape) < 0 or weight.parameters > limits.MOST_ELEMENTS:
             raise ValueError("a tensor has an impossible size")
     for node in graph.nodes:
-        groups = node.facts.get("groups", 1)
+        groups = node.facts.groups
         if not (isinstance(groups, int) and 1 <= groups < 2**31):
             raise ValueError("a convolution has an impossible number of groups")
     for port in graph.inputs:

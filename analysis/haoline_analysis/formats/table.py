@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from haoline_analysis.formats.builder import Builder, scope_of
-from haoline_analysis.graph import Kind, Weight
+from haoline_analysis.graph import Function, Kind, Weight
 
 Table = Mapping[str, Weight]
 
@@ -33,5 +33,11 @@ def add_modules(
         modules.setdefault(name.rpartition(".")[0] or name, []).append(tensor)
     for module, owned in modules.items():
         builder.node(
-            module, classes.get(module, "Module"), Kind.OPAQUE, owned, (), scope=scope_of(module), function="module"
+            module,
+            classes.get(module, "Module"),
+            Kind.OPAQUE,
+            owned,
+            (),
+            scope=scope_of(module),
+            function=Function.MODULE,
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from haoline_analysis.blocks.spelled import NORMS
 from haoline_analysis.costs import products
-from haoline_analysis.graph import ABSENT, PRODUCTS, Kind
+from haoline_analysis.graph import ABSENT, PRODUCTS, Function, Kind
 from haoline_analysis.model import Model
 from haoline_analysis.structure.flow import Ints, Origin, edge_arrays
 
@@ -39,7 +39,7 @@ _FAMILIES = {
     Kind.POOL: Family.NORM,
 }
 _EPILOGUES = {Kind.ACTIVATION, Kind.ELEMENTWISE, Kind.CAST, Kind.QUANTIZE}
-_STRIDED_VIEWS = {"transpose", "slice", "split", "expand", "split_to_sequence"}
+_STRIDED_VIEWS = {Function.TRANSPOSE, Function.SLICE, Function.SPLIT, Function.EXPAND}
 
 
 class Kernels(NamedTuple):
@@ -83,7 +83,7 @@ class _Grouper:
         by_unit: dict[int, int] = {}
         for index, node in enumerate(self.nodes):
             if self._is_free(index):
-                if node.inputs and node.kind is not Kind.SHAPE and node.function != "loop_input":
+                if node.inputs and node.kind is not Kind.SHAPE and node.function is not Function.LOOP_INPUT:
                     for tensor in node.outputs:
                         if ABSENT not in (tensor, node.inputs[0]):
                             self.buffer[tensor] = self.buffer[node.inputs[0]]
@@ -96,10 +96,10 @@ class _Grouper:
 
     def _family(self, index: int) -> Family:
         node = self.nodes[index]
-        if node.kind in (Kind.CONV, Kind.DECONV) and node.facts.get("groups", 1) > 1:
-            channels = products.operand(node, "x", self.types).dim(node.facts.get("channel_axis", 1))
-            return Family.DEPTHWISE if channels == node.facts["groups"] else Family.CONV
-        return Family.POINTWISE if node.function == "batch_norm" else _FAMILIES.get(node.kind, Family.POINTWISE)
+        if node.kind in (Kind.CONV, Kind.DECONV) and node.facts.groups > 1:
+            channels = products.operand(node, "x", self.types).dim(node.facts.channel_axis)
+            return Family.DEPTHWISE if channels == node.facts.groups else Family.CONV
+        return Family.POINTWISE if node.function is Function.BATCH_NORM else _FAMILIES.get(node.kind, Family.POINTWISE)
 
     def _is_free(self, index: int) -> bool:
         node, origin = self.nodes[index], self.flow.node_origin[index]
@@ -112,14 +112,14 @@ class _Grouper:
             return True  # shape arithmetic stays on the host
         if node.kind is Kind.CAST and node.inputs:
             return self.types[node.inputs[0]].dtype == result.dtype
-        if node.function == "transpose" and self.runtime == "eager" and index not in self.around_attention:
+        if node.function is Function.TRANSPOSE and self.runtime == "eager" and index not in self.around_attention:
             return not self._forces_copy(index)
-        return node.function in _STRIDED_VIEWS or node.function == "dequantize"
+        return node.function in _STRIDED_VIEWS or node.function is Function.DEQUANTIZE
 
     def _forces_copy(self, transpose: int) -> bool:
         """PyTorch transposes for free, and pays when an op then needs contiguous memory."""
         readers = [self.nodes[reader] for reader in self.walker.readers[transpose]]
-        return any(node.function == "reshape" or node.kind is Kind.NORM for node in readers)
+        return any(node.function is Function.RESHAPE or node.kind is Kind.NORM for node in readers)
 
     def _source(self, tensor: int) -> int:
         producer = self.flow.producer[self.buffer[tensor]]
@@ -141,12 +141,12 @@ class _Grouper:
         if self.runtime in ("eager", "built") or Kind.OPAQUE in (node.kind, host.kind) or node.kind in PRODUCTS:
             return False
         if family is Family.NORM:
-            return self.family[kernel] is Family.POINTWISE and "window" not in node.facts
+            return self.family[kernel] is Family.POINTWISE and node.facts.pool_window is None
         if family is not Family.POINTWISE:
             return False
         if host.kind in PRODUCTS:
             # torch.compile calls the vendor's library, which takes no epilogue.
-            return self.runtime == "tensorrt" and (node.kind in _EPILOGUES or node.function == "batch_norm")
+            return self.runtime == "tensorrt" and (node.kind in _EPILOGUES or node.function is Function.BATCH_NORM)
         return True
 
     def _with_traffic(self) -> Kernels:

@@ -10,7 +10,7 @@ import numpy as np
 from haoline_analysis.costs import products
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import PRECISION_BITS
-from haoline_analysis.graph import ABSENT, FLOAT_BITS, PRODUCTS, Kind
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, PRODUCTS, Function, Kind
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import FREE, Family, Kernels, group_kernels
 from haoline_analysis.model import Model
@@ -55,13 +55,12 @@ def _padding(model: Model, index: int, family: Family) -> float:
     node, types = model.graph.nodes[index], model.default_costs.types
     if family is not Family.CONV:
         return 1.0
-    groups, axis = node.facts.get("groups", 1), node.facts.get("channel_axis", 1)
     waste = 1.0
     for tensor, tile in (
         (products.operand(node, "x", types), _TILE_INPUTS),
         (products.result(node, types), _TILE_OUTPUTS),
     ):
-        if (channels := tensor.dim(axis) / groups) > 0:
+        if (channels := tensor.dim(node.facts.channel_axis) / node.facts.groups) > 0:
             waste *= math.ceil(channels / tile) * tile / channels
     return waste
 
@@ -70,7 +69,7 @@ def _origins(model: Model) -> list[int]:
     """Each tensor as it was before any views, transposes and dequantizing."""
     found = list(range(len(model.graph.tensors)))
     for index, node in enumerate(model.graph.nodes):
-        is_passed_on = node.kind is Kind.VIEW or node.function in ("dequantize", "transpose")
+        is_passed_on = node.kind is Kind.VIEW or node.function in (Function.DEQUANTIZE, Function.TRANSPOSE)
         if is_passed_on and (inputs := model.flow.value_inputs(index)):
             for tensor in node.outputs:
                 if tensor != ABSENT:
@@ -83,7 +82,7 @@ def _lane(model: Model, index: int) -> int:
     flow, node, types = model.flow, model.graph.nodes[index], model.default_costs.types
     sides = flow.data_inputs(index)[:1] + [t for t in [node.operand("weight")] if t != ABSENT]
     found = [_LANE_OF.get(types[model.once(_origins)[tensor]].dtype or "", "fp32") for tensor in sides]
-    dynamic = node.function.startswith("dynamic_quantize")
+    dynamic = node.function is Function.QUANTIZING_PRODUCT
     narrow = [lane for lane in found if lane in ("int8", "fp8")]
     if narrow and (dynamic or len(narrow) == len(found) or model.graph.engine):
         return LANES.index(narrow[0] if not model.graph.engine else found[0])
@@ -120,7 +119,7 @@ def profile_kernels(model: Model, runtime: str) -> Profile:
         constant_bytes=constant_bytes,
         is_matrix=is_matrix,
         narrow=narrow[kernels.buffer],
-        experts=[(k, n.operand("weight"), n.facts["experts"]) for k, n in enumerate(leads) if "experts" in n.facts],
+        experts=[(k, n.operand("weight"), n.facts.experts) for k, n in enumerate(leads) if n.facts.experts],
     )
 
 

@@ -8,24 +8,24 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from haoline_analysis.base import text
-from haoline_analysis.graph import Kind
+from haoline_analysis.graph import Function, Kind
 from haoline_analysis.model import Model
 from haoline_analysis.report import Report, Severity
 
 
-def _index(model: Model) -> dict[str | Kind, list[int]]:
-    found: dict[str | Kind, list[int]] = {}
+def _index(model: Model) -> dict[Function | Kind, list[int]]:
+    found: dict[Function | Kind, list[int]] = {}
     for index in model.walker.data:
         node = model.graph.nodes[index]
-        for label in {node.function, f"kind:{node.kind}"}:
+        for label in (node.function, node.kind):
             found.setdefault(label, []).append(index)
     return found
 
 
-def nodes_doing(model: Model, *what: str | Kind) -> list[int]:
+def nodes_doing(model: Model, *what: Function | Kind) -> list[int]:
     """The data nodes with one of these functions or kinds, in order."""
     index = model.once(_index)
-    return sorted({n for label in what for n in index.get(f"kind:{label}" if isinstance(label, Kind) else label, ())})
+    return sorted({n for label in what for n in index.get(label, ())})
 
 
 def names(report: Report, nodes: Sequence[int], limit: int = 2) -> str:

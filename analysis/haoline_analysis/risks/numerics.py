@@ -10,7 +10,7 @@ import numpy as np
 from haoline_analysis.base import text
 from haoline_analysis.blocks.spelled import NORMS
 from haoline_analysis.costs import products
-from haoline_analysis.graph import ABSENT, FP16_MAX, Kind
+from haoline_analysis.graph import ABSENT, FP16_MAX, Function, Kind
 from haoline_analysis.hardware.workload import activation_type
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
@@ -18,7 +18,6 @@ from haoline_analysis.risks.evidence import names, nodes_doing, ops
 from haoline_analysis.structure.flow import distinct
 
 _KEEP_FP32 = "keep these nodes in fp32 (block them in the converter, or set their precision in TensorRT), or use bf16."
-_SUMS = ("reduce_sum", "reduce_sum_square", "reduce_l1", "reduce_l2", "reduce_log_sum", "sum")
 
 
 def _is_mixed(model: Model) -> bool:
@@ -41,7 +40,10 @@ def _in_fp16(report: Report, index: int) -> bool:
 
 def _squares(model: Model) -> list[int]:
     norms = [motif for motif in model.motifs.spelled if motif.kind in NORMS]
-    return [min(index for index in motif.nodes if model.walker.function(index) in ("pow", "mul")) for motif in norms]
+    return [
+        min(index for index in motif.nodes if model.walker.function(index) in (Function.POW, Function.MUL))
+        for motif in norms
+    ]
 
 
 def spelled_norms(report: Report) -> Iterator[Finding]:
@@ -59,7 +61,7 @@ def spelled_norms(report: Report) -> Iterator[Finding]:
 
 def long_sums(report: Report) -> Iterator[Finding]:
     lengths = {}
-    for index in nodes_doing(report.model, *_SUMS):
+    for index in nodes_doing(report.model, Function.REDUCE_SUM):
         node = report.model.graph.nodes[index]
         length = products.ratio(
             report.type_of(next(iter(node.inputs), ABSENT)).elements, products.result(node, report.costs.types).elements
@@ -81,16 +83,19 @@ def long_sums(report: Report) -> Iterator[Finding]:
 def _growing(model: Model) -> list[int]:
     """Exponentials and powers of unbounded values. Those inside norms and activations are judged with them."""
     inside, walker, found = {index for motif in model.motifs.spelled for index in motif.nodes}, model.walker, []
-    for index in nodes_doing(model, "exp", "pow"):
+    for index in nodes_doing(model, Function.EXP, Function.POW):
         inputs = model.graph.nodes[index].inputs
         if index in inside or not walker.inputs[index]:
             continue
         source = walker.maker(walker.inputs[index][0])
         shifted = (
-            walker.function(source) == "sub"
-            and walker.function(walker.maker(walker.inputs[source][-1])) == "reduce_max"
+            walker.function(source) is Function.SUB
+            and walker.function(walker.maker(walker.inputs[source][-1])) is Function.REDUCE_MAX
         )
-        bounded = walker.function(source) in ("sigmoid", "tanh", "softmax", "log_softmax", "clip", "min", "neg")
+        bounded = (
+            walker.function(source) in (Function.SIGMOID, Function.TANH, Function.CLIP, Function.MIN, Function.NEG)
+            or walker.kind(source) is Kind.SOFTMAX
+        )
         exponent = _scalar(model, inputs[1]) if len(inputs) > 1 else None
         if not (shifted or bounded or (exponent is not None and exponent <= 1)):
             found.append(index)
@@ -123,7 +128,13 @@ def _huge_constants(model: Model) -> dict[int, float]:
         if weight.value is not None and FP16_MAX < abs(weight.value) < math.inf and weight.dtype in ("fp32", "bf16"):
             for index in model.ownership.users.get(tensor, ()):
                 # As a bound or in a comparison, infinity does the same job.
-                if model.graph.nodes[index].function in ("mul", "add", "sub", "div", "where"):
+                if model.graph.nodes[index].function in (
+                    Function.MUL,
+                    Function.ADD,
+                    Function.SUB,
+                    Function.DIV,
+                    Function.WHERE,
+                ):
                     found[index] = weight.value
     return found
 
@@ -131,7 +142,7 @@ def _huge_constants(model: Model) -> dict[int, float]:
 def huge_constants(report: Report) -> Iterator[Finding]:
     found = {index: value for index, value in report.model.once(_huge_constants).items() if _in_fp16(report, index)}
     if found:
-        multiplied = any(report.model.graph.nodes[index].function == "mul" for index in found)
+        multiplied = any(report.model.graph.nodes[index].function is Function.MUL for index in found)
         effect = (
             "Multiplying it by 0 gives NaN" if multiplied else "As a mask, it gives NaN for a row that is wholly masked"
         )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from haoline_analysis.costs import products
-from haoline_analysis.graph import ABSENT, Axis, Kind
+from haoline_analysis.graph import ABSENT, Axis, Function, Kind
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import names, nodes_doing, ops
@@ -34,14 +34,14 @@ def _data_dependent(model: Model) -> list[int]:
             index in costs.conflicts
             or not costs.calls[index]
             or node.kind is Kind.CONTROL
-            or node.function == "loop_input"
+            or node.function is Function.LOOP_INPUT
         ):
             continue
         knows_inputs = all(costs.elements[tensor] >= 0 for tensor in node.inputs if tensor != ABSENT)
         results = [costs.types[tensor] for tensor in node.outputs if tensor != ABSENT]
         # A known dtype shows that the op itself is understood.
         if knows_inputs and any(result.dtype and math.isnan(result.elements) for result in results):
-            found += [] if node.facts.get("custom") or model.graph.engine else [index]
+            found += [] if node.facts.custom or model.graph.engine else [index]
     return found
 
 
@@ -62,7 +62,9 @@ def _baked_reshapes(model: Model) -> list[int]:
     """Reshapes to a constant that break, or swallow the batch, when it changes."""
     flow, nodes = model.flow, model.graph.nodes
     fixed = [
-        i for i in nodes_doing(model, "reshape") if nodes[i].inputs and all(map(flow.is_constant, nodes[i].inputs[1:]))
+        i
+        for i in nodes_doing(model, Function.RESHAPE)
+        if nodes[i].inputs and all(map(flow.is_constant, nodes[i].inputs[1:]))
     ]
     # One that does not lead with this batch, and causes no conflict, is not worth resolving the graph again for.
     types = model.default_costs.types

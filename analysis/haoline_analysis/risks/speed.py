@@ -8,7 +8,7 @@ import numpy as np
 
 from haoline_analysis.base import text
 from haoline_analysis.costs import products
-from haoline_analysis.graph import ABSENT, FLOAT_BITS, Kind
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, Function, Kind
 from haoline_analysis.hardware.workload import LANES, profile_kernels
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
@@ -26,13 +26,13 @@ def _channels(model: Model) -> dict[int, tuple[int, ...]]:
     for index in nodes_doing(model, Kind.CONV, Kind.DECONV, Kind.MATMUL):
         node = model.graph.nodes[index]
         if (
-            node.facts.get("groups", 1) > 1
+            node.facts.groups > 1
             or not model.flow.is_constant(node.operand("weight"))
-            or "equation" in node.facts
+            or node.facts.equation is not None
         ):
             continue
-        axis = node.facts.get("channel_axis", -1)
-        inner = node.facts.get("inner") or products.operand(node, "x", types).dim(node.facts.get("inner_axis", axis))
+        axis = -1 if node.kind is Kind.MATMUL else node.facts.channel_axis
+        inner = products.inner_size(node, types)
         widths = [products.result(node, types).dim(axis)] + ([inner] if inner > _IMAGE_CHANNELS else [])
         found[index] = tuple(int(width) for width in widths if width > 0)
     return found
@@ -61,7 +61,7 @@ def misaligned_channels(report: Report) -> Iterator[Finding]:
 
 def _foldable_norms(model: Model) -> list[int]:
     walker, found = model.walker, []
-    for index in nodes_doing(model, "batch_norm"):
+    for index in nodes_doing(model, Function.BATCH_NORM):
         source = walker.maker(walker.inputs[index][0]) if len(walker.inputs[index]) == 1 else ABSENT
         if walker.kind(source) in (Kind.CONV, Kind.DECONV) and walker.only_next(source) == index:
             found.append(index)
@@ -93,7 +93,7 @@ def _churn(model: Model) -> tuple[list[int], list[int]]:
         }
         if len(pair) == 2 and pair <= FLOAT_BITS.keys() and index not in needed:
             casts.append(index)
-    return casts, [index for index in nodes_doing(model, "transpose") if index not in needed]
+    return casts, [index for index in nodes_doing(model, Function.TRANSPOSE) if index not in needed]
 
 
 def churn(report: Report) -> Iterator[Finding]:
@@ -211,14 +211,14 @@ def _unreached(model: Model) -> tuple[list[int], list[int]]:
         node = graph.nodes[index]
         if live.intersection(node.outputs) - {ABSENT}:
             live.update(node.inputs)
-        elif model.flow.node_origin[index] is Origin.DATA and node.function != "loop_input":
+        elif model.flow.node_origin[index] is Origin.DATA and node.function is not Function.LOOP_INPUT:
             dead.append(index)
     return dead[::-1], [tensor for tensor in graph.weights if tensor not in live]
 
 
 def dead_weight(report: Report) -> Iterator[Finding]:
     graph = report.model.graph
-    if graph.engine or not graph.outputs or nodes_doing(report.model, "module"):
+    if graph.engine or not graph.outputs or nodes_doing(report.model, Function.MODULE):
         return
     dead, unused = report.model.once(_unreached)
     if dead:

@@ -9,7 +9,7 @@ import numpy as np
 
 from haoline_analysis.base import text
 from haoline_analysis.costs import products
-from haoline_analysis.graph import PRODUCTS, Axis, Kind
+from haoline_analysis.graph import PRODUCTS, Axis, Function, Kind
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
 
@@ -19,7 +19,9 @@ def _longest_plain_run(model: Model) -> tuple[int, int]:
     walker, run = model.walker, [0] * len(model.graph.nodes)
     for index in walker.data:
         makers = {walker.maker(tensor) for tensor in walker.inputs[index]}
-        rejoins = len(set(walker.operands(index))) > 1 and walker.function(index) in ("add", "add_norm", "concat", "")
+        may_hide_a_sum = model.graph.engine is not None or walker.kind(index) is Kind.OPAQUE
+        merges = may_hide_a_sum or walker.function(index) in (Function.ADD, Function.ADD_NORM, Function.CONCAT)
+        rejoins = merges and len(set(walker.operands(index))) > 1
         before = 0 if rejoins else max((run[maker] for maker in makers if maker >= 0), default=0)
         run[index] = before + (walker.kind(index) in PRODUCTS and not rejoins)
     return max(run, default=0), int(np.argmax(run)) if run else 0
@@ -43,8 +45,8 @@ def _is_dense(report: Report, index: int) -> bool:
     """A convolution with one output position is a dense layer by another name."""
     node = report.model.graph.nodes[index]
     result = products.result(node, report.costs.types)
-    one_position = result.elements == result.dim(0) * result.dim(node.facts.get("channel_axis", 1))
-    return (node.kind is Kind.MATMUL and "experts" not in node.facts) or (node.kind is Kind.CONV and one_position)
+    one_position = result.elements == result.dim(0) * result.dim(node.facts.channel_axis)
+    return (node.kind is Kind.MATMUL and not node.facts.experts) or (node.kind is Kind.CONV and one_position)
 
 
 def oversized_dense(report: Report) -> Iterator[Finding]:
@@ -94,7 +96,7 @@ def uncosted_ops(report: Report) -> Iterator[Finding]:
     if report.model.graph.top_level_nodes is None and report.model.graph.engine:
         fix = "The report's assumptions say how to get them."
         yield Finding("uncosted-ops", Severity.WARNING, "The layers could not be read", "Most rules cannot run.", fix)
-    if unknown and all(nodes[index].function == "module" for index in unknown):
+    if unknown and all(nodes[index].function is Function.MODULE for index in unknown):
         title = (
             "Some weights have no data flow" if report.model.graph.outputs else "The file has weights but no data flow"
         )

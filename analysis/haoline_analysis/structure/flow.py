@@ -7,11 +7,13 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from haoline_analysis.graph import ABSENT, Graph, Kind
+from haoline_analysis.graph import ABSENT, Function, Graph, Kind
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+_MAKE_DATA = {Function.RANDOM, Function.LOOP_INPUT, Function.MODULE}
 
 
 class Origin(IntEnum):
@@ -56,12 +58,12 @@ class Flow:
             origin = max(map(self.origin.__getitem__, inputs)) if inputs else Origin.CONSTANT
             if node.kind is Kind.SHAPE:
                 origin = min(origin, Origin.SHAPE)
-            elif node.function in ("random", "loop_input", "module") or (not inputs and node.kind is not Kind.CONSTANT):
+            elif node.function in _MAKE_DATA or (not inputs and node.kind is not Kind.CONSTANT):
                 origin = Origin.DATA
-            elif node.function == "cast_like" and inputs:
+            elif node.function is Function.CAST_LIKE and inputs:
                 origin = self.origin[inputs[0]]
             self.node_origin.append(origin)
-            read = [] if node.kind is Kind.SHAPE else given[:1] if node.function == "cast_like" else given
+            read = [] if node.kind is Kind.SHAPE else given[:1] if node.function is Function.CAST_LIKE else given
             self._value_inputs.append(read)
             for tensor in inputs:
                 self.consumers[tensor].append(index)

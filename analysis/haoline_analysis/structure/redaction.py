@@ -30,7 +30,7 @@ def redacted(graph: Graph, dimensions: Dimensions) -> Graph:
         return stems.setdefault(found[1], f"block{len(stems)}") + f".{found[2]}" * bool(found[2]) if found[1] else name
 
     def node(index: int, original: Node) -> Node:
-        is_own = original.kind is Kind.OPAQUE and (original.facts.get("custom") or original.facts.get("plugin"))
+        is_own = original.kind is Kind.OPAQUE and (original.facts.custom or original.facts.plugin)
         op = "CustomOp" if is_own else original.op
         kept = {
             k: v

@@ -5,18 +5,39 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from haoline_analysis.base import text
-from haoline_analysis.formats.builder import Builder, Known, reshaped, window_output
-from haoline_analysis.graph import Kind, Shape
+from haoline_analysis.formats.builder import Builder, Known, by_op, reshaped, window_output
+from haoline_analysis.graph import Function, Kind, NodeFacts, Shape
 
 ShapeRule = Callable[..., Any]  # from the shapes of the data inputs
 _POLICY_TYPES = {"bfloat16": "bf16", "float16": "fp16", "float64": "fp64"}  # the first name contains the second
+# Layers go by their class, and activations by the name that a layer's configuration gives them.
+_FUNCTIONS = by_op(
+    {
+        Function.ADD: "Add",
+        Function.SUB: "Subtract",
+        Function.MUL: "Multiply",
+        Function.DIV: "Divide TrueDivide",
+        Function.EXP: "exponential",
+        Function.MAX: "Maximum",
+        Function.MIN: "Minimum",
+        Function.CLIP: "Relu6 relu6 hard_tanh",
+        Function.TANH: "Tanh tanh",
+        Function.SIGMOID: "Sigmoid sigmoid",
+        Function.HARD_SIGMOID: "HardSigmoid hard_sigmoid",
+        Function.SOFTPLUS: "softplus",
+        Function.BATCH_NORM: "BatchNormalization",
+        Function.CONCAT: "Concatenate",
+        Function.RESHAPE: "Reshape",
+        Function.TRANSPOSE: "Permute",
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +78,8 @@ class Layer:
             for k, v in self.config.items()
             if k not in ("name", "trainable") and _is_plain(v)
         }
-        rest.setdefault("function", (op or self.op).lower())
+        if kind is not Kind.OPAQUE:
+            rest.setdefault("function", _FUNCTIONS.get(op or self.op, Function.OTHER))
         rest.setdefault("roles", {"x": 0, "weight": len(inputs), "bias": len(inputs) + 1})
 
         def infer(*operands: Known) -> list[Known]:
@@ -110,13 +132,13 @@ def _conv(layer: Layer) -> int:
     kernel, *rest = layer.weights.values()
     *window, inputs, outputs = layer.shape(kernel)
     is_depthwise = layer.op.startswith(("Depthwise", "Separable"))
-    facts = {"channel_axis": layer.channel_axis, "groups": inputs if is_depthwise else layer["groups"] or 1}
+    facts = NodeFacts(channel_axis=layer.channel_axis, groups=inputs if is_depthwise else layer["groups"] or 1)
     rule = _sliding(layer, window, inputs * outputs if is_depthwise else outputs)
     if not layer.op.startswith("Separable"):
         return layer.activated(layer.whole(Kind.CONV, rule, facts=facts))
     x = layer.emit(Kind.CONV, rule, layer.inputs, [kernel], "Depthwise", facts=facts)
     pointwise = lambda shape: _spatial(layer, shape, lambda size, _: size, layer["filters"])  # noqa: E731
-    return layer.activated(layer.emit(Kind.CONV, pointwise, [x], rest, "Pointwise", facts=facts | {"groups": 1}))
+    return layer.activated(layer.emit(Kind.CONV, pointwise, [x], rest, "Pointwise", facts=replace(facts, groups=1)))
 
 
 def _transposed(layer: Layer) -> int:
@@ -130,7 +152,7 @@ def _transposed(layer: Layer) -> int:
             return int((size - 1) * stride + kernel - trimmed + _each(layer["output_padding"], n))
         return int(size * stride + (max(kernel - stride, 0) if layer["padding"] == "valid" else 0))
 
-    facts = {"channel_axis": layer.channel_axis}
+    facts = NodeFacts(channel_axis=layer.channel_axis)
     return layer.activated(
         layer.whole(Kind.DECONV, lambda shape: _spatial(layer, shape, side, layer["filters"]), facts=facts)
     )
@@ -156,7 +178,7 @@ def _recurrent(layer: Layer) -> int:
     return layer.whole(
         Kind.RECURRENT,
         lambda shape, *_: (*shape[: 2 if config.get("return_sequences") else 1], width),
-        facts={"matrices": matrices},
+        facts=NodeFacts(matrices=tuple(matrices)),
     )
 
 
@@ -185,7 +207,8 @@ def _attention(layer: Layer) -> int:
     is_plain = axes == [1] and (declared is None or len(declared) == 3)
     if not is_plain:
         sides = [layer.emit(Kind.VIEW, as_sequence, [side], op="Flatten") for side in projected]
-    facts, roles = {"heads": layer["num_heads"], "kv_heads": layer["num_heads"]}, {"query": 0, "key": 1, "value": 2}
+    facts = NodeFacts(heads=layer["num_heads"], kv_heads=layer["num_heads"])
+    roles = {"query": 0, "key": 1, "value": 2}
     operands = [*sides, *given.values()]
     mixed = layer.emit(
         Kind.ATTENTION, lambda q, k, v, *_: (*q[:-1], v[-1]), operands, op="Attention", facts=facts, roles=roles
@@ -233,7 +256,7 @@ LAYERS: list[tuple[str, Callable[[Layer], int]]] = [
     (r"Activation", lambda layer: layer.activated(layer.inputs[0])),
     (r"(Leaky|P|Thresholded)?Re[Ll][Uu]6?|ELU|Gelu|Silu|Sigmoid|Tanh|HardS\w+", _node(Kind.ACTIVATION, _unchanged)),
     (r"Softmax", _node(Kind.SOFTMAX, _unchanged)),
-    (r"BatchNormalization", _node(Kind.NORM, _unchanged, function="batch_norm")),
+    (r"BatchNormalization", _node(Kind.NORM, _unchanged)),
     (r"(Layer|Group|Unit|RMS)Normalization", _node(Kind.NORM, _unchanged)),
     (
         r"Add|Subtract|Multiply|Average|Maximum|Minimum|(True)?Divide|Rescaling|Normalization",
@@ -242,7 +265,9 @@ LAYERS: list[tuple[str, Callable[[Layer], int]]] = [
     (
         r"(Max|Average)Pooling\dD",
         lambda layer: layer.whole(
-            Kind.POOL, _sliding(layer, layer["pool_size"]), facts={"window": int(np.prod(layer["pool_size"]))}
+            Kind.POOL,
+            _sliding(layer, layer["pool_size"]),
+            facts=NodeFacts(pool_window=int(np.prod(layer["pool_size"]))),
         ),
     ),
     (r"Global(Max|Average)Pooling\dD", _node(Kind.POOL, _global_pool)),
@@ -258,10 +283,10 @@ LAYERS: list[tuple[str, Callable[[Layer], int]]] = [
     ),
     (r"ZeroPadding\dD", _node(Kind.MOVEMENT, lambda layer, shape: _edges(layer, shape, "padding", 1))),
     (r"Cropping\dD", _node(Kind.MOVEMENT, lambda layer, shape: _edges(layer, shape, "cropping", -1))),
-    (r"Concatenate", _node(Kind.MOVEMENT, _concatenated, function="concat")),
+    (r"Concatenate", _node(Kind.MOVEMENT, _concatenated)),
     (
         r"Permute",
-        _node(Kind.MOVEMENT, lambda layer, shape: [shape[n] for n in (0, *layer["dims"])], function="transpose"),
+        _node(Kind.MOVEMENT, lambda layer, shape: [shape[n] for n in (0, *layer["dims"])]),
     ),
     (r"RepeatVector", _node(Kind.MOVEMENT, lambda layer, shape: (shape[0], layer["n"], shape[1]))),
     (r"Flatten", _node(Kind.VIEW, lambda _, shape: (shape[0], math.prod(shape[1:])))),

@@ -19,7 +19,7 @@ from haoline_analysis.formats.keras.layers import LAYERS, Layer
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import dtype_named
 from haoline_analysis.formats.table import add_modules, in_order
-from haoline_analysis.graph import FLOAT_BITS, Dim, Graph, Kind, Shape
+from haoline_analysis.graph import FLOAT_BITS, Dim, Graph, Kind, NodeFacts, Shape
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import names
 
@@ -248,5 +248,5 @@ class _Walker:
         is_own = not str(entry.layer.get("module") or "keras").startswith(("keras", "tf_keras", "tensorflow"))
         build: Callable[[Layer], int] | None = next((b for p, b in LAYERS if re.fullmatch(p, op) and not is_own), None)
         if build is None or (op == "Reshape" and "target_shape" not in config):
-            return [layer.whole(Kind.OPAQUE, None, facts={"custom": "keras"} if is_own else {})]
+            return [layer.whole(Kind.OPAQUE, None, facts=NodeFacts(custom="keras" if is_own else ""))]
         return [build(layer)]

@@ -11,7 +11,7 @@ from typing import Any
 from haoline_analysis.formats.builder import Builder, Size, scope_of, stored_bytes
 from haoline_analysis.formats.llm.families import MismatchError, Names, Shape
 from haoline_analysis.formats.table import Table, add_modules
-from haoline_analysis.graph import Dim, Kind, Weight
+from haoline_analysis.graph import Dim, Function, Kind, NodeFacts, Weight
 
 # All of a layer's experts are one module, and so is a weight with its quantization state.
 _MODULE = re.compile(r".*\.(experts|ffn_exps)(?=\.)|.*(?=\.weight\.)|.*(?=\.)")
@@ -84,7 +84,6 @@ class _Decoder:
 
     def op(self, path: str, op: str, kind: Kind, inputs: Sequence[int], *dims: Size, **rest: Any) -> int:
         output = self.builder.tensor(path, self.source.dtype, (*_ROWS, *dims))
-        rest.setdefault("function", op.lower())
         return self.builder.node(path, op, kind, inputs, [output], scope=scope_of(path), **rest)
 
     def linear(self, slot: str, x: int, inputs: int, outputs: int, stored: Sequence[int] = ()) -> int:
@@ -96,7 +95,7 @@ class _Decoder:
             operands,
             outputs,
             roles={"x": 0, "weight": 1, "bias": 2},
-            facts={"inner": inputs},
+            facts=NodeFacts(inner=inputs),
         )
 
     def norm(self, slot: str, x: int, width: int = 0, over: int = 0) -> int:
@@ -112,7 +111,7 @@ class _Decoder:
         )
 
     def add(self, name: str, *terms: int) -> int:
-        return self.op(self.prefix + name, "Add", Kind.ELEMENTWISE, terms, self.shape.width)
+        return self.op(self.prefix + name, "Add", Kind.ELEMENTWISE, terms, self.shape.width, function=Function.ADD)
 
     def beside(self, slot: str, name: str) -> str:
         """A name in the same module as a slot."""
@@ -164,7 +163,9 @@ class _Decoder:
                 for name, w in zip("qkv", widths, strict=True)
             ]
             path = self.beside("o", "split")
-            self.builder.node(path, "Split", Kind.MOVEMENT, [packed], parts, scope=scope_of(path), function="split")
+            self.builder.node(
+                path, "Split", Kind.MOVEMENT, [packed], parts, scope=scope_of(path), function=Function.SPLIT
+            )
         else:
             parts = [self.linear(slot, x, shape.width, width) for slot, width in zip("qkv", widths, strict=True)]
         for position, slot in enumerate("qk"):
@@ -173,7 +174,9 @@ class _Decoder:
                 parts[position] = self.op(
                     self.beside("o", f"rotary_{slot}"), "Rotary", Kind.ELEMENTWISE, [parts[position]], widths[position]
                 )
-        facts = {"heads": shape.heads, "kv_heads": shape.kv_heads, "causal": True, "window": shape.windows[layer]}
+        facts = NodeFacts(
+            heads=shape.heads, kv_heads=shape.kv_heads, causal=True, attention_window=shape.windows[layer]
+        )
         roles = {"query": 0, "key": 1, "value": 2, "past": 3}
         mixed = self.op(
             self.beside("o", "attend"), "Attention", Kind.ATTENTION, [*parts, past], widths[0], roles=roles, facts=facts
@@ -196,7 +199,12 @@ class _Decoder:
             active = self.op(self.beside(down, f"{group}act"), "Activation", Kind.ACTIVATION, inner[:1], hidden)
             if len(inner) == 2:
                 active = self.op(
-                    self.beside(down, f"{group}gated"), "Mul", Kind.ELEMENTWISE, [active, inner[1]], hidden
+                    self.beside(down, f"{group}gated"),
+                    "Mul",
+                    Kind.ELEMENTWISE,
+                    [active, inner[1]],
+                    hidden,
+                    function=Function.MUL,
                 )
         return self.linear(down, active, hidden, width)
 
@@ -210,7 +218,7 @@ class _Decoder:
 
         def product(name: str, operand: int, inputs: int, outputs: int, share: float) -> int:
             weight = self.store(f"{path}.{name}", (count, outputs, inputs), held, share)
-            facts = {"inner": inputs, "experts": (chosen, count)}
+            facts = NodeFacts(inner=inputs, experts=(chosen, count))
             return self.op(
                 f"{path}.{name}",
                 "Experts",

@@ -79,5 +79,5 @@ def _channels(program: Program, tensor: int) -> int | None:
     for node in program.nodes[:256]:
         if node.op == "Conv" and node.operand("x") == tensor and node.operand("weight") in program.stored:
             per_group = program.stored[node.operand("weight")].dim(1)
-            return per_group and per_group * node.facts.get("groups", 1)
+            return per_group and per_group * node.facts.groups
     return None

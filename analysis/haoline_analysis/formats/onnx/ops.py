@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from haoline_analysis.graph import Kind
+from haoline_analysis.formats.builder import by_op
+from haoline_analysis.graph import NO_FACTS, Function, Kind, NodeFacts
 
 Attributes = Mapping[str, Any]
 
@@ -51,22 +51,47 @@ _BY_KIND = {
 }
 _KINDS = {op: kind for kind, ops in _BY_KIND.items() for op in ops.split()}
 
-_FUNCTIONS = {
-    "ReduceMean": "mean",
-    "Mean": "average",
-    "Sum": "add",
-    "BiasAdd": "add",
-    "BatchNormalization": "batch_norm",
-    "SkipLayerNormalization": "add_norm",
-    "SkipSimplifiedLayerNormalization": "add_norm",
-    "EmbedLayerNormalization": "embed_norm",
-    "QuantizeLinear": "quantize",
-    "DynamicQuantizeLinear": "quantize",
-    "DequantizeLinear": "dequantize",
-    "Dropout": "identity",
-    "Bernoulli": "random",
-    "Multinomial": "random",
-} | {f"Random{law}{like}": "random" for law in ("Normal", "Uniform") for like in ("", "Like")}
+_FUNCTIONS = by_op(
+    {
+        Function.ADD: "Add Sum BiasAdd QLinearAdd",
+        Function.SUB: "Sub",
+        Function.MUL: "Mul QLinearMul",
+        Function.DIV: "Div",
+        Function.POW: "Pow",
+        Function.SQRT: "Sqrt",
+        Function.RECIPROCAL: "Reciprocal",
+        Function.NEG: "Neg",
+        Function.EXP: "Exp",
+        Function.MAX: "Max",
+        Function.MIN: "Min",
+        Function.CLIP: "Clip",
+        Function.WHERE: "Where QLinearWhere",
+        Function.ORDERING: "Less LessOrEqual Greater GreaterOrEqual",
+        Function.ERF: "Erf",
+        Function.TANH: "Tanh",
+        Function.SIGMOID: "Sigmoid QLinearSigmoid",
+        Function.HARD_SIGMOID: "HardSigmoid",
+        Function.SOFTPLUS: "Softplus",
+        Function.REDUCE_MEAN: "ReduceMean",
+        Function.REDUCE_SUM: "ReduceSum ReduceSumSquare ReduceL1 ReduceL2 ReduceLogSum",
+        Function.REDUCE_MAX: "ReduceMax",
+        Function.BATCH_NORM: "BatchNormalization",
+        Function.ADD_NORM: "SkipLayerNormalization SkipSimplifiedLayerNormalization",
+        Function.EMBED_NORM: "EmbedLayerNormalization",
+        Function.CONCAT: "Concat QLinearConcat",
+        Function.RESHAPE: "Reshape",
+        Function.TRANSPOSE: "Transpose",
+        Function.SLICE: "Slice",
+        Function.SPLIT: "Split SplitToSequence",
+        Function.EXPAND: "Expand",
+        Function.RANGE: "Range",
+        Function.TRIANGLE: "Trilu",
+        Function.CAST_LIKE: "CastLike",
+        Function.DEQUANTIZE: "DequantizeLinear",
+        Function.QUANTIZING_PRODUCT: "DynamicQuantizeMatMul DynamicQuantizeLSTM",
+        Function.RANDOM: "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    }
+)
 
 # Operands in order. A dash is bookkeeping, such as a scale, and never a parameter; a dot is of no special purpose.
 _LAYOUTS = {
@@ -107,9 +132,8 @@ def kind_of(domain: str, op: str) -> Kind:
     return _KINDS.get(op, Kind.OPAQUE) if domain in (STANDARD, CONTRIB, CLASSICAL) else Kind.OPAQUE
 
 
-def function_of(op: str) -> str:
-    plain = op.removeprefix("QLinear")
-    return _FUNCTIONS.get(plain) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", plain).lower()
+def function_of(op: str) -> Function:
+    return _FUNCTIONS.get(op, Function.OTHER)
 
 
 def operands_of(domain: str, op: str, count: int) -> list[str]:
@@ -120,38 +144,40 @@ def operands_of(domain: str, op: str, count: int) -> list[str]:
     return _OPERANDS.get(f"{domain}.{op}") or _OPERANDS.get(op, [])
 
 
-def _attention(op: str, a: Attributes) -> dict[str, Any]:
+def _attention(op: str, a: Attributes) -> NodeFacts:
     heads = a.get("num_heads") or a.get("q_num_heads")
     window = a.get("local_window_size", -1)
-    return {
-        "heads": heads,
-        "kv_heads": a.get("kv_num_heads", heads),
-        "causal": bool(a.get("unidirectional") or a.get("is_causal") or op == "GroupQueryAttention"),
-        "window": window if window > 0 else None,
-    }
+    return NodeFacts(
+        heads=heads,
+        kv_heads=a.get("kv_num_heads", heads),
+        causal=bool(a.get("unidirectional") or a.get("is_causal") or op == "GroupQueryAttention"),
+        attention_window=window if window > 0 else None,
+    )
 
 
-def _matmul(op: str, a: Attributes) -> dict[str, Any]:
+def _matmul(op: str, a: Attributes) -> NodeFacts:
     if op == "Einsum":
-        return {"equation": a.get("equation", "").replace(" ", "")}
-    return {"inner_axis": -2 if a.get("transA") else -1}
+        return NodeFacts(equation=a.get("equation", "").replace(" ", ""))
+    return NodeFacts(inner_axis=-2 if a.get("transA") else -1)
 
 
-def _conv(op: str, a: Attributes) -> dict[str, Any]:
-    return {
-        "groups": a.get("group", 1),
-        "channel_axis": -1 if op.startswith("Nhwc") or a.get("channels_last") else 1,
-    }
+def _conv(op: str, a: Attributes) -> NodeFacts:
+    channels_last = op.startswith("Nhwc") or a.get("channels_last")
+    return NodeFacts(groups=a.get("group", 1), channel_axis=-1 if channels_last else 1)
 
 
-_FACTS: dict[Kind, Callable[[str, Attributes], dict[str, Any]]] = {
+def _pool(op: str, a: Attributes) -> NodeFacts:
+    return NodeFacts(pool_window=math.prod(a["kernel_shape"])) if "kernel_shape" in a else NO_FACTS
+
+
+_FACTS: dict[Kind, Callable[[str, Attributes], NodeFacts]] = {
     Kind.CONV: _conv,
     Kind.DECONV: _conv,
     Kind.MATMUL: _matmul,
     Kind.ATTENTION: _attention,
-    Kind.POOL: lambda _, a: {"window": math.prod(a["kernel_shape"])} if "kernel_shape" in a else {},
+    Kind.POOL: _pool,
 }
 
 
-def facts_of(kind: Kind, op: str, attributes: Attributes) -> dict[str, Any]:
-    return _FACTS[kind](op, attributes) if kind in _FACTS else {}
+def facts_of(kind: Kind, op: str, attributes: Attributes) -> NodeFacts:
+    return _FACTS[kind](op, attributes) if kind in _FACTS else NO_FACTS

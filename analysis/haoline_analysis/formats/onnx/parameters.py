@@ -11,7 +11,7 @@ from haoline_analysis.formats.onnx.program import Program
 from haoline_analysis.formats.onnx.resolver import Resolver
 from haoline_analysis.formats.onnx.stored import Store, byte_size
 from haoline_analysis.formats.onnx.values import Value
-from haoline_analysis.graph import ABSENT, FLOAT_BITS, Kind, Weight
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, Function, Kind, Weight
 
 _LEARNED_ROLES = {"weight", "bias", "recurrent", "peephole", "mean", "variance"}
 # A constant keeps its purpose on its way through these.
@@ -63,7 +63,7 @@ class _Uses:
                 is_index = position > 0 and node.kind in (Kind.VIEW, Kind.LOOKUP)
                 if role == "-" or is_index or (node.op == "Mul" and self.scales.intersection(node.inputs)):
                     continue
-                if node.function == "dequantize":
+                if node.function is Function.DEQUANTIZE:
                     yield index, "weight" if self._is_many(tensor) else "."
                 if node.outputs and node.outputs[0] in self.constants:
                     fresh = [output for output in node.outputs if output not in seen]

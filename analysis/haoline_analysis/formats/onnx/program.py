@@ -17,7 +17,7 @@ from haoline_analysis.formats.onnx import ops, stored
 from haoline_analysis.formats.onnx.inference import Operation
 from haoline_analysis.formats.onnx.scopes import scope_of
 from haoline_analysis.formats.onnx.values import Value
-from haoline_analysis.graph import ABSENT, Kind, Node
+from haoline_analysis.graph import ABSENT, NO_FACTS, Function, Kind, Node
 
 
 @dataclass(slots=True)
@@ -104,7 +104,8 @@ class Program:
         if feeds is not None and inputs:
             operation = Operation(ops.STANDARD, "BodyInputs", 1, Kind.VIEW, NodeProto(), {})
             self._add(
-                Node("body inputs", operation.op, Kind.VIEW, feeds, inputs, context.scope, "loop_input"), operation
+                Node("body inputs", operation.op, Kind.VIEW, feeds, inputs, context.scope, Function.LOOP_INPUT),
+                operation,
             )
         steps = list(self._steps(graph.node, context))
         outputs = tuple(self._find(port.name, context) for port in graph.output)
@@ -209,14 +210,15 @@ class Program:
             try:
                 facts = ops.facts_of(kind, op, settings)
             except (TypeError, AttributeError):
-                kind, facts = Kind.OPAQUE, {}  # an attribute of the wrong type
+                kind, facts = Kind.OPAQUE, NO_FACTS  # an attribute of the wrong type
             if not defs.has(op, domain):
                 # ONNX Runtime writes a few of its own ops into the standard domain.
-                facts["custom"] = ops.CONTRIB if not domain and kind is not Kind.OPAQUE else domain or "ai.onnx"
+                is_contrib = not domain and kind is not Kind.OPAQUE
+                facts = replace(facts, custom=ops.CONTRIB if is_contrib else domain or "ai.onnx")
             operands = ops.operands_of(domain, op, len(proto.input))
             roles = {role: position for position, role in enumerate(operands) if role not in ("-", ".")}
             shown = ({"domain": domain} if domain else {}) | {key: _shown(value) for key, value in settings.items()}
-            function = "" if kind is Kind.OPAQUE else ops.function_of(op)
+            function = Function.OTHER if kind is Kind.OPAQUE else ops.function_of(op)
             bare = NodeProto(op_type=op, output=["y" * flag for flag in written], attribute=own)
             template = Node("", op, kind, (), (), (), function, roles, facts, shown)
             self._templates[key] = Operation(domain, op, version, kind, bare, settings), template

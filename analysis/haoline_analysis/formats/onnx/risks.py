@@ -28,7 +28,7 @@ def _groups(model: Model) -> tuple[dict[str, list[int]], list[int], list[int]]:
     custom: dict[str, list[int]] = {}
     contrib, lacking, missing = [], [], set(_NOT_IN_TENSORRT.split())
     for index, node in enumerate(model.original.graph.nodes):
-        domain = node.facts.get("custom")
+        domain = node.facts.custom
         if domain == CONTRIB:
             contrib += [] if node.op in _ALSO_STANDARD else [index]
         elif domain:

@@ -12,7 +12,7 @@ from typing import Any
 from haoline_analysis.base import child, files
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.bench.inputs import ports_of
-from haoline_analysis.graph import PRODUCTS, Kind
+from haoline_analysis.graph import PRODUCTS, Function, Kind
 from haoline_analysis.report import Report
 
 _RUNNER = f"{__package__}.runner"
@@ -58,7 +58,7 @@ def agreement(reports: Sequence[Report | None], inputs: Path | None) -> list[dic
     layers = [
         n
         for n in map(model.graph.nodes.__getitem__, model.walker.data)
-        if n.kind in PRODUCTS or n.kind in (Kind.NORM, Kind.ACTIVATION) or n.function == "add"
+        if n.kind in PRODUCTS or n.kind in (Kind.NORM, Kind.ACTIVATION) or n.function is Function.ADD
     ]
     request = {
         "paths": [str(report.model.original.graph.path) for report in live],

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from haoline_analysis.base import text
-from haoline_analysis.formats.builder import Builder
-from haoline_analysis.graph import ABSENT, Kind
+from haoline_analysis.formats.builder import Builder, by_op
+from haoline_analysis.graph import ABSENT, NO_FACTS, Function, Kind, NodeFacts
 
 _DTYPES = {
     "float": "fp32", "float32": "fp32", "double": "fp64", "float64": "fp64", "half": "fp16", "float16": "fp16",
@@ -57,12 +57,40 @@ _KINDS = [
     (r"(de)?quantize_per_.*", Kind.QUANTIZE),
 ]
 _FACTORIES = re.compile(r"(new_)?(zeros|ones|full|empty)(_like|_strided)?|arange|linspace|eye|scalar_tensor")
-_FUNCTIONS = {
-    "t": "transpose", "permute": "transpose", "view": "reshape", "_unsafe_view": "reshape", "cat": "concat",
-    "arange": "range", "lt": "less", "le": "less_or_equal", "gt": "greater", "ge": "greater_or_equal", "tril": "trilu",
-    "triu": "trilu", "rsqrt": "sqrt", "select": "slice", "narrow": "slice", "chunk": "split", "unbind": "split",
-    "split_with_sizes": "split", "amax": "reduce_max", "type_as": "cast_like",
-}  # fmt: skip
+_FUNCTIONS = by_op(
+    {
+        Function.ADD: "add",
+        Function.SUB: "sub subtract rsub",
+        Function.MUL: "mul multiply",
+        Function.DIV: "div divide true_divide",
+        Function.POW: "pow square",
+        Function.SQRT: "sqrt rsqrt",
+        Function.RECIPROCAL: "reciprocal",
+        Function.NEG: "neg negative",
+        Function.EXP: "exp",
+        Function.MAX: "max maximum clamp_min",
+        Function.MIN: "min minimum clamp_max",
+        Function.CLIP: "clamp clip hardtanh relu6",
+        Function.WHERE: "where masked_fill",
+        Function.ORDERING: "lt le gt ge less less_equal greater greater_equal",
+        Function.ERF: "erf",
+        Function.TANH: "tanh",
+        Function.SIGMOID: "sigmoid",
+        Function.HARD_SIGMOID: "hardsigmoid",
+        Function.SOFTPLUS: "softplus",
+        Function.CONCAT: "cat concat",
+        Function.RESHAPE: "reshape view _unsafe_view",
+        Function.TRANSPOSE: "t transpose permute numpy_T mT swapaxes movedim",
+        Function.SLICE: "slice select narrow",
+        Function.SPLIT: "split split_with_sizes chunk unbind",
+        Function.EXPAND: "expand expand_as",
+        Function.RANGE: "arange",
+        Function.TRIANGLE: "tril triu",
+        Function.CAST_LIKE: "type_as",
+    }
+)
+# max and min are reductions when they have one operand.
+_REDUCTIONS = by_op({Function.REDUCE_MEAN: "mean", Function.REDUCE_SUM: "sum", Function.REDUCE_MAX: "max amax"})
 _ROLES = {
     "addmm": {"mat1": "x", "mat2": "weight", "self": "bias"},
     "baddbmm": {"batch1": "x", "batch2": "weight", "self": "bias"},
@@ -74,6 +102,17 @@ def dtype_named(name: str) -> str:
     """From torch.float16 or torch.HalfStorage."""
     plain = name.rpartition(".")[2].removesuffix("Storage").lower()
     return "fp8" if plain.startswith("float8") else _DTYPES.get(plain, plain)
+
+
+def _function(op: str, kind: Kind) -> Function:
+    if kind is Kind.OPAQUE:
+        return Function.OTHER
+    if "batch_norm" in op:
+        return Function.BATCH_NORM
+    if op.startswith("rand"):
+        return Function.RANDOM
+    table = _REDUCTIONS if kind is Kind.REDUCE else _FUNCTIONS
+    return table.get(op, Function.OTHER)
 
 
 @dataclass(frozen=True)
@@ -121,7 +160,6 @@ class Translator:
         named = _ROLES.get(op, _USUAL_ROLES)
         roles = {named.get(name, name): position for position, (name, _) in reversed(list(enumerate(call.tensors)))}
         roles = {"x": 0, "weight": 1} if op == "einsum" else roles
-        function = "batch_norm" if "batch_norm" in op else "random" if op.startswith("rand") else _FUNCTIONS.get(op, op)
         self.builder.node(
             call.name,
             op or call.target,
@@ -129,26 +167,27 @@ class Translator:
             inputs,
             outputs,
             scope=call.scope,
-            function=function,
+            function=_function(op, kind),
             roles=roles,
-            facts=self._facts(call, op, kind, inputs)
-            | ({"custom": namespace} if namespace != "aten" and kind is Kind.OPAQUE else {}),
+            facts=self._facts(call, namespace, op, kind, inputs),
             attributes={text.clean(name): text.clean(str(value))[:200] for name, value in call.settings.items()},
         )
 
-    def _facts(self, call: Call, op: str, kind: Kind, inputs: Sequence[int]) -> dict[str, Any]:
+    def _facts(self, call: Call, namespace: str, op: str, kind: Kind, inputs: Sequence[int]) -> NodeFacts:
         shapes = [self.builder.declared[tensor].shape for tensor in inputs]
+        if kind is Kind.OPAQUE and namespace != "aten":
+            return NodeFacts(custom=namespace)
         if kind in (Kind.CONV, Kind.DECONV):
-            return {"groups": call.settings.get("groups", 1), "channel_axis": 1 - len(shapes[1])}
+            return NodeFacts(groups=call.settings.get("groups", 1), channel_axis=1 - len(shapes[1]))
         if kind is Kind.ATTENTION:
             rank = len(self.builder.declared[call.outputs[0]].shape)
-            return {"causal": bool(call.settings.get("is_causal")), "heads": None if rank == 4 else 1}
+            return NodeFacts(causal=bool(call.settings.get("is_causal")), heads=None if rank == 4 else 1)
         if kind is Kind.RECURRENT:
-            return {
-                "matrices": [
-                    n for n, (name, _) in enumerate(call.tensors) if name[:2] in ("pa", "w_") and len(shapes[n]) == 2
-                ]
-            }
+            stored = [n for n, (name, _) in enumerate(call.tensors) if name.startswith(("params", "w_"))]
+            return NodeFacts(matrices=tuple(n for n in stored if len(shapes[n]) == 2))
         if kind is Kind.POOL and isinstance(window := call.settings.get("kernel_size"), list):
-            return {"window": math.prod(window) ** (int(re.findall(r"\d", op)[0]) // len(window))}
-        return {"equation": call.settings["equation"].replace(" ", "")} if op == "einsum" else {}
+            sides = int(re.findall(r"\d", op)[0])
+            return NodeFacts(pool_window=math.prod(window) ** (sides // len(window)))
+        if op == "einsum":
+            return NodeFacts(equation=call.settings["equation"].replace(" ", ""))
+        return NO_FACTS

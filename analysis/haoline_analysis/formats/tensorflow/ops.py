@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from haoline_analysis.formats.builder import Known, reshaped, window_output
+from haoline_analysis.formats.builder import Known, by_op, reshaped, window_output
 from haoline_analysis.formats.tensorflow.protos import DTYPES
-from haoline_analysis.graph import Kind
+from haoline_analysis.graph import Function, Kind
 
 Attributes = Mapping[str, Any]
 Rule = Callable[..., Known | Sequence[Known]]  # takes the attributes, then the inputs
@@ -252,8 +252,37 @@ _TABLE: list[tuple[str, Kind, Rule]] = [
 ]
 OPS = {op: (kind, rule) for names, kind, rule in _TABLE for op in names.split()}
 
-FUNCTIONS = {
-    "AddV2": "add", "BiasAdd": "add", "RealDiv": "div", "Rsqrt": "sqrt", "Square": "pow", "ConcatV2": "concat",
-    "StridedSlice": "slice", "Unpack": "split", "SplitV": "split", "Max": "reduce_max", "RandomUniform": "random",
-    "RandomStandardNormal": "random", **{f"FusedBatchNorm{version}": "batch_norm" for version in ("", "V2", "V3")},
-}  # fmt: skip
+FUNCTIONS = by_op(
+    {
+        Function.ADD: "Add AddV2 AddN BiasAdd",
+        Function.SUB: "Sub",
+        Function.MUL: "Mul",
+        Function.DIV: "Div RealDiv DivNoNan",
+        Function.POW: "Pow Square",
+        Function.SQRT: "Sqrt Rsqrt",
+        Function.RECIPROCAL: "Reciprocal",
+        Function.NEG: "Neg",
+        Function.EXP: "Exp",
+        Function.MAX: "Maximum",
+        Function.MIN: "Minimum",
+        Function.CLIP: "ClipByValue Relu6",
+        Function.WHERE: "Select SelectV2",
+        Function.ORDERING: "Less LessEqual Greater GreaterEqual",
+        Function.ERF: "Erf Erfc",
+        Function.TANH: "Tanh",
+        Function.SIGMOID: "Sigmoid",
+        Function.SOFTPLUS: "Softplus",
+        Function.REDUCE_MEAN: "Mean",
+        Function.REDUCE_SUM: "Sum",
+        Function.REDUCE_MAX: "Max",
+        Function.BATCH_NORM: "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3",
+        Function.CONCAT: "ConcatV2",
+        Function.RESHAPE: "Reshape",
+        Function.TRANSPOSE: "Transpose",
+        Function.SLICE: "Slice StridedSlice",
+        Function.SPLIT: "Split SplitV Unpack",
+        Function.EXPAND: "BroadcastTo",
+        Function.RANGE: "Range",
+        Function.RANDOM: "RandomUniform RandomStandardNormal",
+    }
+)

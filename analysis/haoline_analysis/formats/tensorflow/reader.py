@@ -16,7 +16,7 @@ from haoline_analysis.formats.builder import Builder, Known, Size
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorflow import ops, protos
 from haoline_analysis.formats.tensorflow.protos import DTYPES, Message
-from haoline_analysis.graph import FLOAT_BITS, Dim, Graph, Kind, Region
+from haoline_analysis.graph import FLOAT_BITS, NO_FACTS, Dim, Function, Graph, Kind, NodeFacts, Region
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import ops as listed_ops
 
@@ -264,17 +264,6 @@ class _Walker:
             self.builder.tensor(f"{name}:{n}", dtype, declared[n] if n < len(declared) else None)
             for n in range(min(count, 65536))
         ]
-        facts: dict[str, Any] = {"channel_axis": 1 if a.get("data_format", "").startswith("NC") else -1}
-        if op == "DepthwiseConv2dNative":
-            facts["groups"] = (self.builder.declared[inputs[1]].shape or (1, 1))[-2]
-        elif kind is Kind.MATMUL:
-            facts = (
-                {"equation": a["equation"]}
-                if op == "Einsum"
-                else {"inner_axis": -2 if a.get("transpose_a") or a.get("adj_x") else -1}
-            )
-        elif kind is Kind.POOL:
-            facts = {"window": math.prod(a["ksize"])}
         self.unknown.update([] if infer else [op])
 
         def rule(*operands: Known) -> Sequence[Known]:
@@ -287,7 +276,6 @@ class _Walker:
             for key, value in a.items()
             if value not in (None, []) and key[0] != "T"
         }
-        function = ops.FUNCTIONS.get(op, op.lower())
         self.builder.node(
             name,
             op,
@@ -296,12 +284,26 @@ class _Walker:
             outputs,
             rule,
             scope=scope,
-            function=function,
+            function=ops.FUNCTIONS.get(op, Function.OTHER),
             roles=roles,
-            facts=facts,
+            facts=self._facts(op, kind, a, inputs),
             attributes=shown,
         )
         return outputs
+
+    def _facts(self, op: str, kind: Kind, a: Mapping[str, Any], inputs: Sequence[int]) -> NodeFacts:
+        if kind in (Kind.CONV, Kind.DECONV):
+            channel_axis = 1 if a.get("data_format", "").startswith("NC") else -1
+            kernel = self.builder.declared[inputs[1]].shape
+            groups = kernel[-2] if op == "DepthwiseConv2dNative" and kernel else 1
+            return NodeFacts(groups=groups, channel_axis=channel_axis)
+        if op == "Einsum":
+            return NodeFacts(equation=a["equation"])
+        if kind is Kind.MATMUL:
+            return NodeFacts(inner_axis=-2 if a.get("transpose_a") or a.get("adj_x") else -1)
+        if kind is Kind.POOL:
+            return NodeFacts(pool_window=math.prod(a["ksize"]))
+        return NO_FACTS
 
     def _control(
         self, name: str, op: str, a: Mapping[str, Any], inputs: list[int], scope: tuple[str, ...]
@@ -346,5 +348,5 @@ class _Walker:
             [inner],
             lambda x: [Known(x.dtype, x.shape)],
             scope=scope,
-            function="loop_input",
+            function=Function.LOOP_INPUT,
         )

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -154,7 +155,7 @@ class _Builder:
             inputs.append(self._store(self._new(Tensor(key.lower(), dtype, shape)), dtype, shape))
         matrices = [index for index in constants if sum(dim > 1 for dim in self.weights[index].shape) > 1]
         op, kind, function, facts = classify(layer, "weight" in roles, [self.weights[m].shape for m in matrices])
-        facts["origins"] = [text.clean(origin) for origin in _origins(layer)]
+        facts = replace(facts, origins=tuple(map(text.clean, _origins(layer))))
         if kind is Kind.MATMUL and matrices:
             roles.setdefault("weight", inputs.index(matrices[0]))
         return Node(name, op, kind, tuple(inputs), tuple(outputs), _scope(layer), function, roles, facts, _shown(layer))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 from haoline_analysis.base import text
 from haoline_analysis.formats.tensorrt.layers import Layer
-from haoline_analysis.graph import Kind, Shape
+from haoline_analysis.graph import NO_FACTS, Function, Kind, NodeFacts, Shape
 
 # The first pattern found in a layer's type, lower-cased, decides.
 _KINDS = [
@@ -33,35 +34,33 @@ _NAMED = [(r"Reformatting CopyNode", "Reformat"), (r"\{ForeignNode\[", "Myelin")
 # Generated kernels are named after their steps. These steps may be, or hide, a product.
 _MAY_MULTIPLY = re.compile(r"MulSum|Gemm|Mha|Conv|Fc|Matmul|Dot", re.I)
 
-Facts = dict[str, Any]
 
-
-def classify(layer: Layer, has_weights: bool, matrices: Sequence[Shape]) -> tuple[str, Kind, str, Facts]:
+def classify(layer: Layer, has_weights: bool, matrices: Sequence[Shape]) -> tuple[str, Kind, Function, NodeFacts]:
     """A layer's op name, kind, function and cost facts."""
     fields = layer.fields
     named = next((op for pattern, op in _NAMED if re.match(pattern, layer.name)), None)
     plugin = fields.get("PluginType")
     op = text.clean(str(plugin or fields.get("ParameterType") or fields.get("LayerType") or named or "Layer"))
     kind = next((kind for pattern, kind in _KINDS if re.search(pattern, op.lower())), Kind.OPAQUE)
-    facts: Facts = {}
+    facts = NO_FACTS
     if plugin or "plugin" in op.lower():
-        kind, facts = Kind.OPAQUE, {"plugin": True}
+        kind, facts = Kind.OPAQUE, NodeFacts(plugin=True)
     elif op == "kgen":
         kind = Kind.MATMUL if _MAY_MULTIPLY.search(layer.name) else Kind.ELEMENTWISE
     if kind in (Kind.CONV, Kind.DECONV):
         groups = fields.get("Groups")
-        facts = {"groups": groups if isinstance(groups, int) else 1, "channel_axis": _channel_axis(layer)}
+        facts = NodeFacts(groups=groups if isinstance(groups, int) else 1, channel_axis=_channel_axis(layer))
         kind = kind if has_weights else Kind.OPAQUE
     elif kind is Kind.MATMUL:
         inner = _inner(layer, matrices, trust_input=op != "kgen")
-        facts = {"inner": inner, "hidden_weights": not matrices and len(layer.inputs) < 2}
+        facts = NodeFacts(inner=inner, hidden_weights=not matrices and len(layer.inputs) < 2)
         kind = Kind.OPAQUE if inner is None else kind
     elif kind is Kind.POOL and _is_sizes(window := fields.get("WindowSize")):
-        facts = {"window": math.prod(window)}
+        facts = NodeFacts(pool_window=math.prod(window))
     if kind is Kind.OPAQUE:
-        facts["hidden_weights"] = True
+        facts = replace(facts, hidden_weights=True)
     adds = fields.get("ElementWiseOperation") == "SUM" or (kind is Kind.CONV and len(layer.inputs) > 1)
-    return op, kind, "add" if adds else "", facts
+    return op, kind, Function.ADD if adds else Function.OTHER, facts
 
 
 def _is_sizes(value: Any) -> TypeGuard[list[int]]:

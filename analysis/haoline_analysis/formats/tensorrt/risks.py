@@ -68,7 +68,7 @@ def wrong_machine(report: Report) -> Iterator[Finding]:
 
 def plugins(report: Report) -> Iterator[Finding]:
     real = report.model.original.graph.nodes
-    if nodes := [index for index in nodes_doing(report.model, Kind.OPAQUE) if real[index].facts.get("plugin")]:
+    if nodes := [index for index in nodes_doing(report.model, Kind.OPAQUE) if real[index].facts.plugin]:
         stock = all(real[index].op.endswith("_TRT") for index in nodes)
         yield Finding(
             "engine-plugins",
@@ -126,7 +126,7 @@ def precision_gaps(report: Report) -> Iterator[Finding]:
     slow = []
     for index in (index for index in products if index not in wide and graph.nodes[index].kind is not Kind.MATMUL):
         tactic = graph.nodes[index].attributes.get("tactic")
-        if tactic and graph.nodes[index].facts.get("groups", 1) == 1:
+        if tactic and graph.nodes[index].facts.groups == 1:
             slow += [index] if _OFF_TENSOR_CORES.search(tactic) or not _ON_TENSOR_CORES.search(tactic) else []
     if slow:
         yield Finding(

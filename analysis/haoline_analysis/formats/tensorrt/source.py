@@ -21,12 +21,10 @@ _PIECES = re.compile(r" \+ | \|\| |PWN\(|\{ForeignNode\[|\]\}|\.\.\.|, |\)+$")
 
 
 def _origins(node: Node, by_name: Mapping[str, int]) -> list[int]:
-    named = node.facts.get("origins") or [
-        re.sub(r"_myl\d+_\d+$", "", piece.rstrip(")")) for piece in _PIECES.split(node.name)
-    ]
+    named = node.facts.origins or [re.sub(r"_myl\d+_\d+$", "", piece.rstrip(")")) for piece in _PIECES.split(node.name)]
     found = sorted({by_name[name] for name in named if name in by_name})
     # Before version 10 a Myelin region is named only by its first and last node.
-    is_span = "ForeignNode" in node.name[:12] and not node.facts.get("origins") and found
+    is_span = "ForeignNode" in node.name[:12] and not node.facts.origins and found
     return list(range(found[0], found[-1] + 1)) if is_span else [] if node.name.startswith("Reformatting") else found
 
 
@@ -67,7 +65,7 @@ def with_source(graph: Graph, path: Path) -> Graph:
         if own and node.kind is Kind.OPAQUE:
             costed[position] = [index for index in own if index not in claimed]
             claimed.update(own)
-        if own and node.facts.get("hidden_weights"):
+        if own and node.facts.hidden_weights:
             count = int(np.nansum(source.ownership.parameters[costed.get(position, own)]))
             dtype = (
                 "fp32"
@@ -75,7 +73,7 @@ def with_source(graph: Graph, path: Path) -> Graph:
                 else "fp16"
             )
             weights[len(tensors)] = Weight(dtype, (count,), count, count * (4 if dtype == "fp32" else 2))
-            node = replace(node, inputs=(*node.inputs, len(tensors)), facts={**node.facts, "hidden_weights": False})
+            node = replace(node, inputs=(*node.inputs, len(tensors)), facts=replace(node.facts, hidden_weights=False))
             tensors.append("weights, from the source")
         mapped.append(node)
 

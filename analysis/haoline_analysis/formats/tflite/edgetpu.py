@@ -12,7 +12,7 @@ from pathlib import Path
 from haoline_analysis.base import files, text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.builder import Builder
-from haoline_analysis.graph import ABSENT, FLOAT_BITS, Node
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, Kind, Node
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import names, ops
 
@@ -37,7 +37,7 @@ def _obstacle(builder: Builder, node: Node) -> str | None:
     ]
     settings = node.attributes
     if any(builder.declared[tensor].dtype in FLOAT_BITS for tensor in tensors):
-        return AT_THE_EDGE if node.function in ("quantize", "dequantize") else "it works on floats"
+        return AT_THE_EDGE if node.kind is Kind.QUANTIZE else "it works on floats"
     if node.op not in _SUPPORTED.split():
         return "the op is not supported"
     if not all(isinstance(size, int) for shape in shapes for size in shape[1:]):

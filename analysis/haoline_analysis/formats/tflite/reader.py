@@ -13,10 +13,10 @@ from typing import Any
 import tflite
 
 from haoline_analysis.base import limits, text
-from haoline_analysis.formats.builder import Builder, Size, Sizes
+from haoline_analysis.formats.builder import Builder, Size, Sizes, by_op
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tflite import edgetpu
-from haoline_analysis.graph import ABSENT, FLOAT_BITS, Dim, Graph, Kind, Location
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, NO_FACTS, Dim, Function, Graph, Kind, Location, NodeFacts
 
 _DTYPES = {0: "fp32", 1: "fp16", 2: "int32", 3: "uint8", 4: "int64", 5: "string", 6: "bool", 7: "int16", 8: "complex64"}
 _DTYPES |= {9: "int8", 10: "fp64", 17: "int4", 18: "bf16"}
@@ -48,13 +48,35 @@ _KINDS = [
         Kind.ELEMENTWISE,
     ),
 ]
-_FUNCTIONS = {
-    "CONCATENATION": "concat",
-    "LOGISTIC": "sigmoid",
-    "STRIDED_SLICE": "slice",
-    "RSQRT": "sqrt",
-    "UNPACK": "split",
-}
+_FUNCTIONS = by_op(
+    {
+        Function.ADD: "ADD ADD_N",
+        Function.SUB: "SUB",
+        Function.MUL: "MUL",
+        Function.DIV: "DIV",
+        Function.POW: "POW SQUARE",
+        Function.SQRT: "SQRT RSQRT",
+        Function.NEG: "NEG",
+        Function.EXP: "EXP",
+        Function.MAX: "MAXIMUM",
+        Function.MIN: "MINIMUM",
+        Function.CLIP: "RELU6 RELU_N1_TO_1 RELU_0_TO_1",
+        Function.WHERE: "SELECT SELECT_V2",
+        Function.ORDERING: "LESS LESS_EQUAL GREATER GREATER_EQUAL",
+        Function.TANH: "TANH",
+        Function.SIGMOID: "LOGISTIC",
+        Function.REDUCE_MEAN: "MEAN",
+        Function.REDUCE_SUM: "SUM",
+        Function.REDUCE_MAX: "REDUCE_MAX",
+        Function.CONCAT: "CONCATENATION",
+        Function.RESHAPE: "RESHAPE",
+        Function.TRANSPOSE: "TRANSPOSE",
+        Function.SLICE: "SLICE STRIDED_SLICE",
+        Function.SPLIT: "SPLIT SPLIT_V UNPACK",
+        Function.RANGE: "RANGE",
+        Function.DEQUANTIZE: "DEQUANTIZE",
+    }
+)
 _OPTIONS = {
     "CONV_2D": (tflite.Conv2DOptions, "DilationHFactor DilationWFactor StrideH StrideW FusedActivationFunction"),
     "DEPTHWISE_CONV_2D": (
@@ -194,24 +216,23 @@ class _Reader:
             inputs,
             outputs,
             scope=tuple(name.split("/")[:-1])[:32],
-            function=_FUNCTIONS.get(op, op.lower()),
+            function=_FUNCTIONS.get(op, Function.OTHER),
             roles=roles,
             facts=self._facts(op, kind, inputs, settings),
             attributes={field: str(value) for field, value in settings.items()},
         )
 
-    def _facts(self, op: str, kind: Kind, inputs: Sequence[int], settings: dict[str, int]) -> dict[str, Any]:
+    def _facts(self, op: str, kind: Kind, inputs: Sequence[int], settings: dict[str, int]) -> NodeFacts:
         shapes = [None if tensor == ABSENT else self.builder.declared[tensor].shape for tensor in inputs]
         if kind in (Kind.CONV, Kind.DECONV):
-            return {"channel_axis": -1, "groups": shapes[1][-1] if op.startswith("DEPTHWISE") and shapes[1] else 1}
+            return NodeFacts(channel_axis=-1, groups=shapes[1][-1] if op.startswith("DEPTHWISE") and shapes[1] else 1)
         if op == "FULLY_CONNECTED" and shapes[1] and isinstance(shapes[1][-1], int):
-            return {"inner": shapes[1][-1]}
+            return NodeFacts(inner=shapes[1][-1])
         if kind is Kind.RECURRENT:
-            return {
-                "matrices": [
-                    n for n, shape in enumerate(shapes) if inputs[n] in self.builder.weights and len(shape or ()) == 2
-                ]
-            }
+            stored = [n for n, tensor in enumerate(inputs) if tensor in self.builder.weights]
+            return NodeFacts(matrices=tuple(n for n in stored if len(shapes[n] or ()) == 2))
         if "FilterHeight" in settings:
-            return {"window": settings["FilterHeight"] * settings["FilterWidth"]}
-        return {"hidden_weights": True} if kind is Kind.OPAQUE else {"inner_axis": -2 if settings.get("AdjX") else -1}
+            return NodeFacts(pool_window=settings["FilterHeight"] * settings["FilterWidth"])
+        if kind is Kind.OPAQUE:
+            return NodeFacts(hidden_weights=True)
+        return NodeFacts(inner_axis=-2) if settings.get("AdjX") else NO_FACTS
