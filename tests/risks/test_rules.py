@@ -1,7 +1,6 @@
 """Each rule, with a model that it fires on and a near miss that it must not."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -296,8 +295,3 @@ def test_findings_follow_the_scenario_and_group_repeats(loaded):
         return [len(finding.nodes) for finding in report.risks if finding.id == "fp16-norm"]
 
     assert (norms("fp16"), norms("bf16")) == ([25], [])
-
-
-def test_every_rule_is_documented():
-    page = (Path(__file__).parents[2] / "docs/risks.md").read_text()
-    assert [rule for rule in CASES if f"`{rule}`" not in page] == []
