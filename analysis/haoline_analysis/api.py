@@ -18,6 +18,7 @@ from haoline_analysis.costs.footprint import footprint
 from haoline_analysis.formats.options import Options
 from haoline_analysis.hardware.choice import choose_device
 from haoline_analysis.hardware.estimate import estimate
+from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
 from haoline_analysis.model import Model
 from haoline_analysis.report import Measured, Profiled, Report
 from haoline_analysis.risks import find_risks
@@ -68,14 +69,16 @@ def analyze(
     triage: PathLike | Triage | None = None,
     settings: Settings | None = None,
 ) -> Report:
-    """No file is read that is not named here.
+    """Analyse a model under a scenario. No file is read that is not named here.
 
     `profile` is a profiler's trace, `rules` are YAML files, and `triage` is a file of decisions.
     """
+    scenario = scenario or Scenario()
+    _check_tensorrt(model, scenario)
     if not isinstance(triage, Triage | None):
         triage = TriageFile(model.graph.path, Path(triage)).read()
     own = [rule for path in rules for rule in read_rules(Path(path))]
-    report = _analyze(model, scenario or Scenario(), None, None, settings or Settings(), own, triage or Triage())
+    report = _analyze(model, scenario, None, None, settings or Settings(), own, triage or Triage())
     if profile is None:
         return report
     from haoline_analysis.jobs.diagnose import with_trace
@@ -103,6 +106,8 @@ def _analyze(
         device = device.times(gpus)
         remarks += (f"It is split across {gpus} GPUs, taken as one with no time lost between them.",)
     runtime = _runtime(model, scenario)
+    if runtime == "tensorrt" and reads_in_tensorrt(model.graph):
+        remarks += tuple(choose_tensorrt(scenario, settings, model.graph.engine).remarks())
     binding = model.dimensions.bind(scenario)
     costs = model.costs(binding.shapes)
     found = estimate(model, binding, costs, device, scenario.precision, runtime)
@@ -121,6 +126,15 @@ def _analyze(
     )
     report = replace(report, assumptions=(*assumptions, *filter(None, [report.stale_profile])))
     return replace(report, risks=find_risks(report))
+
+
+def _check_tensorrt(model: Model, scenario: Scenario) -> None:
+    if scenario.tensorrt is None:
+        return
+    if scenario.runtime != "tensorrt":
+        raise HaolineError(f"--tensorrt does not apply to the {scenario.runtime} runtime. Drop it, or drop --runtime.")
+    if not reads_in_tensorrt(model.graph):
+        raise HaolineError("--tensorrt checks ONNX models and engines. Drop it, or export the model as ONNX.")
 
 
 def _runtime(model: Model, scenario: Scenario) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 
 from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.releases import parse_version
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
 RUNTIMES = ("eager", "compiled", "tensorrt")
@@ -26,11 +27,15 @@ class Scenario:
     past: int | None = None  # tokens already in a decoder's KV cache
     resolution: tuple[int, int] | None = None  # height, width
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict, hash=False)
+    tensorrt: str | None = None  # the version that will build or load it; it implies that runtime
 
     def __post_init__(self) -> None:
         for name, choices in (("precision", PRECISIONS), ("runtime", RUNTIMES)):
             if (value := getattr(self, name)) is not None and value not in choices:
                 raise HaolineError(f"Unknown {name} {value!r}. Choose one of {', '.join(choices)}.")
+        if self.tensorrt is not None:
+            object.__setattr__(self, "tensorrt", parse_version(self.tensorrt))
+            object.__setattr__(self, "runtime", self.runtime or "tensorrt")
         for name, least in (("batch_size", 1), ("sequence", 1), ("past", 0)):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _size(value, least, f"The {name.replace('_', ' ')}"))

@@ -37,6 +37,11 @@ _TARGET = [
     ),
     click.option("--precision", type=click.Choice(PRECISIONS, False), help="Default: the file's own, per tensor."),
     click.option("--runtime", type=click.Choice(RUNTIMES, False), help="Default: tensorrt for engines, else eager."),
+    click.option(
+        "--tensorrt",
+        metavar="VERSION",
+        help="The TensorRT that will build or load it, 8.6 to 11. Default: the installed one, else the newest known.",
+    ),
 ]
 _SIZES = [
     click.option("--batch-size", type=int, metavar="N", help="Size of the batch dimension."),
@@ -144,13 +149,13 @@ def scenario(command: Command) -> Command:
 
 
 def sizes(command: Command) -> Command:
-    """The same, without the device, precision and runtime."""
+    """The same, without the device, precision, runtime and TensorRT version."""
 
     @functools.wraps(command)
     def wrapper(*, resolution: str | None, shape: Sequence[str], **arguments: Any) -> Any:
         plain = {
             name: arguments.pop(name, None)
-            for name in ("hardware", "precision", "runtime", "batch_size", "sequence", "past")
+            for name in ("hardware", "precision", "runtime", "tensorrt", "batch_size", "sequence", "past")
         }
         size = None if resolution is None else parse_resolution(resolution)
         return command(scenario=Scenario(**plain, resolution=size, shapes=_shapes(shape)), **arguments)

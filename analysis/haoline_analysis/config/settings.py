@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from haoline_analysis.base import files, folders
+from haoline_analysis.base import files, folders, releases
 from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.config.thresholds import THRESHOLDS
@@ -21,12 +21,16 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 PROJECT_FILE = "haoline.toml"
-DEFAULT, INHERITED = "default", "the baseline"  # origins of a value
+# Origins of a value.
+DEFAULT = "default"
+INHERITED = "the baseline"
 LLM_PROVIDERS = ("openai", "anthropic")
 
 # A cloned repository must not be able to choose where a digest, and an API key, are sent.
 _NOT_FOR_PROJECTS = ("llm.provider", "llm.base_url")
-SCENARIO_KEYS = ("hardware", "precision", "runtime", "batch_size", "sequence", "resolution")
+_FILLED_KEYS = ("hardware", "precision", "runtime", "batch_size", "sequence", "resolution")
+# The tensorrt setting is not copied into a scenario, where it would choose the runtime too.
+SCENARIO_KEYS = (*_FILLED_KEYS, "tensorrt")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -54,6 +58,7 @@ OPTIONS: dict[str, Option] = {
     "hardware": Option(None, str, "a device"),
     "precision": _choice(PRECISIONS),
     "runtime": _choice(RUNTIMES),
+    "tensorrt": Option(None, releases.parse_version, releases.EXPECTED),
     "batch_size": Option(None, _count, "a positive whole number"),
     "sequence": Option(None, _count, "a positive whole number"),
     "resolution": Option(None, parse_resolution, 'a height and a width, such as "480x640"'),
@@ -81,13 +86,11 @@ def variable(key: str) -> str:
 def shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if value >= 1 else f"{100 * value:g}%"
-    return (
-        "x".join(map(str, value))
-        if isinstance(value, tuple)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ class Settings:
 
     def fill(self, scenario: Scenario, model: Model) -> Scenario:
         """A setting is a preference for any model, so unlike a flag it is passed over where it cannot apply."""
-        for key in SCENARIO_KEYS:
+        for key in _FILLED_KEYS:
             built_in = model.graph.engine and key in ("precision", "runtime")
             if key in self.values and getattr(scenario, key) is None and not built_in:
                 try:
@@ -115,7 +118,7 @@ class Settings:
         return scenario
 
     def remarks(self, scenario: Scenario) -> Iterator[str]:
-        for key in (key for key in SCENARIO_KEYS if key in self.values):
+        for key in (key for key in _FILLED_KEYS if key in self.values):
             stated = f"{key} = {shown(self[key])}, from {Path(self.origin(key)).name},"
             if getattr(scenario, key) == self[key]:
                 yield f"The setting {stated} is in use."
@@ -138,20 +141,30 @@ def project_file() -> Path | None:
 
 
 def load_settings() -> Settings:
-    values, origins = {}, {}
+    values = {}
+    origins = {}
     given = [entry for path in (user_file(), project_file()) if path and path.exists() for entry in _from_file(path)]
     for key, raw, origin in (*given, *_from_environment()):
         try:
-            values[key], origins[key] = OPTIONS[key].parse(raw), origin
+            values[key] = OPTIONS[key].parse(raw)
         except (ValueError, LookupError, HaolineError):
             raise HaolineError(f"{origin}: {key} cannot be {raw!r}. Make it {OPTIONS[key].expected}.") from None
+        origins[key] = origin
     return Settings(values, origins)
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
         key = prefix + re.sub(r"[- ]", "_", name.strip().lower())
-        yield from _flattened(value, f"{key}.") if isinstance(value, dict) else [(key, value)]
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _as_typed(number: str) -> str | float:
+    """As a float, the version 10.10 would become 10.1."""
+    return number if re.fullmatch(r"\d+\.\d+", number) else float(number)
 
 
 def _from_file(path: Path) -> Iterator[tuple[str, str, str]]:
@@ -159,7 +172,7 @@ def _from_file(path: Path) -> Iterator[tuple[str, str, str]]:
 
     source = files.read_text(path).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     try:
-        entries = dict(_flattened(tomllib.loads(source)))
+        entries = dict(_flattened(tomllib.loads(source, parse_float=_as_typed)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise HaolineError(f'{path} is not valid TOML: {error}. Write each line as hardware = "t4".') from None
     if str(entries.pop("format_version", FORMAT_VERSION)).strip() != str(FORMAT_VERSION):
