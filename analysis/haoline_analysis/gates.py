@@ -6,41 +6,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from haoline_analysis.base import text
+from haoline_analysis.base import figures, text
 from haoline_analysis.base.errors import HaolineError, nearest
-from haoline_analysis.base.quantities import Comparison, parse_quantity, split_comparison
+from haoline_analysis.base.figures import Figure
+from haoline_analysis.base.quantities import Limit, split_comparison
 
 if TYPE_CHECKING:
     from haoline_analysis.report import Report
 
 _LEVELS = ("info", "warning", "high")
-
-Reading = tuple[float | None, bool]  # a figure, and whether it is more than a lower bound
-
-
-def _total(name: str) -> Callable[[Report], Reading]:
-    return lambda report: (getattr(report.totals, name), name not in report.totals.partial)
-
-
-_METRICS: dict[str, tuple[str, Callable[[float | None], str], Callable[[Report], Reading]]] = {
-    "parameters": ("count", text.parameters, _total("parameters")),
-    "macs": ("count", text.count, _total("macs")),
-    "flops": ("count", text.count, _total("flops")),
-    "nodes": ("count", text.count, lambda report: (report.model.graph.top_level_nodes, True)),
-    "weights": ("bytes", text.size, _total("weight_bytes")),
-    "activations": ("bytes", text.size, _total("peak_activation_bytes")),
-    "memory": ("bytes", text.size, lambda report: (report.estimate.memory_bytes, report.estimate.complete)),
-    "latency": ("time", text.duration, lambda report: (report.estimate.latency_ms, report.estimate.complete)),
-    "throughput": ("count", text.rate, lambda r: (r.estimate.throughput if r.estimate.complete else None, True)),
-}
-_ALIASES = {"params": "parameters", "weight_bytes": "weights", "risks": "risk"}
-_ESTIMATED = ("memory", "latency", "throughput")
+_COUNTED = figures.select("parameters", "macs", "flops", "nodes", "weight_bytes", "peak_activation_bytes")
+_ESTIMATED = figures.select("memory_bytes", "latency_ms", "throughput_per_s")
 
 
 class Gate(NamedTuple):
     rule: str
-    metric: str
-    comparison: Comparison
+    figure: Figure | None  # None: the level of risk
+    limit: Limit
 
 
 @dataclass(frozen=True)
@@ -59,7 +41,7 @@ AnyGate = TypeVar("AnyGate", bound=_Ruled)
 
 
 def judge_all(gates: Iterable[AnyGate], judge_one: Callable[[AnyGate], Iterable[Verdict]]) -> list[Verdict]:
-    """One gate that cannot be judged does not hide the others, or the report."""
+    """Judge each gate. One that cannot be judged does not hide the others, or the report."""
     found: list[Verdict] = []
     for gate in gates:
         try:
@@ -70,45 +52,65 @@ def judge_all(gates: Iterable[AnyGate], judge_one: Callable[[AnyGate], Iterable[
 
 
 def parse_gates(rules: Iterable[str]) -> list[Gate]:
-    gates = []
-    for rule in rules:
-        name, symbol, limit = split_comparison(rule)
-        metric = _ALIASES.get(name.lower(), name.lower())
-        if metric == "risk":
-            if limit.lower() not in _LEVELS or symbol[0] != ">" or (symbol, limit.lower()) == (">", "high"):
-                raise HaolineError(
-                    f"The gate {rule!r} is not a level of risk. Write risk>=high, risk>=warning or risk>=info."
-                )
-            value = float(_LEVELS.index(limit.lower()))
-        elif metric in _METRICS:
-            value = parse_quantity(limit, _METRICS[metric][0])
-        else:
-            guess = nearest(metric, ["risk", *_METRICS])
-            remedy = f"Did you mean {guess}?" if guess else f"Use risk, {', '.join(_METRICS)}."
-            raise HaolineError(f"The gate {rule!r} names no known figure. {remedy}")
-        gates.append(Gate(rule.strip(), metric, Comparison(symbol, value)))
-    return gates
+    """Parse rules such as `latency>5ms` and `risk>=high`."""
+    return [_parse(rule) for rule in rules]
+
+
+def _parse(rule: str) -> Gate:
+    name, symbol, written = split_comparison(rule)
+    if name.lower() in ("risk", "risks"):
+        level = written.lower()
+        if level not in _LEVELS or symbol[0] != ">" or (symbol, level) == (">", "high"):
+            raise HaolineError(
+                f"The gate {rule!r} is not a level of risk. Write risk>=high, risk>=warning or risk>=info."
+            )
+        return Gate(rule.strip(), None, Limit(symbol, _LEVELS.index(level)))
+    figure = figures.named(name, _COUNTED + _ESTIMATED)
+    if figure is None:
+        words = ["risk", *(each.word for each in _COUNTED + _ESTIMATED)]
+        guess = nearest(name.lower(), words)
+        remedy = f"Did you mean {guess}?" if guess else f"Use {', '.join(words)}."
+        raise HaolineError(f"The gate {rule!r} names no known figure. {remedy}")
+    return Gate(rule.strip(), figure, figure.limit(symbol, written))
+
+
+def reading(report: Report, figure: Figure) -> tuple[float | None, bool]:
+    """Give a figure of the whole model, and whether it is more than a lower bound."""
+    estimate = report.estimate
+    if figure.key == "nodes":
+        return report.model.graph.top_level_nodes, True
+    if figure.key == "risks":
+        return sum(finding.severity != "info" for finding in report.unsettled), True
+    if figure.key == "throughput_per_s":
+        # From a partial latency it would be an upper bound.
+        return estimate.throughput if estimate.complete else None, True
+    if figure in _ESTIMATED:
+        return getattr(estimate, figure.key), estimate.complete
+    return getattr(report.totals, figure.key), figure.key not in report.totals.partial
 
 
 def judge(gate: Gate, report: Report) -> Verdict:
-    if gate.metric == "risk":
+    """Say whether a gate fires on a report. Raises HaolineError if that cannot be told."""
+    figure = gate.figure
+    if figure is None:
         return _judge_risk(gate, report)
-    _, shown, read = _METRICS[gate.metric]
-    value, complete = read(report)
+    value, complete = reading(report, figure)
     # A lower bound settles only that a figure is too large.
-    if value is None or not (complete or (gate.comparison.symbol[0] == ">" and gate.comparison.holds(value))):
-        known = "is unknown" if value is None else f"is only known to be at least {shown(value)}"
+    if value is None or not (complete or (gate.limit.is_ceiling and gate.limit.holds(value))):
+        known = "is unknown" if value is None else f"is only known to be at least {figure.show(value)}"
         raise HaolineError(
-            f"The gate {gate.rule} cannot be judged: {gate.metric} {known}. See the report's assumptions."
+            f"The gate {gate.rule} cannot be judged: {figure.word} {known}. See the report's assumptions."
         )
-    figure = text.at_least(shown(value), complete) + ", estimated" * (gate.metric in _ESTIMATED)
-    return Verdict(gate.rule, gate.comparison.holds(value), f"{gate.metric}: {figure}")
+    reason = f"{figure.word}: {text.at_least(figure.show(value), complete)}"
+    if figure in _ESTIMATED:
+        reason += ", estimated"
+    return Verdict(gate.rule, gate.limit.holds(value), reason)
 
 
 def _judge_risk(gate: Gate, report: Report) -> Verdict:
     if report.triage.problem:
         raise HaolineError(f"The gate {gate.rule} cannot be judged: {report.triage.problem}")
-    reached = [finding for finding in report.risks if gate.comparison.holds(_LEVELS.index(finding.severity))]
+    reached = [finding for finding in report.risks if gate.limit.holds(_LEVELS.index(finding.severity))]
     failing = [finding.id for finding in reached if not report.decision(finding).state.settled]
     if not failing and report.model.graph.top_level_nodes is None:
         raise HaolineError(

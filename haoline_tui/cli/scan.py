@@ -51,11 +51,9 @@ def command(
     if scenario.shapes or scenario.past is not None:
         raise HaolineError("--shape and --past are for one model. Drop them, or use inspect.")
     # Mistakes are refused before any work is done.
-    conditions, _, _ = (
-        list(map(index.condition, where)),
-        index.ordered([], sort),
-        choose_device(scenario.hardware, None),
-    )
+    conditions = [index.condition(rule) for rule in where]
+    by = index.figure_named(sort) if sort else None
+    choose_device(scenario.hardware, None)
     with output.progress("Scanning") as advance:
         done: list[object] = []
 
@@ -64,16 +62,18 @@ def command(
             advance(len(done) / total)
 
         rows = Scan(folder, out_dir, scenario, checksum, jobs).run(note)
-    shown = index.ordered((row for row in rows if all(condition(row) for condition in conditions)), sort)
+    shown = index.ordered((row for row in rows if all(condition(row) for condition in conditions)), by)
     if as_json:
         output.write(dumps({"schema_version": 1, "models": shown}))
     else:
         output.show([table(index.HEADER, map(index.cells, shown), (0, 1))], ascii_only)
-    for row in index.ordered(rows, None):
-        for problem in filter(
-            None, [row.get("error"), row["changed"] and "Its content has changed since the last checksum"]
-        ):
-            output.note(f"{row['path']}: {problem}.")
-    failed, skipped = (sum(bool(row.get(key)) for row in rows) for key in ("error", "skipped"))
-    counts = f"{len(shown)} match, " * bool(where) + f"{skipped} unchanged, {failed} unreadable"
+    for row in index.ordered(rows):
+        if row.get("error"):
+            output.note(f"{row['path']}: {row['error']}.")
+        if row["changed"]:
+            output.note(f"{row['path']}: Its content has changed since the last checksum.")
+    failed = sum(bool(row.get("error")) for row in rows)
+    counts = f"{sum(row['skipped'] for row in rows)} unchanged, {failed} unreadable"
+    if where:
+        counts = f"{len(shown)} match, {counts}"
     output.note(f"{text.plural(len(rows), 'model')}: {counts}. Wrote {out_dir / 'index.html'}")

@@ -15,6 +15,7 @@ from textual.screen import Screen
 
 from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.base import folders, text
+from haoline_analysis.base.figures import Figure
 from haoline_analysis.jobs.scan import index
 from haoline_analysis.jobs.scan.run import Scan
 from haoline_tui.screens.picker import Picked
@@ -23,7 +24,7 @@ from haoline_tui.views import look
 from haoline_tui.widgets.lines import Banner, RowList
 from haoline_tui.widgets.prompt import Ask, Prompt
 
-_SORTS = (None, *index.METRICS)
+_SORTS = (None, *index.COLUMNS)
 _WIDTHS = (12, 9, 9, 10, 10, 11, 7)
 
 
@@ -33,7 +34,7 @@ class Models(RowList):
     def __init__(self, folder: Path) -> None:
         super().__init__(id="page")
         self.folder, self.query_text = folder, ""
-        self.sort: str | None = None
+        self.sort: Figure | None = None
         self.found: list[index.Entry] = []
         self.shown: list[index.Entry] = []
 
@@ -41,26 +42,23 @@ class Models(RowList):
         return len(self.shown)
 
     def _line(self, cells: list[str], style: str) -> look.Line:
-        columns = list(zip(cells[1:], _WIDTHS, strict=True))[self.width < 100 :]
+        columns = list(zip(cells[1:], _WIDTHS, strict=True))
+        if self.width < 100:
+            del columns[0]  # the format
         figures = "".join(cell.rjust(width) for cell, width in columns)
         return [(look.fit(cells[0], self.width - len(figures)) + figures, style)]
 
     def header(self) -> look.Line:
-        marks = ["", "", *("▾" * (metric == self.sort) for metric in index.METRICS)]
-        titles = [mark + title for mark, title in zip(marks, index.HEADER, strict=True)]
-        return self._line([f"/{self.query_text}" if self.query_text else titles[0], *titles[1:]], look.DIM)
+        name, kind, *_ = index.HEADER
+        titles = [look.column_title(figure.column, figure == self.sort) for figure in index.COLUMNS]
+        return self._line([f"/{self.query_text}" if self.query_text else name, kind, *titles], look.DIM)
 
     def row(self, position: int) -> look.Line:
         row = self.shown[position]
+        if not row.get("error"):
+            return self._line(index.cells(row), look.PLAIN)
         name = f"{text.clean(row['path'])}  "
-        return (
-            [
-                (name, look.PLAIN),
-                (look.clip(text.clean(row["error"]), self.width - len(name)), "red"),
-            ]
-            if row.get("error")
-            else self._line(index.cells(row), look.PLAIN)
-        )
+        return [(name, look.PLAIN), (look.clip(text.clean(row["error"]), self.width - len(name)), "red")]
 
     def rebuild(self, query: str | None = None) -> None:
         self.query_text = self.query_text if query is None else query

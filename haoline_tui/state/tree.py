@@ -15,7 +15,7 @@ SORTS = (None, "time_ms", "flops", "parameters", "activation_bytes")  # None: th
 _FIRST_SCREEN_ROWS = 16
 
 
-class Row(NamedTuple):
+class ShownItem(NamedTuple):
     item: Item
     depth: int
     more: int = 0  # not the item itself, but this many of its repeats that are folded away
@@ -46,7 +46,7 @@ class TreeState:
         self.unrolled: set[Block] = set()  # stacks that show every repeat
         self._leading: set[Block] = set()  # the blocks above a match
         self._unfiltered: set[Block] = set()
-        self.rows: list[Row] = []
+        self.rows: list[ShownItem] = []
         self._open_to_the_cost()
         self.rebuild()
 
@@ -81,9 +81,11 @@ class TreeState:
         if self.flat:
             values = np.nan_to_num(self.report.figures[self.figure].nodes, nan=-1)
             ranked = np.argsort(-values, kind="stable").tolist()
-            self.rows = [Row(index, 0) for index in ranked if (index in self.matches if self.query else values[index])]
+            self.rows = [
+                ShownItem(index, 0) for index in ranked if (index in self.matches if self.query else values[index])
+            ]
         else:
-            self.rows = [Row(self.tree.root, 0)]
+            self.rows = [ShownItem(self.tree.root, 0)]
             self._add_children(self.tree.root, 1)
 
     def _add_children(self, block: Block, depth: int) -> None:
@@ -96,14 +98,14 @@ class TreeState:
             children = sorted(children, key=lambda child: -value if (value := rollup[child]) >= 0 else 1)
         folded = len(children) - 1 if block.repeats > 1 and block not in self.unrolled and not narrowed else 0
         for child in children[: len(children) - folded]:
-            self.rows.append(Row(child, depth))
+            self.rows.append(ShownItem(child, depth))
             if child in self.open:
                 assert isinstance(child, Block)
                 self._add_children(child, depth + 1)
         if folded:
-            self.rows.append(Row(block, depth, folded))
+            self.rows.append(ShownItem(block, depth, folded))
 
-    def toggle(self, row: Row) -> None:
+    def toggle(self, row: ShownItem) -> None:
         if isinstance(row.item, Block) and row.item is not self.tree.root:
             if row.more:
                 self.unrolled.add(row.item)

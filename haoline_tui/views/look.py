@@ -68,6 +68,10 @@ def bar(share: float, width: int) -> str:
     return ("█" * whole + _EIGHTHS[part].strip()).ljust(width)
 
 
+def column_title(title: str, is_sorted: bool) -> str:
+    return f"▾{title}" if is_sorted else title
+
+
 def heading(title: str, width: int, detail: str = "") -> Line:
     line = [(title, BOLD), (f" {detail}" if detail else "", DIM)]
     return [*line, (" " + "─" * (width - width_of(line) - 1), DIM)]

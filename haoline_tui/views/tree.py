@@ -8,14 +8,14 @@ import numpy as np
 
 from haoline_analysis import Report
 from haoline_analysis.base import text
+from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item, Rollup
 from haoline_analysis.exports import outline
 from haoline_analysis.report import Severity
-from haoline_tui.state.tree import Row, TreeState
+from haoline_tui.state.tree import ShownItem, TreeState
 from haoline_tui.views import look
 from haoline_tui.views.look import DIM, PLAIN, Line
 
-_TITLES = {"parameters": "Params", "activation_bytes": "Output", "flops": "FLOPs", "estimated_ms": "Estimate"}
 _CELL, _PERCENT, _MARK = 10, 5, 2
 
 
@@ -35,7 +35,9 @@ def _columns(state: TreeState, width: int) -> tuple[list[str], int, int]:
     figures = ["activation_bytes" if state.sort == "activation_bytes" else "parameters", "flops", "time_ms"]
     if state.report.measured:
         # The estimate stands beside the measurement, in place of a count if there is no room for both.
-        counts = figures[:2] if width >= 92 else [state.sort if state.sort in figures[:2] else "flops"]
+        counts = figures[:2]
+        if width < 92:
+            counts = [state.sort if state.sort in counts else "flops"]
         figures = [*counts, "estimated_ms", "time_ms"]
     if width < 60:
         figures = [state.figure]
@@ -50,24 +52,35 @@ def header(state: TreeState, width: int) -> Line:
         title = f"/{state.query}  {len(state.matches):,} found"
     line = [(look.fit(title, name_width + _MARK), look.KEY if state.query else DIM)]
     for figure in figures:
-        name = _TITLES.get(figure) or ("Measured" if state.report.measured else "Estimate")
+        name = FIGURES[figure].column
+        if figure == "time_ms":
+            name = "Measured" if state.report.measured else "Estimate"
         is_sorted = figure == (state.figure if state.flat else state.sort)
-        line.append((f"{'▾' * is_sorted}{name}".rjust(_CELL), look.BOLD if is_sorted else DIM))
+        line.append((look.column_title(name, is_sorted).rjust(_CELL), look.BOLD if is_sorted else DIM))
     return [*line, ("Share".rjust(bar + _PERCENT + 1), DIM)]
 
 
-def _name(state: TreeState, row: Row, width: int) -> Line:
-    report, item = state.report, row.item
+def _label(state: TreeState, item: Item) -> tuple[str, str, str]:
+    """An item's fold marker, name and style."""
+    if item is state.tree.root:
+        return "", "Whole model", look.BOLD
+    name = outline.label(state.report, item)
+    if isinstance(item, Block):
+        marker = "▾ " if item in state.open else "▸ "
+        if item.kind == PLUMBING:
+            return marker, name, DIM
+        return marker, name, look.BOLD if item.repeats > 1 else PLAIN
+    if not state.flat:
+        return "  ", name, PLAIN
+    path = state.tree.home[item].path
+    return "", f"{path}.{name}" if path else name, PLAIN
+
+
+def _name(state: TreeState, row: ShownItem, width: int) -> Line:
+    report = state.report
+    item = row.item
     indent = " " * min(2 * max(row.depth - 1, 0), width // 2)
-    if not isinstance(item, Block):
-        marker, name, style = "" if state.flat else "  ", outline.label(report, item), PLAIN
-        if state.flat and (path := state.tree.home[item].path):
-            name = f"{path}.{name}"
-    elif item is state.tree.root:
-        marker, name, style = "", "Whole model", look.BOLD
-    else:
-        marker, name = "▾ " if item in state.open else "▸ ", outline.label(report, item)
-        style = DIM if item.kind == PLUMBING else look.BOLD if item.repeats > 1 else PLAIN
+    marker, name, style = _label(state, item)
     room = width - len(indent) - len(marker)
     kind = "" if item is state.tree.root else outline.kind_of(report, item)
     name = look.fit(name, room).rstrip()
@@ -84,7 +97,7 @@ def _mark(item: Item, marks: Mapping[Severity, Rollup]) -> look.Span:
     return (" " * _MARK, PLAIN) if severity is None else (f" {severity[0].upper()}", look.SEVERITY[severity])
 
 
-def row_line(state: TreeState, row: Row, marks: Mapping[Severity, Rollup], width: int) -> Line:
+def row_line(state: TreeState, row: ShownItem, marks: Mapping[Severity, Rollup], width: int) -> Line:
     if row.more:
         return [(f"{'  ' * (row.depth - 1)}… {row.more} more alike", DIM)]
     report = state.report

@@ -33,6 +33,7 @@ _QUANTITY = re.compile(r"((?:\d{1,3}(?:,\d{3})+|\d[\d_]*)(?:\.\d*)?(?:e\d{1,2})?
 
 
 def parse_quantity(written: str, kind: str) -> float:
+    """Read a figure with its unit, and give it in the base unit of that kind: ones, bytes, ms or a fraction."""
     units, example = UNITS[kind]
     found = _QUANTITY.fullmatch(written.strip().lower())
     if not found or found[2] not in units:
@@ -40,16 +41,21 @@ def parse_quantity(written: str, kind: str) -> float:
     return float(re.sub("[,_]", "", found[1])) * units[found[2]]
 
 
-class Comparison(NamedTuple):
+class Limit(NamedTuple):
     symbol: str
-    limit: float
+    value: float
 
-    def holds(self, value: float) -> bool:
-        return _OPERATORS[self.symbol](value, self.limit)
+    def holds(self, found: float) -> bool:
+        return _OPERATORS[self.symbol](found, self.value)
+
+    @property
+    def is_ceiling(self) -> bool:
+        """Whether it holds for figures that are too large."""
+        return self.symbol in (">", ">=")
 
 
 def split_comparison(written: str) -> tuple[str, str, str]:
-    """What stands before the operator, the operator, and what follows."""
+    """Split a rule into what stands before the operator, the operator, and what follows."""
     parts = re.split(r"(>=|<=|>|<)", written.replace("≥", ">=").replace("≤", "<="))
     if len(parts) != 3:
         raise HaolineError(f"{written!r} needs one of >, >=, < or <=. In a shell, put quotes around it.")

@@ -14,11 +14,14 @@ def clean(text: str | bytes) -> str:
         text = text.decode("utf-8", "replace")
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else " " if char.isspace() else "" for char in text)
+    spaced = (" " if char.isspace() else char for char in text)
+    return "".join(char for char in spaced if char.isprintable())
 
 
 def _digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+    if value >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
 
 
 def _scaled(value: float | None, step: int, units: Sequence[str]) -> str:
@@ -33,40 +36,51 @@ def _scaled(value: float | None, step: int, units: Sequence[str]) -> str:
 
 
 def count(value: float | None, unit: str = "") -> str:
-    """109 M, or with a unit, 22.3 GFLOPs."""
+    """Show a count: 109 M, or with a unit, 22.3 GFLOPs."""
     return _scaled(value, 1000, [prefix + unit for prefix in ("", "k", "M", "G", "T", "P", "E")])
 
 
 def parameters(value: float | None) -> str:
-    """Models are known by their billions (7 B), not their giga."""
+    """Show a count of parameters. Models are known by their billions (7 B), not their giga."""
     return _scaled(value, 1000, ("", "k", "M", "B", "T"))
 
 
 def size(value: float | None) -> str:
-    """Bytes in binary units, as nvidia-smi shows them."""
+    """Show bytes in binary units, as nvidia-smi shows them."""
     return _scaled(value, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
+
+
+def _timed(ms: float) -> tuple[str, str]:
+    """The digits and the unit."""
+    if ms == 0:
+        return "0", ""
+    if ms < 0.09995:
+        return _digits(ms * 1000), "µs"
+    if ms < 9999.5:
+        return _digits(ms), "ms"
+    return _digits(ms / 1000), "s"
 
 
 def duration(ms: float | None) -> str:
     if ms is None or math.isnan(ms):
         return UNKNOWN
-    if ms == 0:
-        return "0"
-    if ms < 0.09995:
-        return f"{_digits(ms * 1000)} µs"
-    return f"{_digits(ms)} ms" if ms < 9999.5 else f"{_digits(ms / 1000)} s"
+    return " ".join(_timed(ms)).rstrip()
 
 
 def duration_range(low_ms: float, high_ms: float) -> str:
-    (low, _, low_unit), (high, _, high_unit) = duration(low_ms).partition(" "), duration(high_ms).partition(" ")
-    return f"{low}–{high} {high_unit}" if low_unit == high_unit else f"{low} {low_unit}–{high} {high_unit}"
+    """Show a range of times, with the unit once if both ends share it."""
+    low, low_unit = _timed(low_ms)
+    _, high_unit = _timed(high_ms)
+    start = low if low_unit == high_unit else duration(low_ms)
+    return f"{start}–{duration(high_ms)}"
 
 
 def energy(joules: float | None) -> str:
     if joules is None:
         return UNKNOWN
-    scale, unit = (1e-3, "mJ") if joules < 0.9995 else (1, "J") if joules < 9999.5 else (1e3, "kJ")
-    return f"{_digits(joules / scale)} {unit}"
+    if joules < 0.9995:
+        return f"{_digits(joules * 1000)} mJ"
+    return f"{_digits(joules)} J" if joules < 9999.5 else f"{_digits(joules / 1000)} kJ"
 
 
 def rate(per_second: float | None) -> str:
@@ -103,7 +117,7 @@ _PROMPT = ": $ "
 
 
 def with_command(sentence: str, command: str) -> str:
-    """Marked, since a command holds paths that must not be sent, and must not be wrapped."""
+    """Append a command. It is marked, since it holds paths that must not be sent, and must not be wrapped."""
     return sentence + _PROMPT + command
 
 

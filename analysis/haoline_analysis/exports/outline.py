@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from haoline_analysis.base import text
+from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.config.triage import State
 from haoline_analysis.exports.sections import Section
@@ -16,17 +17,6 @@ from haoline_analysis.report import Finding, Report, Severity
 
 Facts = list[tuple[str, str]]
 
-FORMATS: dict[str, Callable[[float | None], str]] = {
-    "parameters": text.parameters,
-    "macs": text.count,
-    "flops": text.count,
-    "weight_bytes": text.size,
-    "activation_bytes": text.size,
-    "peak_activation_bytes": text.size,
-    "time_ms": text.duration,
-    "estimated_ms": text.duration,
-}
-
 
 @dataclass(frozen=True)
 class Line:
@@ -35,12 +25,12 @@ class Line:
 
 
 def total(report: Report, name: str, prefix: str = "at least ") -> str:
-    return text.at_least(FORMATS[name](getattr(report.totals, name)), name not in report.totals.partial, prefix)
+    return text.at_least(FIGURES[name].show(getattr(report.totals, name)), name not in report.totals.partial, prefix)
 
 
 def figure(report: Report, name: str, item: Item, prefix: str = "≥") -> str:
     rollup = report.figures[name]
-    return text.at_least(FORMATS[name](rollup[item]), rollup.complete(item), prefix)
+    return text.at_least(FIGURES[name].show(rollup[item]), rollup.complete(item), prefix)
 
 
 def label(report: Report, item: Item) -> str:

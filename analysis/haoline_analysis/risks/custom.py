@@ -12,7 +12,8 @@ from typing import Any
 
 from haoline_analysis.base import files, text
 from haoline_analysis.base.errors import HaolineError, nearest
-from haoline_analysis.base.quantities import Comparison, parse_quantity, split_comparison
+from haoline_analysis.base.figures import FIGURES
+from haoline_analysis.base.quantities import Limit, split_comparison
 from haoline_analysis.costs import products
 from haoline_analysis.graph import DTYPE_BITS, Kind
 from haoline_analysis.model import Model
@@ -24,15 +25,10 @@ ENTRY_POINTS = "haoline.rules"
 
 Rule = Callable[[Report], Iterable[Finding]]
 
-_METRICS = {
-    "parameters": "count",
-    "macs": "count",
-    "flops": "count",
-    "weight_bytes": "bytes",
-    "activation_bytes": "bytes",
-    "time": "time",
-    "time_share": "share",
-}
+# By their keys in a rule's `match`.
+_FIGURES = {
+    key: FIGURES[key] for key in ("parameters", "macs", "flops", "weight_bytes", "activation_bytes", "time_share")
+} | {"time": FIGURES["time_ms"]}
 _DTYPE_ALIASES = {
     "float32": "fp32",
     "float": "fp32",
@@ -53,24 +49,21 @@ class MatchRule:
     kinds: frozenset[str]
     dtypes: frozenset[str]
     name: re.Pattern[str] | None
-    limits: tuple[tuple[str, Comparison], ...]
+    limits: tuple[tuple[str, Limit], ...]  # by a figure's key
+
+    def _is_met(self, report: Report, index: int) -> bool | None:
+        """None if only an unknown figure stands in the way."""
+        met: bool | None = True
+        for key, limit in self.limits:
+            value = report.share("time_ms", index) if key == "time_share" else report.figures[key][index]
+            if math.isnan(value):
+                met = None
+            elif not limit.holds(value):
+                return False
+        return met
 
     def __call__(self, report: Report) -> Iterator[Finding]:
-        def value(metric: str, index: int) -> float:
-            return (
-                report.share("time_ms", index)
-                if metric == "time_share"
-                else report.figures[metric.replace("time", "time_ms")][index]
-            )
-
-        def is_met(index: int) -> bool | None:
-            """None if only an unknown figure stands in the way."""
-            known = [
-                limit.holds(found) for metric, limit in self.limits if not math.isnan(found := value(metric, index))
-            ]
-            return all(known) and (len(known) == len(self.limits) or None)
-
-        judged = {index: is_met(index) for index in report.model.once(_candidates, self)}
+        judged = {index: self._is_met(report, index) for index in report.model.once(_candidates, self)}
         if nodes := [index for index, met in judged.items() if met]:
             description = f"Matches {text.plural(len(nodes), 'node')}: {names(report, nodes)}."
             yield Finding(
@@ -96,6 +89,7 @@ def _candidates(model: Model, rule: MatchRule) -> list[int]:
 
 
 def read_rules(path: Path) -> list[Rule]:
+    """Read a YAML file of rules. Nothing in it is evaluated."""
     import yaml
 
     try:
@@ -152,15 +146,17 @@ def _rule(entry: Any) -> MatchRule:
     fields = _mapping(entry, ("id", "severity", "title", "fix", "match"))
     if "id" not in fields or not fields.get("match"):
         raise HaolineError("each rule needs an id and a match. See docs/risks.md for an example.")
-    name, match = _word(fields["id"]).lower(), _mapping(fields["match"], ("op", "kind", "dtype", "name", *_METRICS))
+    name = _word(fields["id"]).lower()
+    match = _mapping(fields["match"], ("op", "kind", "dtype", "name", *_FIGURES))
     try:
         pattern = re.compile(_word(match["name"]), re.IGNORECASE) if "name" in match else None
     except re.error as error:
         raise HaolineError(f"the name in rule {name} is not a regular expression ({error}). Correct it.") from None
     limits = []
-    for metric in (metric for metric in _METRICS if metric in match):
-        _, symbol, limit = split_comparison(_word(match[metric]))
-        limits.append((metric, Comparison(symbol, parse_quantity(limit, _METRICS[metric]))))
+    for key, figure in _FIGURES.items():
+        if key in match:
+            _, symbol, written = split_comparison(_word(match[key]))
+            limits.append((figure.key, figure.limit(symbol, written)))
     return MatchRule(
         id=name,
         severity=Severity(min(_words({"severity": "warning"} | fields, "severity", Severity), default="warning")),

@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from haoline_analysis.base import text
+from haoline_analysis.base import figures, text
 from haoline_analysis.base.errors import HaolineError, nearest
-from haoline_analysis.base.quantities import Comparison, parse_quantity, split_comparison
+from haoline_analysis.base.figures import Figure
+from haoline_analysis.base.quantities import UNITS, split_comparison
 
 Entry = dict[str, Any]
 
-# The name that a user types: its key in a row, its kind of unit, and how it is shown.
-METRICS: dict[str, tuple[str, str, Callable[[float | None], str]]] = {
-    "parameters": ("parameters", "count", text.parameters),
-    "flops": ("flops", "count", text.count),
-    "weights": ("weight_bytes", "bytes", text.size),
-    "memory": ("memory_bytes", "bytes", text.size),
-    "latency": ("latency_ms", "time", text.duration),
-    "risks": ("risks", "count", text.count),
-}
-HEADER = ["Model", "Format", "Params", "FLOPs", "Weights", "Est. mem", "Est. time", "Risks"]
+COLUMNS = figures.select("parameters", "flops", "weight_bytes", "memory_bytes", "latency_ms", "risks")
+HEADER = ["Model", "Format", *(figure.column for figure in COLUMNS)]
 
+_FOR_SCRIPT = [{"words": [each.word, each.column.lower()], "units": UNITS[each.unit][0]} for each in COLUMNS]
 _SCRIPT = (
-    f"const metrics = {['', '', *METRICS]};"
+    f"const figures = {json.dumps(_FOR_SCRIPT)};"
     + """
 const table = document.getElementById("index"), rows = [...table.rows].slice(1), names = [...table.rows[0].cells];
-const units = {k: 1e3, m: 1e6, g: 1e9, b: 1e9, t: 1e12, kb: 1e3, mb: 1e6, gb: 1e9,
-  kib: 1024, mib: 2 ** 20, gib: 2 ** 30, s: 1e3, ms: 1, "": 1};
 names.forEach((name, column) => name.onclick = () => {
   const sign = name.dataset.sign = name.dataset.sign == -1 ? 1 : -1;
   const key = row => row.cells[column]?.dataset.value ?? "";
@@ -38,10 +31,10 @@ names.forEach((name, column) => name.onclick = () => {
 });
 document.getElementById("filter").oninput = event => {
   const query = event.target.value.toLowerCase().trim(), rule = query.match(/^(\\w+) *([<>]) *([\\d.]+) *(\\w*)$/);
-  const column = rule ? metrics.findIndex(name => name.startsWith(rule[1].slice(0, 5))) : -1;
+  const found = rule ? figures.findIndex(figure => figure.words.some(word => word.startsWith(rule[1]))) : -1;
   for (const row of rows) {
-    const value = parseFloat(row.cells[column]?.dataset.value), limit = rule && rule[3] * units[rule[4]];
-    row.hidden = !(column > 1 ? (rule[2] == ">" ? value > limit : value < limit)
+    const value = parseFloat(row.cells[found + 2]?.dataset.value), limit = rule?.[3] * figures[found]?.units[rule[4]];
+    row.hidden = !(found >= 0 ? (rule[2] == ">" ? value > limit : value < limit)
       : row.textContent.toLowerCase().includes(query));
   }
 };
@@ -49,56 +42,56 @@ document.getElementById("filter").oninput = event => {
 )
 
 
-def metric_named(name: str) -> str:
-    plain = name.strip().lower().replace("params", "parameters")
-    if plain not in METRICS:
-        raise HaolineError(
-            f"There is no metric named {name}. Did you mean {nearest(plain, METRICS) or ', '.join(METRICS)}?"
-        )
-    return plain
+def figure_named(name: str) -> Figure:
+    figure = figures.named(name, COLUMNS)
+    if figure is None:
+        words = [each.word for each in COLUMNS]
+        guess = nearest(name.strip().lower(), words) or ", ".join(words)
+        raise HaolineError(f"There is no metric named {name}. Did you mean {guess}?")
+    return figure
 
 
 def condition(written: str) -> Callable[[Entry], bool]:
-    """Such as parameters>10M. An unknown figure meets no condition."""
-    name, symbol, limit = split_comparison(written)
-    key, kind, _ = METRICS[metric_named(name)]
-    comparison = Comparison(symbol, parse_quantity(limit, kind))
-    return lambda row: row.get(key) is not None and comparison.holds(row[key])
+    """Make a test of a row from a rule such as parameters>10M. An unknown figure meets no condition."""
+    name, symbol, amount = split_comparison(written)
+    figure = figure_named(name)
+    limit = figure.limit(symbol, amount)
+    return lambda row: row.get(figure.key) is not None and limit.holds(row[figure.key])
 
 
-def ordered(rows: Iterable[Entry], metric: str | None) -> list[Entry]:
-    """Largest first, with unknowns last; by path when no metric is named."""
-    key = METRICS[metric_named(metric)][0] if metric else ""
-    return sorted(rows, key=lambda row: (bool(key) and row.get(key) is None, -(row.get(key) or 0), row["path"]))
+def ordered(rows: Iterable[Entry], by: Figure | None = None) -> list[Entry]:
+    """Sort rows by a figure, largest first and unknowns last, or else by path."""
+    by_path = sorted(rows, key=lambda row: row["path"])
+    if by is None:
+        return by_path
+    return sorted(by_path, key=lambda row: (row.get(by.key) is None, -(row.get(by.key) or 0)))
 
 
 def cells(row: Entry) -> list[str]:
-    figures = [
-        text.at_least(shown(row.get(key)), key not in row.get("partial", ()), "≥") for key, _, shown in METRICS.values()
-    ]
-    return [
-        text.clean(row["path"]),
-        row.get("format") or "error",
-        *([""] * len(figures) if row.get("error") else figures),
-    ]
+    """Show a row, with a cell for each title of HEADER."""
+    path = text.clean(row["path"])
+    if row.get("error"):
+        return [path, "error", *("" for _ in COLUMNS)]
+    partial = row.get("partial", ())
+    shown = (text.at_least(each.show(row.get(each.key)), each.key not in partial, "≥") for each in COLUMNS)
+    return [path, row["format"], *shown]
 
 
 def to_html(folder: str, rows: Sequence[Entry]) -> str:
+    """Make the index page, which sorts and filters in the browser."""
     from haoline_analysis.exports.html import Markup, page, tag
 
     def line(row: Entry) -> str:
-        path, kind, *figures = cells(row)
-        name = path if row.get("error") else tag("a", path, href=quote(f"{row['report']}.html"))
-        first = [
-            tag("td", name, tag("b", " content changed" * bool(row.get("changed")), class_="warning"), data_value=path),
-            tag("td", kind, data_value=kind),
-        ]
+        path, kind, *shown = cells(row)
+        name = [path if row.get("error") else tag("a", path, href=quote(f"{row['report']}.html"))]
+        if row.get("changed"):
+            name.append(tag("b", " content changed", class_="warning"))
+        first = [tag("td", *name, data_value=path), tag("td", kind, data_value=kind)]
         if row.get("error"):
-            return tag("tr", *first, tag("td", row["error"], colspan="6", class_="high"))
-        values = ["" if row[key] is None else str(row[key]) for key, _, _ in METRICS.values()]
-        return tag(
-            "tr", *first, *(tag("td", shown, data_value=value) for shown, value in zip(figures, values, strict=True))
-        )
+            return tag("tr", *first, tag("td", row["error"], colspan=str(len(COLUMNS)), class_="high"))
+        values = ["" if row[each.key] is None else str(row[each.key]) for each in COLUMNS]
+        rest = (tag("td", cell, data_value=value) for cell, value in zip(shown, values, strict=True))
+        return tag("tr", *first, *rest)
 
     search = Markup('<input id="filter" aria-label="Filter" placeholder="A name, or a rule such as params>10M">')
     table = tag("table", tag("tr", *(tag("th", name) for name in HEADER)), *map(line, rows), id="index")

@@ -18,6 +18,7 @@ from haoline_analysis.base.version import __version__
 from haoline_analysis.config.settings import SCENARIO_KEYS, load_settings
 from haoline_analysis.exports.json_text import dumps
 from haoline_analysis.formats.discovery import find_models, members
+from haoline_analysis.gates import reading
 from haoline_analysis.jobs.scan import index
 from haoline_analysis.jobs.scan.index import Entry
 from haoline_analysis.scenario import Scenario
@@ -58,10 +59,12 @@ class Scan:
     jobs: int | None = None
 
     def run(self, progress: Callable[[Entry, int], object] = lambda row, total: None) -> list[Entry]:
-        """`progress` is given each row as it is ready, and the number of models."""
+        """Scan the folder and write the index. `progress` is given each finished row, and the number of models."""
         if not self.root.is_dir():
             raise HaolineError(f"{self.root} is not a folder. Name the folder that holds the models.")
-        previous, paths, rows = _previous(self.out), list(find_models(self.root, self.out.resolve())), []
+        previous = _previous(self.out)
+        paths = list(find_models(self.root, self.out.resolve()))
+        rows = []
         if not paths:
             raise HaolineError(f"{self.root} holds no model files. Name another folder.")
         try:
@@ -78,13 +81,13 @@ class Scan:
             pool.shutdown(wait=False, cancel_futures=True)
             # After an interruption, what is done is kept, and so is every checksum not yet looked at again.
             kept = {**(previous if len(rows) < len(paths) else {}), **{row["path"]: row for row in rows}}
-            self._save(index.ordered(kept.values(), None))
+            self._save(index.ordered(kept.values()))
         return rows
 
     def _save(self, rows: list[Entry]) -> None:
         from haoline_analysis.exports.tables import to_csv
 
-        columns = ["path", "format", *(key for key, _, _ in index.METRICS.values()), "sha256", "changed", "error"]
+        columns = ["path", "format", *(figure.key for figure in index.COLUMNS), "sha256", "changed", "error"]
         files.write_atomic(
             self.out / "index.json", json.dumps({"format_version": FORMAT_VERSION, "models": rows}, indent=2) + "\n"
         )
@@ -96,10 +99,8 @@ class Scan:
     def _row(self, path: Path, previous: dict[str, Entry], context: str) -> Entry:
         name = path.relative_to(self.root).as_posix()
         digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
-        old, report = (
-            previous.get(name, {}),
-            f"reports/{re.sub(r'[^A-Za-z0-9.-]+', '_', name)[-80:].lstrip('.')}-{digest}",
-        )
+        old = previous.get(name, {})
+        report = f"reports/{re.sub(r'[^A-Za-z0-9.-]+', '_', name)[-80:].lstrip('.')}-{digest}"
         row: Entry = {"path": name, "report": report, "sha256": old.get("sha256"), "changed": False, "skipped": False}
         try:
             stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in members(path)]
@@ -119,12 +120,13 @@ class Scan:
 
 
 def answer(request: dict[str, Any]) -> Entry:
-    """Runs in a child process. In a mixed registry, a flag is a preference that a model may be unable to honour."""
+    """Analyse one model, in a child process. In a mixed registry, a flag is a preference that a model may pass over."""
     from haoline_analysis.api import analyze, load
     from haoline_analysis.config.triage import TriageFile
     from haoline_analysis.exports import charts, html
 
-    path, settings = Path(request["path"]), load_settings()
+    path = Path(request["path"])
+    settings = load_settings()
     flags = {
         key: tuple(value) if isinstance(value, list) else value
         for key in SCENARIO_KEYS
@@ -140,12 +142,8 @@ def answer(request: dict[str, Any]) -> Entry:
     )
     files.write_atomic(Path(f"{request['report']}.json"), dumps(report.to_dict()))
     files.write_atomic(Path(f"{request['report']}.html"), html.of_report(report, list(charts.of_report(report))))
-    totals, estimate = report.totals, report.estimate
-    return {
-        "format": model.graph.format,
-        **{name: getattr(totals, name) for name in ("parameters", "flops", "weight_bytes")},
-        "memory_bytes": estimate.memory_bytes,
-        "latency_ms": estimate.latency_ms,
-        "risks": sum(finding.severity != "info" for finding in report.unsettled),
-        "partial": sorted(totals.partial) + ["memory_bytes", "latency_ms"] * (not estimate.complete),
-    }
+    values = {figure.key: reading(report, figure)[0] for figure in index.COLUMNS}
+    partial = sorted(report.totals.partial)
+    if not report.estimate.complete:
+        partial += ["memory_bytes", "latency_ms"]
+    return {"format": model.graph.format, **values, "partial": partial}
