@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 from collections.abc import Mapping
 from importlib import resources
@@ -11,7 +10,6 @@ from pathlib import Path
 
 from haoline_analysis.base import files, folders, text
 from haoline_analysis.base.errors import HaolineError, nearest
-from haoline_analysis.graph import Engine
 from haoline_analysis.hardware.device import KINDS, Device, parse_device
 
 DEFAULT_DEVICE = "t4"
@@ -77,21 +75,3 @@ def find_device(name: str) -> tuple[Device, str | None]:
     chosen = min(matches, key=lambda device: (device.memory_bytes or 0, "pcie" in device.id))
     others = [device.id for device in matches if device is not chosen]
     return chosen, f"{name} is taken as {chosen.id}, not {text.listing(others)}." if others else None
-
-
-def built_for(engine: Engine) -> tuple[Device, bool] | None:
-    """The device that an engine was built on, or else the most alike of its generation; and whether it is exact."""
-    alike = [
-        d for d in devices().values() if engine.compute_capability and d.compute_capability == engine.compute_capability
-    ]
-    if not alike:
-        return None
-
-    def distance(ours: float | None, theirs: float | None) -> float:
-        return abs(math.log(ours / theirs)) if ours and theirs else 1.0
-
-    best = min(
-        alike,
-        key=lambda d: 4 * distance(d.sm_count, engine.sm_count) + distance(d.memory_bytes, engine.gpu_memory_bytes),
-    )
-    return best, best.sm_count == engine.sm_count and distance(best.memory_bytes, engine.gpu_memory_bytes) < 0.2

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from haoline_analysis.graph import Engine
 from haoline_analysis.hardware import catalog, detect
+from haoline_analysis.hardware.built_for import ENGINE_GPU, built_for
 from haoline_analysis.hardware.device import Device
 
-AUTO, LOCAL_CPU = "auto", "local-cpu"
+AUTO = "auto"
+LOCAL_CPU = "local-cpu"
 
 
 def choose_device(name: str | None, engine: Engine | None) -> tuple[Device, tuple[str, ...]]:
-    """The device, and what was assumed in choosing it."""
-    if name is not None and name.strip().lower() == AUTO:
+    """Find the device that a name means, or the default one, and say what was assumed in choosing it."""
+    word = None if name is None else name.strip().lower()
+    if word == AUTO:
         found = detect.best_gpu() or detect.cpu()
         return found, (_detected(found),)
-    if name is not None and name.strip().lower() == LOCAL_CPU:
+    if word == LOCAL_CPU:
         return detect.cpu(), (_detected(detect.cpu()),)
+    if word in (None, ENGINE_GPU) and engine and (own := built_for(engine)):
+        return own, (_own(own),)
     if name is not None:
         device, remark = catalog.find_device(name)
         return device, (remark,) if remark else ()
-    if engine and (match := catalog.built_for(engine)):
-        device, exact = match
-        relation = "the GPU that this engine was built on" if exact else "the nearest known to this engine's GPU"
-        return device, (f"The device is the {device.name}, {relation} (set it with --hardware).",)
     if gpu := detect.best_gpu():
         return gpu, (_detected(gpu),)
     device = catalog.devices()[catalog.DEFAULT_DEVICE]
@@ -33,3 +34,8 @@ def _detected(device: Device) -> str:
     limit = "" if device.free_bytes is None else ", and its free memory is the limit"
     guessed = f" {device.note}" if device.note and device.id not in catalog.devices() else ""
     return f"The device is this machine's {device.name}{limit}.{guessed}"
+
+
+def _own(device: Device) -> str:
+    chosen = f"The device is the {device.name}, the GPU that this engine was built on (set it with --hardware)."
+    return f"{chosen} {device.note}" if device.id == ENGINE_GPU else chosen

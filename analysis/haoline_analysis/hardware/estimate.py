@@ -18,7 +18,7 @@ from haoline_analysis.hardware.decoder import Decoder, find_decoder
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import FREE
 from haoline_analysis.hardware.latency import Bound, Timing, time_kernels
-from haoline_analysis.hardware.memory import Memory, estimate_memory, usable_bytes
+from haoline_analysis.hardware.memory import Memory, engine_memory, estimate_memory, usable_bytes
 from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_kernels, workload
 from haoline_analysis.model import Model
 from haoline_analysis.structure.dimensions import Binding
@@ -30,7 +30,7 @@ _DEVICE_BOUNDS = (Bound.COMPUTE, Bound.MEMORY, Bound.LAUNCH)
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """When `complete` is false, latency and memory are lower bounds."""
+    """Latency is a lower bound unless `complete`, and memory unless `memory_complete`."""
 
     device: Device
     precision: str | None
@@ -44,6 +44,7 @@ class Estimate:
     memory: Memory | None
     kv_bits: int | None
     complete: bool
+    memory_complete: bool
     assumptions: Sequence[str]
 
     @property
@@ -68,10 +69,12 @@ class Estimate:
 
     @property
     def fits(self) -> bool | None:
-        """A lower bound can show that a model does not fit, never that it does."""
+        """Whether it fits. A lower bound can show that a model does not, never that it does."""
         if self.memory is None or self.usable_bytes is None:
             return None
-        return False if self.memory.total > self.usable_bytes else True if self.complete else None
+        if self.memory.total > self.usable_bytes:
+            return False
+        return True if self.memory_complete else None
 
     @property
     def bottleneck(self) -> Bound | None:
@@ -124,10 +127,22 @@ def estimate(
     # When the host is the limit, every kernel waits for it about equally.
     waiting = (timing.total_ms - timing.device_ms) * work.launches / max(work.launches[known].sum(), 1)
     weights = model.ownership.by_node(stored_bytes(model.ownership, precision))
-    decoder, batch = model.once(find_decoder), binding.sizes.get(Axis.BATCH)
+    decoder = model.once(find_decoder)
+    batch = binding.sizes.get(Axis.BATCH)
     kv_bits = _kv_bits(decoder, device, precision) if decoder else None
     kv_cache = decoder.elements(context_of(binding.sizes)) * (batch or 1) * kv_bits / 8 if decoder and kv_bits else 0
-    memory = estimate_memory(model, work, runtime, device, float(np.nansum(weights)), kv_cache, decoder)
+    is_costed = latency_ms is not None and bool(known.all()) and not costs.open_loops
+    complete = is_costed and not math.isnan(weights.sum())
+    assumptions = list(_assumptions(model, timing, device, precision, runtime, calibration))
+    memory: Memory | None
+    if stated := engine_memory(model, work, device, weights):
+        memory, memory_complete = stated
+        assumptions.append(_stated_memory(model, memory))
+    else:
+        memory = estimate_memory(model, work, runtime, device, float(np.nansum(weights)), kv_cache, decoder)
+        memory_complete = complete
+        if not model.graph.nodes or not (memory.weights or memory.activations):
+            memory = None
     return Estimate(
         device=device,
         precision=precision,
@@ -138,14 +153,19 @@ def estimate(
         calibration=calibration,
         latency_ms=latency_ms,
         node_ms=sum_by(work.kernels.lead, timing.device + waiting, len(model.graph.nodes)),
-        memory=memory if model.graph.nodes and (memory.weights or memory.activations) else None,
+        memory=memory,
         kv_bits=kv_bits,
-        complete=latency_ms is not None
-        and bool(known.all())
-        and not costs.open_loops
-        and not math.isnan(weights.sum()),
-        assumptions=list(_assumptions(model, timing, device, precision, runtime, calibration)),
+        complete=complete,
+        memory_complete=memory_complete,
+        assumptions=assumptions,
     )
+
+
+def _stated_memory(model: Model, memory: Memory) -> str:
+    remark = "Activation memory is the engine's own figure, plus its bindings."
+    if model.graph.engine and memory.weights == model.graph.engine.weight_bytes:
+        return f"{remark} The file's size stands for the hidden weights; a weight-stripped engine needs more."
+    return remark
 
 
 def missing_types(model: Model, device: Device, precision: str | None, runtime: str) -> dict[str, str]:

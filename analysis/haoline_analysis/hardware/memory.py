@@ -13,7 +13,7 @@ from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import Family, Kernels
 from haoline_analysis.hardware.workload import Workload, profile_kernels
 from haoline_analysis.model import Model
-from haoline_analysis.structure.flow import Ints, distinct
+from haoline_analysis.structure.flow import Floats, Ints, distinct
 
 MIB = 2**20
 
@@ -44,7 +44,7 @@ class Memory:
 
 
 def usable_bytes(device: Device) -> int | None:
-    """None where memory is the host's to choose, or is a cache that larger models stream through."""
+    """Give the memory that a model may use. None where it is the host's to choose, or only a cache."""
     if device.free_bytes is not None:
         return device.free_bytes
     if device.memory_bytes is None or device.kind == "edge_npu":
@@ -65,6 +65,30 @@ def _buffers(model: Model, runtime: str) -> tuple[Ints, Ints, Ints]:
     return held, first[held], last[held]
 
 
+def _overhead(device: Device, runtime: str) -> int:
+    on_gpu = device.kind.endswith("_gpu") or device.kind == "edge_soc"
+    return _OVERHEAD_BYTES[runtime] if on_gpu else _HOST_OVERHEAD_BYTES
+
+
+def engine_memory(model: Model, work: Workload, device: Device, weights: Floats) -> tuple[Memory, bool] | None:
+    """Add up what an engine that states its activation memory needs, and say whether every part is known.
+
+    TensorRT reserves that figure, scratch space included, whatever the input sizes. The bindings are the caller's.
+    """
+    graph = model.graph
+    if graph.engine is None or graph.engine.activation_bytes is None:
+        return None
+    bindings = work.tensor_bytes[[port.tensor for port in (*graph.inputs, *graph.outputs)]]
+    stored = float(np.nansum(weights))
+    knows_weights = bool(graph.nodes) and not np.isnan(weights).any()
+    if not knows_weights and graph.engine.weight_bytes is not None:
+        stored = max(stored, graph.engine.weight_bytes)
+        knows_weights = True
+    activations = graph.engine.activation_bytes + math.ceil(np.nansum(bindings))
+    memory = Memory(math.ceil(stored), activations, 0, 0, _overhead(device, "tensorrt"))
+    return memory, knows_weights and len(bindings) > 0 and not np.isnan(bindings).any()
+
+
 def estimate_memory(
     model: Model, work: Workload, runtime: str, device: Device, weights: float, kv_cache: float, decoder: Decoder | None
 ) -> Memory:
@@ -77,8 +101,7 @@ def estimate_memory(
     # Convolution libraries lay an image out afresh for some algorithms.
     images = sizes[kernels.written[kernels.family[kernels.writer] == Family.CONV]]
     workspace = max(min(images.max(initial=0), _LARGEST_WORKSPACE_BYTES), _MATMUL_WORKSPACE_BYTES)
-    on_gpu = device.kind.endswith("_gpu") or device.kind == "edge_soc"
-    overhead = _OVERHEAD_BYTES[runtime] if on_gpu else _HOST_OVERHEAD_BYTES
+    overhead = _overhead(device, runtime)
     if device.kind == "edge_npu":
         workspace = overhead = 0
     return Memory(*(math.ceil(part) for part in (weights, activations, kv_cache, workspace, overhead)))

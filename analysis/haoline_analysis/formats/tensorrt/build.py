@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,26 +11,16 @@ from typing import Any
 
 from haoline_analysis.base import text
 from haoline_analysis.formats.builder import stored_bytes
-from haoline_analysis.formats.tensorrt import risks
+from haoline_analysis.formats.tensorrt import names, risks
+from haoline_analysis.formats.tensorrt.formulas import Formulas
 from haoline_analysis.formats.tensorrt.kinds import classify
-from haoline_analysis.formats.tensorrt.layers import Binding, Layer, Tensor, dtype_in, export_command
-from haoline_analysis.graph import (
-    Dim,
-    Engine,
-    Graph,
-    Kind,
-    Node,
-    Port,
-    Resolution,
-    Shape,
-    TensorType,
-    Weight,
-    shared_scope,
-)
+from haoline_analysis.formats.tensorrt.layers import MYELIN, Binding, Layer, Tensor, dtype_in, export_command, sizes_in
+from haoline_analysis.formats.tensorrt.sizes import Solver, window_output
+from haoline_analysis.graph import Dim, Engine, Graph, Kind, Node, Port, Resolution, Shape, TensorType, Weight
 
-_WEIGHT_ROLES = {"Weights": "weight", "Bias": "bias", "weights": "", "Scale": "", "Shift": "", "Power": ""}
-_ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|$)")
-_PATH = re.compile(r"[\w.\-]*(?:/[\w.\-]+)+")
+# The fields that count a layer's stored values, and the role of each.
+_STORED = {"Weights": "weight", "Bias": "bias", "Scale": "scale", "Shift": "shift", "Power": "power"}
+_NOT_SHOWN = {"LayerType", "ParameterType", "Metadata", "TacticName", "weights", "ConvWeights", "ConvBias", *_STORED}
 
 
 def build_graph(
@@ -42,13 +31,12 @@ def build_graph(
     layers: Sequence[Layer] | None,
     metadata: Mapping[str, str],
     notes: Sequence[str],
+    formulas: Formulas | None = None,
 ) -> Graph:
-    builder = _Builder()
-    inputs = [builder.port(binding) for binding in bindings if binding.is_input]
-    nodes = [builder.node(layer) for layer in layers or ()]
-    outputs = [builder.port(binding) for binding in bindings if not binding.is_input]
+    """Join layers into a graph by the names of their tensors. `layers` is None if they could not be read."""
+    builder = _Assembly(bindings, layers or (), formulas)
     notes = list(notes)
-    if not notes and any(node.op == "Myelin" for node in nodes):
+    if not notes and any(node.op == MYELIN for node in builder.nodes):
         source = None if engine.version is None else path
         notes.append(
             text.with_command(
@@ -57,18 +45,18 @@ def build_graph(
                 export_command(source),
             )
         )
-    if any(-1 in (tensor.dims or ()) for tensor in builder.tensors):
-        notes.append("A layer's dynamic first dimension is taken as the batch; its other dynamic sizes are unknown.")
+    if any((tensor.dims or ())[:1] == (-1,) for tensor in builder.tensors):
+        notes.append("A dynamic first dimension that no layer settles is taken as the batch.")
     return Graph(
         path=path,
         format="tensorrt",
         label=label,
-        nodes=nodes,
+        nodes=builder.nodes,
         tensors=[text.clean(tensor.name) for tensor in builder.tensors],
-        inputs=inputs,
-        outputs=outputs,
+        inputs=builder.inputs,
+        outputs=builder.outputs,
         weights=builder.weights,
-        resolve=lambda shapes: _resolve(builder.tensors, inputs, shapes),
+        resolve=builder.resolve,
         top_level_nodes=None if layers is None else len(layers),
         engine=engine,
         metadata=metadata,
@@ -77,121 +65,161 @@ def build_graph(
     )
 
 
-def _resolve(tensors: Sequence[Tensor], inputs: Sequence[Port], shapes: Mapping[str, Shape]) -> Resolution:
-    given = {port.tensor: shapes[port.name] for port in inputs if port.name in shapes}
-    tied: dict[int, int] = {}
-    batch = None
-    for index, shape in given.items():
-        declared = tensors[index].dims or ()
-        tied.update((dim, size) for dim, size in zip(declared, shape, strict=False) if dim < -1)
-        if batch is None and declared[:1] == (-1,):
-            batch = shape[0]
-
-    def size(dim: int, axis: int) -> int | None:
-        return dim if dim >= 0 else batch if dim == -1 and axis == 0 else tied.get(dim)
-
-    def shape_of(index: int, dims: Shape | None) -> tuple[int | None, ...] | None:
-        return given.get(index) or (None if dims is None else tuple(size(dim, axis) for axis, dim in enumerate(dims)))
-
-    return Resolution([TensorType(tensor.dtype, shape_of(n, tensor.dims)) for n, tensor in enumerate(tensors)])
-
-
-class _Builder:
-    def __init__(self) -> None:
+class _Assembly:
+    def __init__(self, bindings: Sequence[Binding], layers: Sequence[Layer], formulas: Formulas | None) -> None:
+        self.layers = layers
+        self.formulas = formulas
         self.tensors: list[Tensor] = []
         self.weights: dict[int, Weight] = {}
+        self.nodes: list[Node] = []
         # TensorRT elides a concatenation by having several layers write parts of one tensor.
         self._writers: dict[str, list[int]] = {}
+        self._last_writer: dict[str, int] = {}
+        self.inputs = [_port(binding, self._input(binding.tensor)) for binding in bindings if binding.is_input]
+        for layer in layers:
+            self.nodes.append(self._node(layer))
+        self.outputs = [_port(binding, self._output(binding.tensor)) for binding in bindings if not binding.is_input]
+
+    def resolve(self, shapes: Mapping[str, Shape]) -> Resolution:
+        given = {self.tensors[port.tensor]: shapes[port.name] for port in self.inputs if port.name in shapes}
+        solver = Solver(self.layers, given, self.formulas)
+        types = [TensorType(tensor.dtype, solver.shape(tensor)) for tensor in self.tensors]
+        fused = {
+            index: _convolved_then_pooled(layer, node, types)
+            for index, (layer, node) in enumerate(zip(self.layers, self.nodes, strict=True))
+            if node.kind is Kind.CONV and "PoolingWindowSize" in layer.fields
+        }
+        return Resolution(types, given=fused)
 
     def _new(self, tensor: Tensor) -> int:
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
-    def _store(self, index: int, dtype: str | None, shape: Shape) -> int:
+    def _store(self, index: int, dtype: str | None, shape: Shape, is_kernel: bool = False) -> int:
         count = math.prod(shape)
-        learned = count > 1 and dtype not in ("int32", "int64", "bool")
-        self.weights[index] = Weight(dtype, shape, count * learned, stored_bytes(dtype, shape))
+        is_learned = is_kernel or (count > 1 and dtype not in ("int32", "int64", "bool"))
+        self.weights[index] = Weight(dtype, shape, count if is_learned else 0, stored_bytes(dtype, shape))
         return index
 
-    def port(self, binding: Binding) -> Port:
-        tensor, profile = binding.tensor, binding.profile
-        index = self._read(tensor, is_binding=True)[-1]
-        dims = tuple(
-            dim if dim >= 0 else Dim("", profile[1][n], (profile[0][n], profile[2][n])) if profile else Dim()
-            for n, dim in enumerate(tensor.dims or ())
-        )
-        return Port(text.clean(tensor.name), index, tensor.dtype, None if tensor.dims is None else dims)
+    def _input(self, tensor: Tensor) -> int:
+        return self._writers.setdefault(tensor.name, [self._new(tensor)])[0]
 
-    def _read(self, tensor: Tensor, is_binding: bool = False) -> list[int]:
+    def _output(self, tensor: Tensor) -> int:
+        """An output that is written in parts becomes whole with its last writer."""
+        parts = self._writers.get(tensor.name) or [self._input(tensor)]
+        if tensor.dims is None or self.tensors[parts[-1]].dims == tensor.dims or tensor.name not in self._last_writer:
+            return parts[-1]
+        whole = self._new(tensor)
+        last = self._last_writer[tensor.name]
+        self.nodes[last] = replace(self.nodes[last], outputs=(*self.nodes[last].outputs, whole))
+        return whole
+
+    def _read(self, tensor: Tensor) -> list[int]:
         if tensor.name not in self._writers:
-            index = self._new(tensor)
-            self._writers[tensor.name] = [index]
-            if not is_binding and tensor.is_myelin_constant and min(tensor.dims or (-1,)) >= 0:
-                self._store(index, tensor.dtype, tensor.dims or ())
+            index = self._input(tensor)
+            if tensor.is_myelin_constant and tensor.dims is not None and not tensor.is_dynamic:
+                self._store(index, tensor.dtype, tensor.dims)
         return self._writers[tensor.name]
 
     def _write(self, tensor: Tensor) -> int:
         index = self._new(tensor)
         self._writers.setdefault(tensor.name, []).append(index)
+        self._last_writer[tensor.name] = len(self.nodes)
         return index
 
-    def node(self, layer: Layer) -> Node:
-        name = text.clean(layer.name)
-        ports = [self._read(tensor) for tensor in layer.inputs]
+    def _node(self, layer: Layer) -> Node:
+        ports = [list(self._read(tensor)) for tensor in layer.inputs]
         inputs = [index for writers in ports for index in writers]
         outputs = [self._write(tensor) for tensor in layer.outputs]
-        constants = [index for index in inputs if index in self.weights]
+        matrices = [index for index in inputs if index in self.weights and _is_matrix(self.weights[index])]
         roles = {"x": next((n for n, index in enumerate(inputs) if index not in self.weights), 0)}
-        for key, role in _WEIGHT_ROLES.items():
-            held = layer.fields.get(key)
-            if not isinstance(held, dict) or not isinstance(count := held.get("Count"), int) or count <= 0:
-                continue
-            dtype = dtype_in(held.get("Type"))
-            if key == "weights" and outputs:
-                self._store(outputs[0], dtype, (count,))
-                continue
-            shape = _kernel_shape(layer, count) if key == "Weights" else (count,)
-            roles[role or key.lower()] = len(inputs)
-            inputs.append(self._store(self._new(Tensor(key.lower(), dtype, shape)), dtype, shape))
-        matrices = [index for index in constants if sum(dim > 1 for dim in self.weights[index].shape) > 1]
-        op, kind, function, facts = classify(layer, "weight" in roles, [self.weights[m].shape for m in matrices])
-        facts = replace(facts, origins=tuple(map(text.clean, _origins(layer))))
-        if kind is Kind.MATMUL and matrices:
+        if outputs and (constant := _counted(layer.fields.get("weights"))):
+            self._store(outputs[0], constant[0], (constant[1],))
+        for key, role in _STORED.items():
+            if held := _counted(layer.convolution(key)):
+                roles[role] = len(inputs)
+                inputs.append(self._stored(layer, role, *held))
+        if "weight" not in roles and layer.fields.get("HasDynamicFilter") and len(ports) > 1:
+            roles["weight"] = len(ports[0])
+        meaning = classify(layer, "weight" in roles, [self.weights[index].shape for index in matrices])
+        if meaning.kind is Kind.MATMUL and matrices:
             roles.setdefault("weight", inputs.index(matrices[0]))
-        return Node(name, op, kind, tuple(inputs), tuple(outputs), _scope(layer), function, roles, facts, _shown(layer))
+        return Node(
+            name=text.clean(layer.name),
+            op=meaning.op,
+            kind=meaning.kind,
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            scope=names.scope(layer),
+            function=meaning.function,
+            roles=roles,
+            facts=replace(meaning.facts, origins=tuple(names.origins(layer))),
+            attributes=_shown(layer),
+        )
+
+    def _stored(self, layer: Layer, role: str, dtype: str | None, count: int) -> int:
+        shape = _kernel_shape(layer, count) if role == "weight" else (count,)
+        index = self._new(Tensor(role, dtype, shape))
+        return self._store(index, dtype, shape, is_kernel=role in ("weight", "bias"))
+
+
+def _port(binding: Binding, index: int) -> Port:
+    tensor = binding.tensor
+    if tensor.dims is None:
+        return Port(text.clean(tensor.name), index, tensor.dtype, None)
+    dims = tuple(_dim(binding, position) if dim < 0 else dim for position, dim in enumerate(tensor.dims))
+    return Port(text.clean(tensor.name), index, tensor.dtype, dims)
+
+
+def _dim(binding: Binding, position: int) -> Dim:
+    if binding.profile is None:
+        return Dim()
+    low, best, high = (shape[position] for shape in binding.profile)
+    return Dim("", best, (low, high))
+
+
+def _is_matrix(weight: Weight) -> bool:
+    return sum(dim > 1 for dim in weight.shape) > 1
+
+
+def _counted(field: Any) -> tuple[str | None, int] | None:
+    """The type and number of the values that a field describes."""
+    if not isinstance(field, dict) or not isinstance(field.get("Count"), int) or field["Count"] <= 0:
+        return None
+    return dtype_in(field.get("Type")), field["Count"]
 
 
 def _kernel_shape(layer: Layer, count: int) -> Shape:
-    maps, kernel = layer.fields.get("OutMaps"), layer.fields.get("Kernel")
-    if isinstance(maps, int) and isinstance(kernel, list) and all(isinstance(side, int) for side in kernel):
+    maps = layer.convolution("OutMaps")
+    kernel = sizes_in(layer.convolution("Kernel"))
+    if isinstance(maps, int) and kernel is not None:
         per_channel = maps * math.prod(kernel)
         if per_channel > 0 and count % per_channel == 0:
             return (maps, count // per_channel, *kernel)
     return (count,)
 
 
-def _origins(layer: Layer) -> list[str]:
-    return _ONNX_LAYER.findall(str(layer.fields.get("Metadata", "")))
-
-
-def _scope(layer: Layer) -> tuple[str, ...]:
-    """The module of the layer's main ONNX node, or what all its nodes share when none stands out."""
-    names = _origins(layer) or _PATH.findall(layer.name)
-    main = [name for name in names if re.match("Conv|Gemm|MatMul", name.rpartition("/")[2])]
-    paths = [[part for part in text.clean(name).split("/")[:-1] if part] for name in main or names if "/" in name]
-    return shared_scope(paths)[:32]
+def _convolved_then_pooled(layer: Layer, node: Node, types: Sequence[TensorType]) -> tuple[float, float]:
+    """MACs and FLOPs. The convolution's own result is never stored, so its size follows from the geometry."""
+    image = types[node.operand("x")].shape if layer.inputs else None
+    convolved = TensorType(None, image and window_output(layer, image, "Conv"))
+    if not node.outputs or not convolved.dim(node.facts.channel_axis) > 0:
+        return math.nan, math.nan
+    macs = convolved.elements / convolved.dim(node.facts.channel_axis) * types[node.operand("weight")].elements
+    pooling = types[node.outputs[0]].elements * math.prod(sizes_in(layer.fields["PoolingWindowSize"]) or ())
+    bias = convolved.elements if "bias" in node.roles else 0
+    return macs, 2 * macs + bias + pooling
 
 
 def _shown(layer: Layer) -> dict[str, str]:
     def render(value: Any) -> str:
         return text.clean(value if isinstance(value, str) else json.dumps(value))[:400]
 
-    hidden = {"LayerType", "ParameterType", "Metadata", "TacticName", *_WEIGHT_ROLES}
     first = {
         "tactic": layer.fields.get("TacticName"),
-        "ONNX nodes": ", ".join(_origins(layer)),
+        "ONNX nodes": ", ".join(names.origins(layer)),
         "input layout": next((tensor.layout for tensor in layer.inputs), ""),
         "output layout": next((tensor.layout for tensor in layer.outputs), ""),
     }
-    rest = {key: value for key, value in layer.fields.items() if key not in hidden}
+    rest = {key: value for key, value in layer.fields.items() if key not in _NOT_SHOWN}
     return {text.clean(key): render(value) for key, value in (first | rest).items() if value not in (None, "")}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,18 @@ from haoline_analysis.base import files, text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt.build import build_graph
-from haoline_analysis.formats.tensorrt.layers import REBUILD_COMMAND, Binding, Layer, Tensor, dtype_in
+from haoline_analysis.formats.tensorrt.layers import (
+    LATER_PROFILE,
+    REBUILD_COMMAND,
+    Binding,
+    Layer,
+    ShapeRange,
+    Tensor,
+    dtype_in,
+    sizes_in,
+)
 from haoline_analysis.formats.tensorrt.source import with_source
-from haoline_analysis.graph import Engine, Graph, Shape
-
-_SECOND_PROFILE = " [profile "
+from haoline_analysis.graph import Engine, Graph
 
 
 def load(path: Path) -> Any:
@@ -48,7 +56,7 @@ def read(path: Path, options: Options) -> Graph:
             )
         )
     graph = build_graph(path, "TensorRT layers", Engine(), bindings, layers, {}, notes)
-    return with_source(graph, options.source) if options.source else graph
+    return with_source(graph, options.source)
 
 
 def _number(written: str) -> float:
@@ -60,24 +68,25 @@ def _items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _shape(value: Any) -> Shape | None:
-    return tuple(value) if isinstance(value, list) and all(isinstance(dim, int) for dim in value) else None
-
-
 def _tensor(entry: dict[str, Any]) -> Tensor:
     combined = entry.get("Format/Datatype", "")
     dtype = dtype_in(entry.get("Datatype") or entry.get("DataType") or combined)
     layout = str(entry.get("Format") or combined)
-    return Tensor(str(entry.get("Name", "")), dtype, _shape(entry.get("Dimensions")), layout if " " in layout else "")
+    return Tensor(str(entry.get("Name", "")), dtype, sizes_in(entry.get("Dimensions")), layout if " " in layout else "")
+
+
+def _tensors(entry: dict[str, Any], key: str) -> list[Tensor]:
+    return [_tensor(port) for port in _items(entry.get(key)) if isinstance(port, dict)]
 
 
 def _layer(entry: str | dict[str, Any]) -> Layer:
     if isinstance(entry, str):
         return Layer(entry)
-    inputs, outputs = (
-        [_tensor(port) for port in _items(entry.get(side)) if isinstance(port, dict)] for side in ("Inputs", "Outputs")
-    )
-    fields = {key: value for key, value in entry.items() if key not in ("Name", "Inputs", "Outputs")}
+    constants = [replace(tensor, is_constant=True) for tensor in _tensors(entry, "Constants")]
+    listed = {tensor.name for tensor in constants}
+    inputs = [tensor for tensor in _tensors(entry, "Inputs") if tensor.name not in listed] + constants
+    outputs = _tensors(entry, "Outputs")
+    fields = {key: value for key, value in entry.items() if key not in ("Name", "Inputs", "Outputs", "Constants")}
     return Layer(str(entry.get("Name", "")), inputs, outputs, fields)
 
 
@@ -89,7 +98,7 @@ def _bindings(document: dict[str, Any], layers: list[Layer]) -> list[Binding]:
     }
     written = {tensor.name: tensor for layer in layers for tensor in layer.outputs}
     if "Bindings" in document:
-        names = [str(name) for name in _items(document["Bindings"]) if _SECOND_PROFILE not in str(name)]
+        names = [str(name) for name in _items(document["Bindings"]) if LATER_PROFILE not in str(name)]
     else:
         names = [name for name in (*reversed(read), *written) if (name in read) != (name in written)]
     bindings = []
@@ -100,8 +109,8 @@ def _bindings(document: dict[str, Any], layers: list[Layer]) -> list[Binding]:
     return bindings
 
 
-def _profile(entry: dict[str, Any]) -> tuple[Shape, Shape, Shape] | None:
+def _profile(entry: dict[str, Any]) -> ShapeRange | None:
     first = next((info for info in _items(entry.get("ProfileInfo")) if isinstance(info, dict)), {})
-    low, best, high = (_shape(first.get(key)) for key in ("MinShape", "OptShape", "MaxShape"))
-    rank = len(_shape(entry.get("Dimensions")) or ())
+    low, best, high = (sizes_in(first.get(key)) for key in ("MinShape", "OptShape", "MaxShape"))
+    rank = len(sizes_in(entry.get("Dimensions")) or ())
     return (low, best, high) if low and best and high and len(low) == len(best) == len(high) == rank else None

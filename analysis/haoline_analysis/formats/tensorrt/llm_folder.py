@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from haoline_analysis import formats
 from haoline_analysis.base import text
@@ -15,7 +17,9 @@ from haoline_analysis.formats.llm.hub import read_json
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import dtype_named
 from haoline_analysis.formats.tensorrt import engine, risks
-from haoline_analysis.graph import Graph
+from haoline_analysis.graph import Dim, Graph, Port
+
+Config = Mapping[str, Any]
 
 _FAMILIES = {"qwen": "qwen2", "gpt": "gpt2", "gemma3": "gemma3_text"}
 _OLDER_KEYS = {
@@ -28,55 +32,124 @@ _OLDER_KEYS = {
     "mlp_hidden_size": "intermediate_size",
     "share_embedding_table": "tie_word_embeddings",
 }
+_WEIGHT_BITS = {"W4|FP4": 4, "W8|FP8|INT8": 8}
+_CACHE_TYPES = {"FP8": "fp8", "INT8": "int8", "NVFP4": "fp4"}
+# The older form packs its quantization into the bits of quant_mode.
+_WEIGHT_FLAGS = {1: "W4", 2: "W8", 256: "FP8"}
+_CACHE_FLAGS = {64: "INT8", 128: "FP8"}
+
+
+@dataclass(frozen=True)
+class BuildLimits:
+    batch: int | None
+    prompt: int | None
+    context: int | None  # the prompt and what is generated
+    tokens_a_step: int | None
 
 
 def read(path: Path, options: Options) -> Graph:
-    document, ranks = read_json(path / "config.json"), sorted(path.glob("*rank*.engine"))
+    document = read_json(path / "config.json")
+    ranks = sorted(path.glob("*rank*.engine"))
     formats.head_of(ranks[0])
     built = engine.read_header(ranks[0])
-    config = dict(document.get("pretrained_config") or document.get("builder_config") or {})
-    limits = document.get("build_config") or config
-    config = {_OLDER_KEYS[key]: config[key] for key in _OLDER_KEYS.keys() & config.keys()} | config
-    moe = config.get("moe") or {}
-    config |= {"num_experts": moe.get("num_experts"), "num_experts_per_tok": moe.get("top_k") or None}
-    kind = re.sub(r"(for\w+|lmheadmodel)$", "", str(config.get("qwen_type") or config.get("architecture")).lower())
-    family = FAMILIES.get("mixtral" if kind == "llama" and moe.get("num_experts") else _FAMILIES.get(kind, kind))
-    algorithm = text.clean(str((config.get("quantization") or {}).get("quant_algo") or ""))
-    bits = 4 if re.search("W4|FP4", algorithm) else 8 if re.search("W8|FP8|INT8", algorithm) else None
+    config = _model_config(path, document)
     gpus = int((config.get("mapping") or {}).get("world_size") or config.get("tensor_parallel") or 1)
     if not 1 <= gpus <= 2**16:
         raise ValueError(f"it names {gpus} GPUs")
     size = sum(rank.stat().st_size for rank in ranks)
-    metadata = {"engine files": f"{len(ranks)} of {gpus}, {text.size(size)}", "quantization": algorithm or "none"}
+    metadata = {
+        "engine files": f"{len(ranks)} of {gpus}, {text.size(size)}",
+        "quantization": _scheme(config, "quant_algo", _WEIGHT_FLAGS) or "none",
+    }
     try:
-        if family is None:
-            raise MismatchError("its architecture is not one that HaoLine knows")
-        largest = limits.get("max_batch_size"), limits.get("max_input_len") or limits.get("max_seq_len")
-        source = Source(
-            family.names, dtype_named(str(config.get("dtype", "float16"))), None, family.biased, bits, largest
-        )
-        builder, logits = build_decoder(shape_of(config, family), source)
+        graph = _decoder(path, config, _limits(document))
     except MismatchError as error:
-        if not config:
-            raise HaolineError(
-                f"{path / 'config.json'} is no TensorRT-LLM configuration. Name one engine file."
-            ) from None
         first = engine.read(ranks[0], options)
-        return replace(
-            first,
-            metadata={**first.metadata, **metadata},
-            notes=[f"Only the first engine is shown, since {error}.", *first.notes],
-        )
-    notes = ["The graph and the weights follow from config.json, not from the engines' layers."]
-    notes += ["Arithmetic is costed in 16 bits, though the weights are quantized."] * bool(bits)
+        notes = [f"Only the first engine is shown, since {error}.", *first.notes]
+        return replace(first, metadata={**first.metadata, **metadata}, notes=notes)
+    return replace(graph, engine=built, gpus=gpus, metadata={**metadata, **graph.metadata})
+
+
+def _model_config(path: Path, document: Config) -> dict[str, Any]:
+    stated = dict(document.get("pretrained_config") or document.get("builder_config") or {})
+    if not stated:
+        raise HaolineError(f"{path / 'config.json'} is no TensorRT-LLM configuration. Name one engine file.")
+    renamed = {_OLDER_KEYS[key]: stated[key] for key in _OLDER_KEYS.keys() & stated.keys()}
+    moe = stated.get("moe") or {}
+    experts = {"num_experts": moe.get("num_experts"), "num_experts_per_tok": moe.get("top_k") or None}
+    return renamed | stated | experts
+
+
+def _limits(document: Config) -> BuildLimits:
+    build = document.get("build_config") or document.get("builder_config") or {}
+    prompt = build.get("max_input_len")
+    context = build.get("max_seq_len")
+    if context is None and prompt and build.get("max_output_len"):
+        context = prompt + build["max_output_len"]
+    plugins = build.get("plugin_config") or {}
+    # With packed inputs and fused attention, max_input_len is ignored, and usually left at its default.
+    if context and (not prompt or (plugins.get("remove_input_padding") and plugins.get("context_fmha"))):
+        prompt = context
+    return BuildLimits(build.get("max_batch_size"), prompt, context, build.get("max_num_tokens"))
+
+
+def _scheme(config: Config, key: str, flags: Mapping[int, str]) -> str:
+    if stated := (config.get("quantization") or {}).get(key):
+        return text.clean(str(stated)).upper()
+    mode = int(config.get("quant_mode") or 0)
+    return next((scheme for bit, scheme in flags.items() if mode & bit), "")
+
+
+def _weight_bits(config: Config) -> int | None:
+    scheme = _scheme(config, "quant_algo", _WEIGHT_FLAGS)
+    if scheme in ("", "NO_QUANT"):
+        return None
+    for pattern, bits in _WEIGHT_BITS.items():
+        if re.search(pattern, scheme):
+            return bits
+    raise MismatchError("its weights are quantized in a way that HaoLine does not know")
+
+
+def _cache_type(config: Config, dtype: str) -> str:
+    scheme = _scheme(config, "kv_cache_quant_algo", _CACHE_FLAGS)
+    if scheme and scheme not in _CACHE_TYPES:
+        raise MismatchError("its KV cache is quantized in a way that HaoLine does not know")
+    return _CACHE_TYPES.get(scheme, dtype)
+
+
+def _decoder(path: Path, config: Config, limits: BuildLimits) -> Graph:
+    kind = re.sub(r"(for\w+|lmheadmodel)$", "", str(config.get("qwen_type") or config.get("architecture")).lower())
+    family = FAMILIES.get("mixtral" if kind == "llama" and config["num_experts"] else _FAMILIES.get(kind, kind))
+    if family is None:
+        raise MismatchError("its architecture is not one that HaoLine knows")
+    dtype = dtype_named(str(config.get("dtype", "float16")))
+    bits = _weight_bits(config)
+    cache_type = _cache_type(config, dtype)
+    source = Source(family.names, dtype, None, family.biased, bits, (limits.batch, limits.prompt))
+    builder, logits = build_decoder(shape_of(config, family), source)
+    ids, past = builder.inputs
+    builder.inputs = [ids, _cache(past, cache_type, limits.context)]
     return builder.graph(
         path,
         "tensorrt",
         f"TensorRT-LLM {kind}",
         {"logits": logits},
-        engine=built,
-        gpus=gpus,
-        metadata=metadata,
-        notes=notes,
+        metadata={"KV cache type": cache_type},
+        notes=list(_notes(bits, limits)),
         rules=[risks.wrong_machine],
     )
+
+
+def _cache(past: Port, dtype: str, longest: int | None) -> Port:
+    dims: Sequence[int | Dim] = past.dims or ()
+    if longest:
+        dims = [Dim("past", None, (0, longest - 1)) if dim == Dim("past") else dim for dim in dims]
+    return replace(past, dtype=dtype, dims=tuple(dims))
+
+
+def _notes(bits: int | None, limits: BuildLimits) -> Iterator[str]:
+    yield "The graph and the weights follow from config.json, not from the engines' layers."
+    if bits:
+        yield "Arithmetic is costed in 16 bits, though the weights are quantized."
+    if limits.tokens_a_step and limits.tokens_a_step < (limits.prompt or 0):
+        yield f"It takes {limits.tokens_a_step:,} tokens a step, so a longer prompt needs chunked context."

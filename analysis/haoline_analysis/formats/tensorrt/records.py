@@ -1,4 +1,4 @@
-"""Find the tensors, layers, layer parameters and optimization profile in an engine's body.
+"""Find the tensors, layers, layer parameters, profiles and activation memory in an engine's body.
 
 Each part is cross-checked alone. One that fails is returned as unread, never guessed.
 """
@@ -7,45 +7,90 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from haoline_analysis.formats.tensorrt import stream
-from haoline_analysis.formats.tensorrt.layers import Binding, Layer, Tensor
-from haoline_analysis.formats.tensorrt.stream import BYTE, CLOSE, I32, OPEN, U32, U64, Buffer, String, pattern
-from haoline_analysis.graph import Shape
+from haoline_analysis.formats.tensorrt.formulas import Formulas, read_formulas
+from haoline_analysis.formats.tensorrt.header import Release
+from haoline_analysis.formats.tensorrt.layer_records import LayerRecords
+from haoline_analysis.formats.tensorrt.layers import LATER_PROFILE, Binding, Layer, ShapeRange, Tensor
+from haoline_analysis.formats.tensorrt.stream import BOOL, BYTE, CLOSE, I32, I64, LIST, OPEN, U32, U64, String, pattern
 
 _DTYPES = dict(enumerate(["fp32", "fp16", "int8", "int32", "bool", "uint8", "fp8", "bf16", "int64", "int4", "fp4"]))
 
 _TENSOR = pattern(OPEN, BYTE, b".", OPEN, I32, b"(.{4})", BYTE, b".")
-_AFTER_STRIDES = pattern(I32, b".{4}", CLOSE)
+_NO_SCALES = b"(?:" + U64 + rb"\x00{8}" + LIST + OPEN + rb"\x00{8})?"  # only 7.x keeps them here
+_AFTER_STRIDES = pattern(I32, b".{4}(?:", CLOSE, b")?", _NO_SCALES)
 _BINDING = pattern(OPEN, I32, b".{4}", OPEN, I32, rb"([\x00\x01])\x00{3}", U32, b"(.{4})")
-_LAYER_END = pattern(OPEN, I32, rb"..\x00\x80")
-_LIST = pattern(U64, rb"(.{8})\x01\x80", OPEN, rb"\1")
-_LIST_BYTES = 26
-_EMPTY_LIST = b"\x08\x80\x01\x00" + bytes(8)  # only its count
-_PROFILE = pattern(rb"\x01\x80", OPEN, rb"\x03\x00{7}")
-_PORT_TAIL = 16  # the flags and closers between one port and whatever follows it
-_SECOND_PROFILE = " [profile "
+_PROFILE = pattern(LIST, OPEN, rb"\x03\x00{7}")
+_LARGEST_BATCH = pattern(I32, b"(.{4})(?:", BOOL, b".){2,6}(?:", OPEN, I32, b".{4}|", BYTE, rb".)\Z")
+# A size for each profile, and then the largest of them.
+_ACTIVATIONS = pattern(LIST, U64, rb"[\x01-\x40]\x00{7}((?:.{8}){1,64}?)", U64, b"(.{8})", I64)
+_NEARBY = 1 << 20
+_MOST_BLOCKS = 1 << 16
+_MOST_ACTIVATION_BYTES = 1 << 42
 
 
-class Body:
-    def __init__(self, data: Buffer, start: int, end: int) -> None:
-        self._data, self._end = data, end
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    bindings: Sequence[Binding]
+    layers: Sequence[Layer] | None  # of the first profile
+    has_parameters: bool
+    profiles: Sequence[Sequence[ShapeRange]]  # by input
+    activation_bytes: int | None
+    formulas: Formulas | None
+
+
+def read_contents(data: stream.Buffer, body: range, release: Release) -> Contents:
+    """Read every part of a body that passes its checks."""
+    return _Body(data, body, release).read()
+
+
+class _Body:
+    def __init__(self, data: stream.Buffer, body: range, release: Release) -> None:
+        self._data = data
+        self._end = body.stop
+        self._release = release
+        self._is_old = release < (8, 2)
         self._strings: list[String] = []
         self._tables: list[tuple[int, int]] = []
-        for at, length in stream.char_arrays(data, start, end):
+        for at, length in stream.char_arrays(data, body.start, body.stop, release):
             if string := stream.string_at(data, at, length):
                 self._strings.append(string)
             else:
                 self._tables.append((at, length))
-        self.name = self._strings[0].text if self._strings else ""
-        self.profiles: list[list[tuple[Shape, Shape, Shape]]] = []  # each input's min, opt and max
         self._dtypes: dict[str, str | None] = {}
         self._bindings: dict[int, Binding] = {}
         for string in self._strings:
             self._tensor(string)
+
+    def read(self) -> Contents:
+        if not self._strings:
+            return Contents("", [], None, False, [], None, None)
+        records = LayerRecords(self._data, self._strings, self._dtypes)
+        layers = records.layers() if self._release >= (8, 0) else None
+        table = self._parameters(len(layers)) if layers else None
+        after_layers = self._strings[-1].end
+        if layers and table:
+            layers = [replace(x, fields={**x.fields, **own}) for x, own in zip(layers, table[0], strict=True)]
+            after_layers = table[1]
+        if layers and LATER_PROFILE not in layers[0].name:
+            layers = [layer for layer in layers if not _in_later_profile(layer)]
+        bindings = [self._bindings[index] for index in sorted(self._bindings)]
+        inputs = [binding for binding in bindings if binding.is_input]
+        profiles = self._profiles(inputs, after_layers) or self._implicit_batch(inputs)
+        return Contents(
+            name=self._strings[0].text,
+            bindings=_bounded(bindings, profiles[0]) if profiles else bindings,
+            layers=layers,
+            has_parameters=table is not None,
+            profiles=profiles,
+            activation_bytes=self._stated_activations(records.end) or self._summed_activations(),
+            formulas=self._formulas(records.end),
+        )
 
     def _tensor(self, string: String) -> None:
         data = self._data
@@ -55,95 +100,111 @@ class Body:
         dims = gap and stream.dims(data, gap.end())
         if not head or not dims:
             return
-        dtype = self._dtypes[string.text] = _DTYPES.get(stream.i32(head[1]))
-        if (binding := _BINDING.match(data, dims[1])) and _SECOND_PROFILE not in string.text:
+        dtype = _DTYPES.get(stream.i32(head[1]))
+        self._dtypes[string.text] = dtype
+        binding = _BINDING.match(data, dims[1])
+        if binding and LATER_PROFILE not in string.text:
             self._bindings[stream.i32(binding[2])] = Binding(Tensor(string.text, dtype, dims[0]), binding[1] == b"\0")
-
-    def read(self) -> tuple[list[Binding], list[Layer] | None, bool]:
-        """The bindings, the layers of the first profile, and whether the layers have their parameters."""
-        layers = self._layers()
-        table = self._parameters(len(layers)) if layers else None
-        bindings = [self._bindings[index] for index in sorted(self._bindings)]
-        if layers and table:
-            layers = [replace(x, fields={**x.fields, **own}) for x, own in zip(layers, table[0], strict=True)]
-        if layers and _SECOND_PROFILE not in layers[0].name:
-            layers = [layer for layer in layers if not self._in_later_profile(layer)]
-        after = table[1] if table else self._strings[-1].end if self._strings else self._end
-        return self._with_profile(bindings, after), layers, table is not None
-
-    @staticmethod
-    def _in_later_profile(layer: Layer) -> bool:
-        return any(_SECOND_PROFILE in name for name in (layer.name, *(t.name for t in (*layer.inputs, *layer.outputs))))
-
-    def _layers(self) -> list[Layer] | None:
-        layers, strings = [], self._strings
-        for position, string in enumerate(strings):
-            if not position or not _LAYER_END.match(self._data, string.end):
-                continue
-            has_metadata = strings[position - 1].end == string.start
-            at = position - has_metadata
-            outputs = self._ports(at, strings[at].start)
-            inputs = outputs and self._ports(at - len(outputs[0]), outputs[1])
-            if not outputs or not inputs:
-                return None
-            fields = {"Metadata": string.text} if has_metadata else {}
-            layers.append(Layer(strings[at].text, inputs[0], outputs[0], fields))
-        return layers or None
-
-    def _ports(self, before: int, end: int) -> tuple[list[Tensor], int] | None:
-        """The list of ports that ends at a position, read backwards, and where it starts."""
-        data, ports = self._data, list[Tensor]()
-        while True:
-            head = _LIST.match(data, max(end - _LIST_BYTES, 0))
-            if head and stream.u64(head[1], 0) == len(ports):
-                return ports, head.start()
-            if not ports and data[end - len(_EMPTY_LIST) : end] == _EMPTY_LIST:
-                return ports, end - len(_EMPTY_LIST)
-            before -= 1
-            if before < 0:
-                return None
-            string = self._strings[before]
-            origin = stream.dims(data, string.end)
-            extent = origin and stream.dims(data, origin[1])
-            if not extent or not 0 <= end - extent[1] <= _PORT_TAIL:
-                return None
-            ports.insert(0, Tensor(string.text, self._dtypes.get(string.text), extent[0]))
-            end = string.start
 
     def _parameters(self, count: int) -> tuple[list[dict[str, Any]], int] | None:
         """A table of characters, cut into one slice a layer by the offsets that follow it."""
+        width = 5 if self._is_old else 1  # each character has its own tag
         for at, length in reversed(self._tables):
-            found = stream.integers(self._data, at + length, count + 1)
-            if not found or not length:
+            end = at + width * length
+            found = stream.integers(self._data, end, count + 1)
+            if found is None:
                 continue
             offsets = found[0]
             if len(offsets) == count + 1 and offsets[0] == 0 and offsets[-1] == length:
-                return [_fields(self._data[at + a : at + b]) for a, b in pairwise(offsets)], found[1]
+                characters = self._data[at + width - 1 : end : width]
+                return [_fields(characters[a:b]) for a, b in pairwise(offsets)], found[1]
         return None
 
-    def _with_profile(self, bindings: Sequence[Binding], start: int) -> list[Binding]:
+    def _profiles(self, inputs: Sequence[Binding], start: int) -> list[list[ShapeRange]]:
         """Inputs have three dims records, in binding order; outputs have none that parse."""
-        triples: list[tuple[Shape, Shape, Shape]] = []
-        for found in _PROFILE.finditer(self._data, start, min(self._end, start + (1 << 20))):
+        ranges: list[ShapeRange] = []
+        for found in _PROFILE.finditer(self._data, start, min(self._end, start + _NEARBY)):
             low = stream.dims(self._data, found.end())
             best = low and stream.dims(self._data, low[1])
             high = best and stream.dims(self._data, best[1])
             if low and best and high:
-                triples.append((low[0], best[0], high[0]))
-        inputs = [binding for binding in bindings if binding.is_input]
-        if len(triples) < len(inputs) or not all(map(_admits, inputs, triples)):
-            return list(bindings)
-        groups = [triples[at : at + len(inputs)] for at in range(0, len(triples), len(inputs) or 1)]
-        self.profiles = [group for group in groups if len(group) == len(inputs) and all(map(_admits, inputs, group))]
-        remaining = iter(triples)
-        return [replace(binding, profile=next(remaining)) if binding.is_input else binding for binding in bindings]
+                ranges.append((low[0], best[0], high[0]))
+        if not inputs or not _describes(ranges[: len(inputs)], inputs):
+            return []
+        groups = (ranges[at : at + len(inputs)] for at in range(0, len(ranges), len(inputs)))
+        return [group for group in groups if _describes(group, inputs)]
+
+    def _implicit_batch(self, inputs: Sequence[Binding]) -> list[list[ShapeRange]]:
+        """Before 10, an engine may have a largest batch in place of a profile. Its kernels are tuned for that one."""
+        before_name = self._strings[0].start
+        found = _LARGEST_BATCH.search(self._data[max(before_name - 64, 0) : before_name])
+        shapes = [binding.tensor.dims or () for binding in inputs]
+        if not found or not shapes or not all(dims[:1] == (-2,) for dims in shapes):
+            return []
+        largest = stream.i32(found[1])
+        ranges = [((1, *dims[1:]), (largest, *dims[1:]), (largest, *dims[1:])) for dims in shapes]
+        return [ranges] if _describes(ranges, inputs) else []
+
+    def _gaps(self, start: int) -> list[tuple[int, int]]:
+        """The stretches after a position that lead up to a string or a table. Kernels may lie between them."""
+        ends = [string.start for string in self._strings] + [at for at, _ in self._tables]
+        ends = sorted(end for end in ends if end > start)
+        return [(max(before, end - _NEARBY), end) for before, end in pairwise([start, *ends])]
+
+    def _stated_activations(self, after_layers: int) -> int | None:
+        if self._release < (10, 0):
+            return None
+        for start, end in self._gaps(after_layers):
+            for found in _ACTIVATIONS.finditer(self._data, start, end):
+                largest = max(stream.u64(found[1], at) for at in range(0, len(found[1]), 8))
+                if largest == stream.u64(found[2]) < _MOST_ACTIVATION_BYTES:
+                    return largest
+        return None
+
+    def _summed_activations(self) -> int | None:
+        """The blocks that tensors and scratch space share are listed after the name, and again for each profile."""
+        after_name = self._strings[0].end
+        blocks = stream.integers(self._data, stream.after_scalars(self._data, after_name), _MOST_BLOCKS)
+        if blocks is None or sum(blocks[0]) >= _MOST_ACTIVATION_BYTES:
+            return None
+        if self._release < (8, 0):  # has one list, after its length
+            return sum(blocks[0]) if stream.u64(self._data, after_name + 4) == len(blocks[0]) else None
+        by_profile = stream.after_scalars(self._data, blocks[1])
+        first = stream.integers(self._data, by_profile + 14, _MOST_BLOCKS)
+        if first is None or sum(first[0]) > sum(blocks[0]):
+            return None
+        return sum(blocks[0])
+
+    def _formulas(self, after_layers: int) -> Formulas | None:
+        is_dynamic = any(binding.tensor.is_dynamic for binding in self._bindings.values())
+        if not is_dynamic or self._release < (8, 6):
+            return None
+        names = {index: binding.tensor.name for index, binding in self._bindings.items()}
+        found = (read_formulas(self._data, *gap, self._release, names) for gap in self._gaps(after_layers))
+        return next(filter(None, found), None)
 
 
-def _admits(binding: Binding, profile: tuple[Shape, Shape, Shape]) -> bool:
+def _in_later_profile(layer: Layer) -> bool:
+    names = [layer.name, *(tensor.name for tensor in (*layer.inputs, *layer.outputs))]
+    return any(LATER_PROFILE in name for name in names)
+
+
+def _bounded(bindings: Sequence[Binding], profile: Sequence[ShapeRange]) -> list[Binding]:
+    remaining = iter(profile)
+    return [replace(binding, profile=next(remaining)) if binding.is_input else binding for binding in bindings]
+
+
+def _describes(profile: Sequence[ShapeRange], inputs: Sequence[Binding]) -> bool:
+    return len(profile) == len(inputs) and all(map(_admits, inputs, profile))
+
+
+def _admits(binding: Binding, shapes: ShapeRange) -> bool:
     dims = binding.tensor.dims or ()
-    return all(len(shape) == len(dims) for shape in profile) and all(
+    if any(len(shape) != len(dims) for shape in shapes):
+        return False
+    return all(
         0 <= low <= best <= high and (dim < 0 or low == dim == high)
-        for dim, low, best, high in zip(dims, *profile, strict=True)
+        for dim, low, best, high in zip(dims, *shapes, strict=True)
     )
 
 
