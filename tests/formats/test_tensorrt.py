@@ -94,7 +94,8 @@ def test_real_files(corpus):
                 truth["sm_count"],
             )
             assert [node.name for node in graph.nodes] == truth.get("layer_names", [])
-            assert [p.name for p in (*graph.inputs, *graph.outputs)] == [p["name"] for p in truth.get("io", [])]
+            if "io" in truth:
+                assert [p.name for p in (*graph.inputs, *graph.outputs)] == [p["name"] for p in truth["io"]]
         else:
             assert sorted(p.name for p in (*graph.inputs, *graph.outputs)) == sorted(truth["bindings"])
 

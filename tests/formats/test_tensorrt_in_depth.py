@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from haoline_analysis import HaolineError, analyze, load
-from haoline_analysis.formats.tensorrt import risks
+from haoline_analysis.hardware import tensorrt as installed
 from scripts.driver import explore
 from tests.engines import CONV, LAYERS, layer, port, write_engine, write_json, write_profile
 from tests.nets import Net, blocks_of
@@ -60,7 +60,7 @@ def tensorrt(tmp_path, monkeypatch):
 
     def behave(behaviour, version="10.15.1.29"):
         monkeypatch.setenv("BEHAVIOUR", behaviour)
-        monkeypatch.setattr(risks, "installed_version", lambda: version)
+        monkeypatch.setattr(installed, "installed_version", lambda: version)
 
     return behave
 

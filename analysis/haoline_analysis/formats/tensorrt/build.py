@@ -14,9 +14,10 @@ from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.tensorrt import names, risks
 from haoline_analysis.formats.tensorrt.formulas import Formulas
 from haoline_analysis.formats.tensorrt.kinds import classify
-from haoline_analysis.formats.tensorrt.layers import MYELIN, Binding, Layer, Tensor, dtype_in, export_command, sizes_in
+from haoline_analysis.formats.tensorrt.layers import MYELIN, Binding, Layer, Tensor, dtype_in, sizes_in
 from haoline_analysis.formats.tensorrt.sizes import Solver, window_output
 from haoline_analysis.graph import Dim, Engine, Graph, Kind, Node, Port, Resolution, Shape, TensorType, Weight
+from haoline_analysis.planning.trtexec import export_command
 
 # The fields that count a layer's stored values, and the role of each.
 _STORED = {"Weights": "weight", "Bias": "bias", "Scale": "scale", "Shift": "shift", "Power": "power"}
@@ -42,7 +43,7 @@ def build_graph(
             text.with_command(
                 "Myelin regions hide their weights and arithmetic. TensorRT 10 and later list their kernels, and any "
                 "version times them",
-                export_command(source),
+                export_command(source, engine.version),
             )
         )
     if any((tensor.dims or ())[:1] == (-1,) for tensor in builder.tensors):

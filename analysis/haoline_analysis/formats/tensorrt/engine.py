@@ -13,11 +13,11 @@ from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import header
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.container import Container, read_container
-from haoline_analysis.formats.tensorrt.layers import export_command
 from haoline_analysis.formats.tensorrt.records import Contents, read_contents
 from haoline_analysis.formats.tensorrt.source import with_source
 from haoline_analysis.formats.tensorrt.supplements import Account, supplemented
 from haoline_analysis.graph import Engine, Graph
+from haoline_analysis.planning.trtexec import export_command
 
 _MOST_PROFILES_SHOWN = 8
 
@@ -53,7 +53,7 @@ def read(path: Path, options: Options) -> Graph:
             text.with_command(
                 f"This engine's {', '.join(unread)} could not be read from its bytes. On the machine that runs it, "
                 "export them and open the layer file",
-                export_command(path),
+                export_command(path, engine.version),
             )
         )
     metadata = {**container.metadata, **dict(_facts(container, contents))}

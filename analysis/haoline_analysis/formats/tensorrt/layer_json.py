@@ -13,7 +13,6 @@ from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import (
     LATER_PROFILE,
-    REBUILD_COMMAND,
     Binding,
     Layer,
     ShapeRange,
@@ -23,6 +22,7 @@ from haoline_analysis.formats.tensorrt.layers import (
 )
 from haoline_analysis.formats.tensorrt.source import with_source
 from haoline_analysis.graph import Engine, Graph
+from haoline_analysis.planning.trtexec import detailed_build_command
 
 
 def load(path: Path) -> Any:
@@ -52,7 +52,7 @@ def read(path: Path, options: Options) -> Graph:
             text.with_command(
                 "The file has layer names only, so shapes, weights and costs are unknown, and its last binding is "
                 "taken as the only output. Build with details to get them",
-                REBUILD_COMMAND,
+                detailed_build_command(path, None),
             )
         )
     graph = build_graph(path, "TensorRT layers", Engine(), bindings, layers, {}, notes)

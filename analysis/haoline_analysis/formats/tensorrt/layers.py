@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,20 +118,3 @@ def files_beside(engine: Path, *endings: str) -> list[Path]:
     """Find model.layers.json or model.engine.layers.json, say, for model.engine or for its layer file."""
     stems = dict.fromkeys([engine.name, engine.stem, re.sub(r"\.(layers|graph)\.json$", "", engine.name)])
     return [file for stem in stems for ending in endings if (file := engine.with_name(f"{stem}.{ending}")).is_file()]
-
-
-def export_command(engine: Path | None) -> str:
-    name, stem = (str(engine), engine.stem) if engine else ("model.engine", "model")
-    return shlex.join(
-        [
-            "trtexec",
-            f"--loadEngine={name}",
-            "--profilingVerbosity=detailed",
-            f"--exportLayerInfo={stem}.layers.json",
-            f"--exportProfile={stem}.profile.json",
-            "--separateProfileRun",
-        ]
-    )
-
-
-REBUILD_COMMAND = "trtexec --onnx=model.onnx --profilingVerbosity=detailed --exportLayerInfo=model.layers.json"

@@ -9,10 +9,10 @@ from pathlib import Path
 from haoline_analysis.base import child
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.options import Options
-from haoline_analysis.formats.tensorrt import layer_json, risks
-from haoline_analysis.formats.tensorrt.layers import Binding, Layer, files_beside
+from haoline_analysis.formats.tensorrt import layer_json
+from haoline_analysis.formats.tensorrt.layers import MYELIN, Binding, Layer, files_beside
 from haoline_analysis.graph import Engine
-from haoline_analysis.hardware import detect
+from haoline_analysis.hardware import detect, tensorrt
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,8 @@ class Account:
 
     @property
     def is_whole(self) -> bool:
-        layers = self.layers or ()
-        return any(layer.fields.keys() - {"Metadata"} for layer in layers) and not any(
-            "{ForeignNode" in x.name[:12] for x in layers
-        )
+        types = {layer.type for layer in self.layers or ()}
+        return bool(types) and types.isdisjoint(("", MYELIN))
 
     def with_note(self, note: str) -> Account:
         return Account(self.bindings, self.layers, [*self.notes, note])
@@ -42,14 +40,11 @@ def supplemented(path: Path, start: int, engine: Engine, own: Account, options: 
         return own
     for file in files_beside(path, "layers.json", "graph.json"):
         try:
-            if better := _adopted(
-                own,
-                *layer_json.parse(file, layer_json.load(file)),
-                f"Layers come from the file beside it ({file.name}).",
-            ):
-                return better
+            bindings, layers = layer_json.parse(file, layer_json.load(file))
         except HaolineError:
             continue
+        if better := _adopted(own, bindings, layers, f"Layers come from the file beside it ({file.name})."):
+            return better
     has_gpu = child.is_installed("tensorrt") and any(gpu.vendor == "NVIDIA" for gpu in detect.gpus())
     return _live(path, start, engine, own, options) if has_gpu else own
 
@@ -69,7 +64,7 @@ def _adopted(own: Account, bindings: Sequence[Binding], layers: Sequence[Layer],
 
 
 def _live(path: Path, start: int, engine: Engine, own: Account, options: Options) -> Account:
-    installed = risks.installed_version()
+    installed = tensorrt.installed_version()
     if (
         engine.version
         and installed
