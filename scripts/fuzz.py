@@ -32,7 +32,10 @@ def main(name, seconds):
     os.chdir(tempfile.mkdtemp(prefix="fuzz-"))
     use = damage.use_model if name in damage.MODELS else damage.use_trace
     path = (damage.MODELS | damage.TRACES)[name]()
-    sound, faults, runs, end = path.read_bytes(), set(), [0], time.monotonic() + seconds
+    sound = path.read_bytes()
+    faults = set()
+    runs = [0]
+    end = time.monotonic() + seconds
     # HDF5 is not our parser, so every variant gets the sound file's datasets without a new process.
     if path.suffix in (".keras", ".h5"):
         member = "model.weights.h5" if path.suffix == ".keras" else None

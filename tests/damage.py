@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -17,7 +18,7 @@ from haoline_analysis.exports.json_text import dumps
 from haoline_analysis.jobs.diagnose import study
 from haoline_analysis.weights.survey import survey
 from haoline_tui.views.details import details
-from tests import engines, hub_files, profiles
+from tests import engines, hub_files, profiles, trtexec_logs
 from tests.nets import BOOL, CONTRIB, FLOAT, INT64, Net
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -87,6 +88,17 @@ def _tensorrt_llm():
     return folder / "config.json"
 
 
+def _detailed_log():
+    parts = (trtexec_logs.BUILD, trtexec_logs.DUMPED_LAYERS, trtexec_logs.BINDINGS, trtexec_logs.PROFILE)
+    return trtexec_logs.write_log(trtexec_logs.run(*parts))
+
+
+def _log_of_several_runs():
+    failed = trtexec_logs.run(trtexec_logs.PARSER_ERROR, verdict="FAILED")
+    old = trtexec_logs.run(trtexec_logs.OLD_BUILT_LAYERS, trtexec_logs.OLD_SUMMARY, trtexec_logs.OLD_PROFILE)
+    return trtexec_logs.write_log(trtexec_logs.whole_run(), failed, old)
+
+
 def _copy_of(path):
     return lambda: Path(shutil.copy(path, "."))
 
@@ -96,6 +108,8 @@ MODELS = {
     "onnx-control-flow": _control_flow,
     "engine": engines.write_engine,
     "engine-layers": _layer_file,
+    "trtexec-verbose": trtexec_logs.write_log,
+    "trtexec-detailed": _detailed_log,
     "tensorrt-llm": _tensorrt_llm,
     "safetensors": _hub_folder,
     "config": lambda: engines.write_json(CONFIG, "config.json"),
@@ -108,6 +122,8 @@ TRACES = {
     "nsys": profiles.nsys,
     "rocprof": profiles.rocprof_json,
     "trtexec": lambda: engines.write_profile([("conv", 0.5), ("relu", 0.1)]),
+    "trtexec-log": _log_of_several_runs,
+    "trtexec-times": lambda: trtexec_logs.write_times(range(1, 6)),
     **{
         name.lower(): lambda name=name: profiles.written(getattr(profiles, name))
         for name in ("NSYS_CSV", "NSYS_SUMMARY", "ROCPROF_V1", "ROCPROF_V3", "SMI", "DMON", "AMD_SMI")
@@ -116,8 +132,9 @@ TRACES = {
 
 
 def use_model(path):
-    """Every way in which a report is shown. Gives its parameters."""
-    report = analyze(load(path.parent if path.parent.name == "llm" else path))
+    """Every way in which a report is shown. Gives its parameters, or what it measured."""
+    model = load(path.parent if path.parent.name == "llm" else path)
+    report = analyze(model, profile=path if path.suffix == ".log" else None)
     dumps(report.to_dict())
     report.to_markdown().encode()
     outline.estimate_facts(report)
@@ -127,7 +144,7 @@ def use_model(path):
         survey(report.model)
     with contextlib.suppress(HaolineError):
         dumps(analyze(report.model, Scenario(precision="int8", runtime="tensorrt")).to_dict())
-    return report.totals.parameters
+    return report.totals.parameters or report.measured
 
 
 def use_trace(path):
@@ -183,6 +200,22 @@ def _in_archive(data, chance):
     return packed.getvalue()
 
 
+def _in_log(data, chance):
+    """A line is lost, repeated or moved, or one of its figures changes."""
+    lines = data.split(b"\n")
+    at = chance.randrange(len(lines))
+    figures = list(re.finditer(rb"\d[\d.]*", lines[at]))
+    if figures and chance.random() < 0.6:
+        figure = chance.choice(figures[-6:])
+        hostile = chance.choice([b"0", b"0.00", b"-1", b"nan", b"inf", b"1e308", b"9" * 18, b"9" * 5000, b""])
+        lines[at] = lines[at][: figure.start()] + hostile + lines[at][figure.end() :]
+    else:
+        line = lines.pop(at)
+        for _ in range(chance.randrange(3)):
+            lines.insert(chance.randrange(len(lines) + 1), line)
+    return b"\n".join(lines)
+
+
 def _in_bytes(data, chance):
     at, size = chance.randrange(len(data)), chance.choice([1, 1, 2, 4, 8, 64])
     if chance.random() < 0.15:
@@ -199,6 +232,8 @@ def damaged(data, chance):
     if chance.random() < 0.5:
         if data.startswith(b"PK"):
             return _in_archive(data, chance)
+        if data.startswith(b"&&&&"):
+            return _in_log(data, chance)
         if data[:1] in b"{[":
             return _in_json(json.loads(data), chance)
         if data[4:9] == b"\0\0\0\0{":

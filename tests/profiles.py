@@ -16,7 +16,8 @@ def kineto(path="trace.json", steps=4, kernels=10, kernel_us=5, period_us=50, na
     events, now, free = [], EPOCH_US, 0
     for step in range(steps):
         began = now
-        now += first_us * (step == 0)
+        if step == 0:
+            now += first_us
         for n in range(kernels):
             key, start = 100 * step + n, max(now + 6, free)
             free = start + kernel_us + copy_us
@@ -107,7 +108,8 @@ ROCPROF_CALLS = """"Domain","Function","Thread_Id","Correlation_Id","Start_Times
 SMI = (
     "timestamp, utilization.gpu [%], power.draw [W], clocks.current.sm [MHz], clocks_throttle_reasons.sw_power_cap\n"
     + "".join(
-        f"2026/07/14 08:12:5{n}.500, 99 %, {100 + 20 * n}.50 W, {1500 - 300 * (n > 2)} MHz, {'Not ' * (n < 3)}Active\n"
+        f"2026/07/14 08:12:5{n}.500, 99 %, {100 + 20 * n}.50 W, {1200 if n > 2 else 1500} MHz, "
+        f"{'Active' if n > 2 else 'Not Active'}\n"
         for n in range(6)
     )
 )
@@ -123,7 +125,7 @@ AMD_SMI = "'CTRL' + 'C' to stop watching output:\n" + json.dumps(
             "gpu": 0,
             "usage": {"gfx_activity": {"value": 95, "unit": "%"}},
             "power": {"socket_power": {"value": 500, "unit": "W"}, "throttle_status": "N/A"},
-            "clock": {"gfx_0": {"clk": {"value": 2100 - 600 * (n > 2), "unit": "MHz"}}},
+            "clock": {"gfx_0": {"clk": {"value": 1500 if n > 2 else 2100, "unit": "MHz"}}},
             "temperature": {"edge": "N/A", "hotspot": {"value": 95, "unit": "C"}},
             "mem_usage": "N/A",
         }

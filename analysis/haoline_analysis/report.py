@@ -62,7 +62,8 @@ class Finding:
         """For one made by a plug-in."""
         texts = (self.title, self.description, self.recommendation)
         title, description, fix = (text.clean(str(part)) for part in texts)
-        nodes, stake = tuple(map(int, self.nodes)), self.stake and text.clean(self.stake)
+        nodes = tuple(map(int, self.nodes))
+        stake = self.stake and text.clean(self.stake)
         return Finding(
             text.clean(self.id), Severity(self.severity), title, description, fix, nodes, stake, self.subject
         )
@@ -159,7 +160,8 @@ class Report:
 
     @cached_property
     def totals(self) -> Totals:
-        root, unread = self.model.tree.root, self.model.graph.top_level_nodes is None
+        root = self.model.tree.root
+        unread = self.model.graph.top_level_nodes is None
         names = ("parameters", "macs", "flops", "weight_bytes")
         sums = {name: None if unread else whole(self.figures[name][root]) for name in names}
         partial = {name for name in names if unread or not self.figures[name].complete(root)}
@@ -217,7 +219,8 @@ class Report:
 
     def alive_at_peak(self) -> list[tuple[int, int]]:
         """The tensors alive at the peak and their bytes, largest first."""
-        node, sizes = self.footprint.peak_node, self.footprint.tensor_bytes
+        node = self.footprint.peak_node
+        sizes = self.footprint.tensor_bytes
         alive = [] if node is None else self.model.lifetimes.alive_at(node).tolist()
         return sorted(((tensor, int(sizes[tensor])) for tensor in alive if sizes[tensor] > 0), key=lambda t: -t[1])
 
@@ -242,7 +245,8 @@ def _op_groups(model: Model) -> tuple[list[str], Ints, Floats]:
     counted = (np.array(model.flow.node_origin) == Origin.DATA).astype(np.float64)
     for motif in (*model.motifs.spelled, *(attention.core for attention in model.motifs.attentions)):
         for index in motif.nodes if len(motif.nodes) > 1 else ():
-            names[index], counted[index] = motif.kind, index == motif.last
+            names[index] = motif.kind
+            counted[index] = index == motif.last
     numbers: dict[str, int] = {}
     groups = np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
     return list(numbers), groups, sum_by(groups, counted, len(numbers))

@@ -22,6 +22,7 @@ from haoline_tui.cli import options, output
 @click.option(
     "--inferences", type=click.IntRange(1), metavar="N", help="How many the trace holds, if nothing marks them."
 )
+@click.option("--run", type=click.IntRange(1), metavar="N", help="Which run of a trtexec log, if not the last.")
 @options.scenario
 @options.targets
 def command(
@@ -31,10 +32,11 @@ def command(
     columns: str | None,
     step: str | None,
     inferences: int | None,
+    run: int | None,
     scenario: Scenario,
     targets: output.Targets,
 ) -> None:
-    """Explain where a profiler's trace spent its time. With two, also show what changed from the first."""
+    """Explain a profiler's trace or a trtexec log. With two, also show what changed from the first."""
     from haoline_analysis import load
     from haoline_analysis.exports import diagnoses, differences
     from haoline_analysis.jobs.diagnose import study
@@ -45,11 +47,13 @@ def command(
     if model is None and scenario != Scenario():
         raise HaolineError("The scenario flags describe the traced model. Add --model, or drop them.")
     output.check_targets(targets.paths, [*traces, model, telemetry])
-    loaded, names = load(model) if model else None, columns.split(",") if columns else []
-    found = study(traces[-1], loaded, scenario, inferences, step, telemetry, names)
-    document, sections = diagnoses.to_document(found), diagnoses.everything(found)
+    loaded = load(model) if model else None
+    names = columns.split(",") if columns else []
+    found = study(traces[-1], loaded, scenario, inferences, step, telemetry, names, run)
+    document = diagnoses.to_document(found)
+    sections = diagnoses.everything(found)
     if len(traces) == 2:
-        change = difference(study(traces[0], loaded, scenario, inferences, step), found)
+        change = difference(study(traces[0], loaded, scenario, inferences, step, run=run), found)
         document |= differences.difference_document(change)
         sections = [*differences.difference_sections(change), *diagnoses.explanation(found, "Diagnosis of B")]
     title = " → ".join(path.name for path in traces)

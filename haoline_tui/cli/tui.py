@@ -34,7 +34,8 @@ def command(
     no_mouse: bool,
 ) -> int:
     """Explore a model in the terminal. With none, choose one; with several, compare them; with a folder, browse it."""
-    model, others = models[0] if models else None, models[1:]
+    model = models[0] if models else None
+    others = models[1:]
     if others and (request.profile or request.options.asked()):
         raise HaolineError(
             "With several models, --profile and the reading flags cannot say which they mean. Drop them."

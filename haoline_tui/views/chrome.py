@@ -53,6 +53,7 @@ def tabs(report: Report, names: Sequence[str], active: int, width: int) -> Line:
 
 
 def estimate(report: Report, pinned: Report | None, width: int) -> Line:
+    """The status bar: what was measured, if anything was, then the estimate and the memory."""
     now = report.estimate
     speed = [("Est. ", DIM), (outline.latency(now), BOLD)]
     memory = [(outline.memory(now, "≥"), PLAIN)]
@@ -64,13 +65,47 @@ def estimate(report: Report, pinned: Report | None, width: int) -> Line:
     rate = [(f" · {outline.throughput(now)}", PLAIN)] if now.complete else []
     bound = [(f" · {now.bottleneck}-bound", PLAIN)] if now.bottleneck else []
     bar = [("Memory ", DIM), *gauges.memory_bar(now, 10), (" ", PLAIN)]
+    estimates = [speed + doubt + rate + bound, speed + doubt + bound, speed + doubt, speed]
+    leads = _measured(report)
+    if not leads:
+        return _widest([(estimates[0], bar + memory), *((each, memory) for each in estimates)], width)
+    full, brief = leads
+    if not now.latency_ms:
+        return _widest([(full, bar + memory), (full, memory), (brief, memory), (brief, [])], width)
+    gap = [("  │  ", DIM)]
     return _widest(
         [
-            (speed + doubt + rate + bound, bar + memory),
-            (speed + doubt + rate + bound, memory),
-            (speed + doubt + bound, memory),
-            (speed + doubt, memory),
-            (speed, memory),
+            (full + gap + speed + doubt, bar + memory),
+            (full + gap + speed + doubt, memory),
+            (brief + gap + speed + doubt, memory),
+            (brief + gap + speed, memory),
+            (brief + gap + speed, [gauges.verdict(now)]),
+            (brief + gap + speed, []),
+            (brief, []),
         ],
         width,
     )
+
+
+def _measured(report: Report) -> tuple[Line, Line] | None:
+    """The measurement in full and in brief. What keeps it honest is in both."""
+    if report.profiled is None:
+        return None
+    from haoline_analysis.exports import measurements
+
+    found = measurements.leading(report)
+    if found is None:
+        diagnosis = report.profiled.diagnosis
+        if diagnosis and diagnosis.log and diagnosis.log.run.passed is False:
+            failed = [("trtexec failed", look.BAD)]
+            return [*failed, (" · tab 2 says why", DIM)], failed
+        return None
+    figure = [(f"{found.label} ", DIM), (text.duration(found.time_ms), DIM if found.is_stale else BOLD)]
+    place = [(f" on {found.place}", DIM)] if found.place else []
+    caveat = [(f", {found.caveat}", DIM)]
+    tail = [] if found.p99_ms is None else [(f" (p99 {text.duration(found.p99_ms)})", DIM)]
+    brief = figure + place if found.is_elsewhere else figure
+    if found.is_stale:
+        stale = look.SEVERITY["warning"]
+        return [*figure, *place, *caveat, (" stale: other sizes", stale)], [*brief, (" stale", stale)]
+    return figure + tail + place + caveat, brief

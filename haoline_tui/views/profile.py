@@ -6,7 +6,7 @@ import numpy as np
 
 from haoline_analysis import Report
 from haoline_analysis.base import text
-from haoline_analysis.exports import benchmarks, diagnoses
+from haoline_analysis.exports import benchmarks, diagnoses, trtexec_runs
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.traces import families
 from haoline_analysis.traces.diagnosis import Diagnosis
@@ -16,7 +16,10 @@ from haoline_tui.views import look
 from haoline_tui.views.look import BOLD, DIM, KEY, PLAIN, Line, Link, Page
 
 _LEVELS = " ▁▂▃▄▅▆"  # short of the top, so that lanes do not touch
-_LABEL, _MOST_LANES, _MOST_ROWS = 14, 5, 40
+_LABEL = 14
+_MOST_LANES = 5
+_MOST_ROWS = 40
+_EXPENDABLE = ("p95", "Min", "Max", "p90", "Result")
 
 
 def running(stage: str, share: float | None, width: int) -> Page:
@@ -37,7 +40,7 @@ def _invitation(width: int) -> Page:
             DIM,
         ),
         [],
-        *look.prose("To load a trace instead: haoline MODEL --profile TRACE", width, DIM),
+        *look.prose("To load a trace or a trtexec log instead: haoline MODEL --profile TRACE", width, DIM),
     ]
 
 
@@ -67,7 +70,7 @@ def _top(found: Diagnosis, report: Report, width: int) -> Page:
     if found.unit == "layer":
         nodes = {node.name: index for index, node in enumerate(report.model.graph.nodes)}
     own_names = {o.name: o.node_name for o in operators if o.provider}  # a runtime renames the nodes that it fuses
-    family = 12 * (width >= 64)
+    family = 12 if width >= 64 else 0
     room = width - 22 - family
 
     def line(row: Row) -> Line | Link:
@@ -88,11 +91,30 @@ def _top(found: Diagnosis, report: Report, width: int) -> Page:
     ]
 
 
+def _table(section: Section, width: int) -> Page:
+    """Where it is too wide, the columns that say least are left out."""
+    table = [list(section.header), *map(list, section.rows)]
+    words = section.text_columns
+    widths = [min(max(len(row[column]) for row in table), 32) for column in range(len(section.header))]
+    kept = list(range(len(widths)))
+    for title in _EXPENDABLE:
+        if title in section.header and sum(widths[column] + 2 for column in kept) - 2 > width:
+            kept.remove(section.header.index(title))
+
+    def cell(row: list[str], column: int) -> str:
+        return look.fit(row[column], widths[column]) if column < words else row[column].rjust(widths[column])
+
+    lines = ["  ".join(cell(row, column) for column in kept) for row in table]
+    return [[(look.clip(line, width), PLAIN if number else DIM)] for number, line in enumerate(lines)]
+
+
 def _section(section: Section, width: int) -> Page:
     page: Page = [
         look.heading(section.title, width, section.detail if len(section.title + section.detail) + 4 < width else "")
     ]
     page += look.facts(section.facts, width)
+    if section.rows:
+        page += _table(section, width)
     for sentence, lines in section.items:
         page += look.prose(sentence, width, bullet=("· ", DIM))
         page += [wrapped for line in lines for wrapped in look.prose(line, width, DIM, ("  ", DIM))]
@@ -102,17 +124,32 @@ def _section(section: Section, width: int) -> Page:
 def measurements(report: Report, width: int) -> Page:
     if (profiled := report.profiled) is None:
         return _invitation(width)
-    found, page = profiled.diagnosis, []
+    found = profiled.diagnosis
+    page = []
     page += look.facts(benchmarks.headline(report), width, _LABEL - 2)
     page += look.prose(report.stale_profile, width, look.SEVERITY["warning"]) if report.stale_profile else []
     page.append([])
     if found and found.strip:
         page += _timeline(found.strip, bool(found.devices), width)
-    return page + (_top(found, report, width) if found and found.rows else [])
+    if found and found.log:
+        sections = (
+            trtexec_runs.times(found.log.run),
+            trtexec_runs.memory(found.log.run),
+            trtexec_runs.all_runs(found.log),
+        )
+        page += [line for section in sections if section for line in _section(section, width)]
+    if found and found.rows:
+        page += _top(found, report, width)
+    return page
 
 
 def explanation(report: Report, width: int) -> Page:
     sections = benchmarks.of_report(report, with_tables=False)
-    # What to do about it comes before the figures behind it.
-    sections.sort(key=lambda section: section.title not in ("Root causes", "Recommendations"))
+    found = report.profiled.diagnosis if report.profiled else None
+    if found and found.log:
+        on_main_page = (trtexec_runs.times(found.log.run), trtexec_runs.memory(found.log.run))
+        sections = [section for section in sections if section not in on_main_page]
+    else:
+        # What to do about it comes before the figures behind it.
+        sections.sort(key=lambda section: section.title not in ("Root causes", "Recommendations"))
     return [line for section in sections for line in _section(section, width)]

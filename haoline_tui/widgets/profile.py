@@ -38,10 +38,12 @@ class ProfileTab(Tab):
 
     def __init__(self, report: Report, plan: Plan) -> None:
         super().__init__(report)
-        self.plan, self.problem = plan, ""
+        self.plan = plan
+        self.problem = ""
         self.stage: tuple[str, float | None] | None = None  # while a benchmark runs
         self.worker = Latest[Report](lambda result: self.post_message(self.Finished(result)))
-        self.main, self.side = ProfilePane(self._main_page), Pager(self._side_page)
+        self.main = ProfilePane(self._main_page)
+        self.side = Pager(self._side_page)
 
     def compose(self) -> ComposeResult:
         yield self.main
@@ -72,7 +74,9 @@ class ProfileTab(Tab):
     def action_benchmark(self) -> None:
         if self.worker.busy:
             return
-        report, self.stage, self.problem = self.report, ("Starting", None), ""
+        report = self.report
+        self.stage = ("Starting", None)
+        self.problem = ""
         self.worker.submit(lambda: self._benchmark(report))
         self.main.redraw(rewind=True)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from haoline_analysis.base import text
 from haoline_analysis.bench.result import Benchmark
-from haoline_analysis.exports import diagnoses, outline
+from haoline_analysis.exports import diagnoses, measurements, outline
 from haoline_analysis.exports.diagnoses import NOT_AVAILABLE, tidy
 from haoline_analysis.exports.document import Json, estimate_document, scenario_document
 from haoline_analysis.exports.sections import Section, sentences
@@ -33,7 +33,8 @@ def _facts(result: Benchmark) -> Iterator[tuple[str, str]]:
     host = result.host
     percentiles = ", ".join(f"{rank} {text.duration(result.latency_ms[rank])}" for rank in ("p50", "p90", "p99"))
     yield "Latency", f"{percentiles} over {text.plural(result.runs, 'run')}"
-    yield "Throughput", f"{text.rate(result.throughput_per_s)}/s" + f" at batch {result.batch}" * bool(result.batch)
+    batch = f" at batch {result.batch}" if result.batch else ""
+    yield "Throughput", f"{text.rate(result.throughput_per_s)}/s{batch}"
     yield "Start-up", _stages(result, "import", "load", "inputs", "first_run", "warm_up").replace("warm up", "warm-up")
     if "upload" in result.stages_ms:
         yield "Each run", _stages(result, "upload", "compute", "download")
@@ -43,17 +44,15 @@ def _facts(result: Benchmark) -> Iterator[tuple[str, str]]:
         ", ".join(f"{where} {text.size(size) if size else NOT_AVAILABLE}" for where, size in peaks.items()),
     )
     cores = NOT_AVAILABLE if host.cores_used is None else f"{host.cores_used:.1f} cores"
-    yield (
-        "Host CPU",
-        cores
-        + f"; the machine was {text.percent(host.machine_busy_share)} busy" * (host.machine_busy_share is not None),
-    )
+    if host.machine_busy_share is not None:
+        cores += f"; the machine was {text.percent(host.machine_busy_share)} busy"
+    yield "Host CPU", cores
     switches = NOT_AVAILABLE
     if host.voluntary_switches is not None:
         switches = f"{host.voluntary_switches:,.1f} voluntary and {host.involuntary_switches:,.1f} forced a run"
     yield "Context switches", switches
     yield from diagnoses.sensor_facts(result.sensors) if result.on_gpu else ()
-    above = f", {text.energy(result.energy_above_idle_j)} above idle" * (result.energy_above_idle_j is not None)
+    above = f", {text.energy(result.energy_above_idle_j)} above idle" if result.energy_above_idle_j is not None else ""
     yield "Energy", f"{text.energy(result.energy_j)} an inference{above}" if result.energy_j else NOT_AVAILABLE
 
 
@@ -74,10 +73,15 @@ def of_report(report: Report, with_tables: bool = True) -> list[Section]:
     """What a report's profile adds to an export."""
     if (profiled := report.profiled) is None:
         return []
-    result, found = profiled.benchmark, profiled.diagnosis
+    result = profiled.benchmark
+    found = profiled.diagnosis
     parts = sections(result) if result else []
-    parts += [s for s in diagnoses.explanation(found) if not (result and s.title == "Sensors")] if found else []
-    parts += diagnoses.tables(found) if found and with_tables else []
+    if found:
+        # A report lists the log's findings among its risks, and a benchmark has the sensors among its own facts.
+        explained = diagnoses.explanation(found, with_findings=False)
+        parts += [section for section in explained if not (result and section.title == "Sensors")]
+    if found and with_tables:
+        parts += diagnoses.tables(found)
     notes = sentences("Notes", [*(result.notes if result else ()), *(found.notes if found else ())])
     return [*parts, notes] if notes else parts
 
@@ -133,7 +137,9 @@ def sweep(points: Sequence[tuple[int, Benchmark | str]]) -> Section:
 def of_run(report: Report, points: Sequence[tuple[int, Benchmark | str]]) -> tuple[Json, list[Section]]:
     """What `bench` writes and prints."""
     assert report.profiled is not None and report.profiled.benchmark is not None
-    result, found, model = report.profiled.benchmark, report.profiled.diagnosis, report.model
+    result = report.profiled.benchmark
+    found = report.profiled.diagnosis
+    model = report.model
     times = report.measured.node_ms if report.measured else np.zeros(0)
     document = {
         "schema_version": SCHEMA_VERSION,
@@ -156,20 +162,20 @@ def of_run(report: Report, points: Sequence[tuple[int, Benchmark | str]]) -> tup
 
 
 def headline(report: Report) -> list[tuple[str, str]]:
-    result, found = (report.profiled.benchmark, report.profiled.diagnosis) if report.profiled else (None, None)
+    """The measured time beside the estimate, and the bottleneck."""
     facts = []
-    if result:
-        p50, p99 = (text.duration(result.latency_ms[rank]) for rank in ("p50", "p99"))
-        facts.append(("Measured", f"{p50} (p99 {p99}) on {result.provider}, {text.plural(result.runs, 'run')}"))
-    elif found and found.latency_ms:
-        facts.append(("Measured", f"{text.duration(found.latency_ms[50])} an inference, under the profiler"))
+    if measurement := measurements.leading(report):
+        facts.append((measurement.label, measurement.sentence))
     facts.append(("Estimate", f"{outline.latency(report.estimate)} on the {report.estimate.device.name}"))
-    return facts + ([("Bottleneck", diagnoses.verdict(found))] if found else [])
+    found = report.profiled.diagnosis if report.profiled else None
+    if found and (found.log is None or found.bottleneck != "unknown"):
+        facts.append(("Bottleneck", diagnoses.verdict(found)))
+    return facts
 
 
 def calibration(known: Device, device: Device, path: Path) -> list[Section]:
     def row(name: str, before: float | None, after: float | None, unit: str) -> list[str]:
-        scaled = " (scaled)" * (f"peak_tops.{name}" in device.unconfirmed)
+        scaled = " (scaled)" if f"peak_tops.{name}" in device.unconfirmed else ""
         return [name + scaled, *(f"{value:,.4g} {unit}" if value else text.UNKNOWN for value in (before, after))]
 
     rows = [row(name, known.peak_tops[name], peak, "TOPS") for name, peak in device.peak_tops.items()]

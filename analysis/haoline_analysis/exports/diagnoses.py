@@ -8,11 +8,12 @@ from dataclasses import asdict
 from typing import Any
 
 from haoline_analysis.base import text
+from haoline_analysis.exports import trtexec_runs
 from haoline_analysis.exports.document import Json, rounded
 from haoline_analysis.exports.sections import Section, sentences
 from haoline_analysis.hardware.telemetry import Telemetry
 from haoline_analysis.traces.causes import Cause
-from haoline_analysis.traces.diagnosis import Diagnosis
+from haoline_analysis.traces.diagnosis import Basis, Diagnosis
 from haoline_analysis.traces.families import short_name
 from haoline_analysis.traces.metrics import Metric
 from haoline_analysis.traces.observation import Row, merged
@@ -37,6 +38,7 @@ _BOTTLENECKS = {
     "gpu": "GPU-bound",
 }
 MOST_JSON_ROWS = 500
+_WORTH_SHOWING = 0.25  # a cause's probability
 
 
 def tidy(value: Any) -> Any:
@@ -68,6 +70,7 @@ def to_document(found: Diagnosis) -> Json:
     figures = {
         "inferences": {
             "count": found.inferences,
+            "basis": str(found.basis),
             "warm_up_ms": list(found.warm_up_ms),
             **{f"p{rank}_ms": found.latency_ms.get(rank) for rank in (50, 90, 99)},
             "busy_fraction": found.busy_in_steps,
@@ -98,6 +101,7 @@ def to_document(found: Diagnosis) -> Json:
         **tidy(figures),
         "families": list(map(_row, found.families)),
         "top_kernels": list(map(_row, found.rows[:MOST_JSON_ROWS])),
+        "trtexec": found.log and trtexec_runs.to_document(found.log, found.findings),
         "notes": list(found.notes),
     }
 
@@ -111,13 +115,22 @@ def _ms(time_ns: float) -> str:
     return text.duration(time_ns / 1e6)
 
 
+def _latency(found: Diagnosis) -> tuple[str, str]:
+    median = text.duration(found.latency_ms[50])
+    if found.basis is Basis.LAYER_SUM:
+        return "Layers sum to", f"{median}, which is not a latency: timing each layer slows the whole"
+    if not found.step_ms:
+        return "Latency", f"{median} on average"
+    times = ", ".join(f"p{rank} {text.duration(ms)}" for rank, ms in found.latency_ms.items())
+    return "Latency", f"{times} over {text.plural(len(found.step_ms), 'profiled inference')}"
+
+
 def _overview(found: Diagnosis) -> Iterator[tuple[str, str]]:
     kernels = found.kernels
-    yield "Bottleneck", verdict(found)
-    if found.latency_ms:
-        times = ", ".join(f"p{rank} {text.duration(ms)}" for rank, ms in found.latency_ms.items())
-        over = f" over {text.plural(len(found.step_ms), 'profiled inference')}" if found.step_ms else ""
-        yield "Latency", times + over if over else f"{text.duration(found.latency_ms[50])} on average"
+    if found.log is None or found.bottleneck != "unknown":
+        yield "Bottleneck", verdict(found)
+    if found.latency_ms and found.basis is not Basis.GPU_COMPUTE:  # which has a table of its own
+        yield _latency(found)
     if found.warm_up_ms:
         yield "Warm-up", text.listing(list(map(text.duration, found.warm_up_ms)))
     if kernels.count and kernels.time_us is not None:
@@ -132,10 +145,8 @@ def _overview(found: Diagnosis) -> Iterator[tuple[str, str]]:
         yield "Launches", f"{text.rate(kernels.launches_per_s)}/s{each}"
     for device in found.devices[:8]:
         idle = ", ".join(f"{cause.replace('_', ' ')} {_ms(time)}" for cause, time in device.idle_ns.items() if time)
-        yield (
-            f"GPU {device.id}",
-            f"{text.percent(device.busy)} busy over {_ms(device.span_ns)}" + f"; idle: {idle}" * bool(idle),
-        )
+        busy = f"{text.percent(device.busy)} busy over {_ms(device.span_ns)}"
+        yield f"GPU {device.id}", f"{busy}; idle: {idle}" if idle else busy
     if found.busy_in_steps is not None:
         yield "Whole inference", f"{text.percent(found.busy_in_steps)} busy"
 
@@ -146,7 +157,11 @@ def _part(name: str, value: float | str | None) -> str:
         return value
     shown = {"share": text.percent, "score": text.percent, "ms": text.duration, "bytes": text.size}.get(unit)
     label = (stem if shown else name).replace("_", " ").replace("cpu", "CPU")
-    return f"{label} {text.UNKNOWN if value is None else shown(value) if shown else format(round(value, 1), ',g')}"
+    if value is None:
+        return f"{label} {text.UNKNOWN}"
+    if shown:
+        return f"{label} {shown(value)}"
+    return f"{label} {round(value, 1):,g}"
 
 
 def _metric(name: str, metric: Metric) -> tuple[str, str]:
@@ -163,7 +178,7 @@ def recoverable(cause: Cause) -> str | None:
 
 
 def _causes(found: Diagnosis) -> Iterator[Section]:
-    shown = [cause for cause in found.causes if cause.probability >= 0.25]
+    shown = [cause for cause in found.causes if cause.probability >= _WORTH_SHOWING]
     items = [
         (f"{min(cause.probability, 0.99):.0%} {cause.title}", [f"×{s.ratio:.2g} {s.text}" for s in cause.evidence])
         for cause in shown
@@ -183,9 +198,11 @@ def sensor_facts(sensors: Telemetry | None) -> list[tuple[str, str]]:
     if sensors is None:
         return [("GPU sensors", NOT_AVAILABLE)]
     power = shown("mean_power_w", "{:.0f} W mean")
-    power += shown("max_power_w", ", {:.0f} W peak") * (sensors.max_power_w is not None)
-    power += shown("power_limit_w", ", limit {:.0f} W") * (sensors.power_limit_w is not None)
-    reasons = f" ({', '.join(sensors.throttle_reasons)})" * bool(sensors.throttle_reasons)
+    if sensors.max_power_w is not None:
+        power += f", {sensors.max_power_w:.0f} W peak"
+    if sensors.power_limit_w is not None:
+        power += f", limit {sensors.power_limit_w:.0f} W"
+    reasons = f" ({', '.join(sensors.throttle_reasons)})" if sensors.throttle_reasons else ""
     return [
         ("Power", power),
         ("Temperature", shown("max_temperature_c", "{:.0f} C peak")),
@@ -198,7 +215,9 @@ def sensor_facts(sensors: Telemetry | None) -> list[tuple[str, str]]:
 def _sensors(found: Diagnosis) -> Section:
     if (sensors := found.telemetry) is None:
         return Section("Sensors")
-    energy = [("Energy", f"{text.energy(sensors.energy_j)} over the log")] * (sensors.energy_j is not None)
+    energy = []
+    if sensors.energy_j is not None:
+        energy.append(("Energy", f"{text.energy(sensors.energy_j)} over the log"))
     if found.energy_per_inference_j:
         energy.append(("An inference", f"about {text.energy(found.energy_per_inference_j)}: power × latency"))
     detail = f"GPU {sensors.gpu}, {text.plural(sensors.samples, 'sample')}"
@@ -206,7 +225,8 @@ def _sensors(found: Diagnosis) -> Section:
 
 
 def _placement(found: Diagnosis) -> Section:
-    tied, facts = found.attribution, []
+    tied = found.attribution
+    facts = []
     counts = Counter(operator.provider for operator in tied.operators if operator.provider)
     for provider, count in counts.most_common() if tied.fallbacks else ():
         own = [operator for operator in tied.operators if operator.provider == provider]
@@ -215,20 +235,31 @@ def _placement(found: Diagnosis) -> Section:
             (provider, f"{text.plural(count, 'node')} in {runs}, {text.duration(sum(o.time_ms for o in own))}")
         )
     facts += [("CPU fallback", f"{o.name} ({o.op}), {text.duration(o.time_ms)}") for o in tied.fallbacks[:8]]
-    facts += [("CPU fallback", f"and {len(tied.fallbacks) - 8:,} more")] * (len(tied.fallbacks) > 8)
+    if len(tied.fallbacks) > 8:
+        facts.append(("CPU fallback", f"and {len(tied.fallbacks) - 8:,} more"))
     return Section("Providers", facts=facts)
 
 
-def explanation(found: Diagnosis, title: str = "Diagnosis") -> list[Section]:
+def _metrics(found: Diagnosis) -> Section:
+    metrics = found.metrics if found.rows or found.devices else {}
+    if found.log:
+        # What the others lack is a timeline, which no flag of trtexec's would give.
+        metrics = {name: metric for name, metric in found.metrics.items() if metric.value is not None}
+    return Section("Metrics", facts=[_metric(name, metric) for name, metric in metrics.items()])
+
+
+def explanation(found: Diagnosis, title: str = "Diagnosis", with_findings: bool = True) -> list[Section]:
     """Everything but the tables of kernels."""
-    has_trace = bool(found.rows or found.devices)
-    sections = [
-        Section(title, ", ".join(filter(None, [found.format, found.gpu_name])), list(_overview(found))),
-        *_causes(found),
-        Section("Metrics", facts=[_metric(name, metric) for name, metric in found.metrics.items() if has_trace]),
-        _placement(found),
-        _sensors(found),
-    ]
+    sections = []
+    if found.log:
+        run = found.log.run
+        sections += [trtexec_runs.summary(run), trtexec_runs.times(run), trtexec_runs.memory(run)]
+        if with_findings:
+            sections.append(trtexec_runs.problems(found.findings))
+    sections.append(Section(title, ", ".join(filter(None, [found.format, found.gpu_name])), list(_overview(found))))
+    if found.log is None or any(cause.probability >= _WORTH_SHOWING for cause in found.causes):
+        sections += _causes(found)
+    sections += [_metrics(found), _placement(found), _sensors(found)]
     return [section for section in sections if section]
 
 
@@ -238,7 +269,8 @@ def time_basis(found: Diagnosis) -> str:
 
 def cells(found: Diagnosis, row: Row) -> list[str]:
     """Its calls, time and share."""
-    each, total = found.inferences or 1, sum(family.time_ns for family in found.families)
+    each = found.inferences or 1
+    total = sum(family.time_ns for family in found.families)
     return [
         f"{round(row.calls / each, 1):,.10g}",
         _ms(row.time_ns / each),
@@ -247,7 +279,8 @@ def cells(found: Diagnosis, row: Row) -> list[str]:
 
 
 def tables(found: Diagnosis, most: int = 10) -> list[Section]:
-    figures, basis = ["Calls", "Time", "Share"], time_basis(found)
+    figures = ["Calls", "Time", "Share"]
+    basis = time_basis(found)
     kernels = [[short_name(row.name), row.family, *cells(found, row)] for row in merged(found.rows)[:most]]
     launching = sorted((o for o in found.attribution.operators if o.kernels), key=lambda o: -o.time_ms)[:5]
     sections = [
@@ -266,8 +299,11 @@ def tables(found: Diagnosis, most: int = 10) -> list[Section]:
             text_columns=2,
         ),
     ]
+    if found.log:
+        sections.append(trtexec_runs.all_runs(found.log))
     return [section for section in sections if section]
 
 
 def everything(found: Diagnosis) -> list[Section]:
+    """All that `diagnose` prints."""
     return [*explanation(found), *tables(found), sentences("Notes", found.notes)]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from haoline_analysis import api, formats
+from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.bench.result import Benchmark
 from haoline_analysis.exports import outline
 from haoline_analysis.formats import traces
+from haoline_analysis.graph import Engine, Graph, Shape
 from haoline_analysis.hardware.telemetry import summarise
 from haoline_analysis.model import Model
 from haoline_analysis.report import Measured, Profiled, Report
@@ -18,39 +20,112 @@ from haoline_analysis.scenario import Scenario
 from haoline_analysis.traces.attribution import input_shapes
 from haoline_analysis.traces.diagnosis import Diagnosis, diagnose, no_trace, traced_device
 from haoline_analysis.traces.observation import Observation
-from haoline_analysis.traces.trace import Trace
+from haoline_analysis.traces.trace import Trace, of_log
+from haoline_analysis.traces.trtexec import matching
+from haoline_analysis.traces.trtexec.run import Log, Run
 
 
 def as_traced(report: Report, trace: Trace) -> tuple[Report, bool]:
     """At the sizes and on the device that the trace records, unless others were chosen; and if the device is known."""
-    scenario, model = report.scenario, report.model
+    scenario = report.scenario
+    model = report.model
+    engine = model.graph.engine
     if not (scenario.shapes or scenario.batch_size or scenario.sequence or scenario.resolution or scenario.past):
-        aliases = dict(zip(model.original.dimensions.inputs, model.dimensions.inputs, strict=True))
-        shapes = {aliases[name]: shape for name, shape in input_shapes(trace, model.original).items()}
-        scenario = replace(scenario, shapes=shapes)
-    if scenario.hardware is None and (device := traced_device(trace)):
+        scenario = replace(scenario, shapes=_traced_shapes(trace, model))
+    if scenario.hardware is None and not _ran_where_built(trace, engine) and (device := traced_device(trace)):
         scenario = replace(scenario, hardware=device.id)
-    knows_device = bool(scenario.hardware or (model.graph.engine and model.graph.engine.compute_capability))
-    return report if scenario == report.scenario else api.reanalyze(report, scenario), knows_device
+    if trace.log and engine is None:
+        scenario = _as_built(scenario, trace.log.run)
+    knows_device = bool(scenario.hardware or (engine and engine.compute_capability))
+    if scenario != report.scenario:
+        report = api.reanalyze(report, scenario)
+    return report, knows_device
+
+
+def _traced_shapes(trace: Trace, model: Model) -> dict[str, Shape]:
+    """Under the names that the report shows."""
+    if trace.log:
+        shapes: Mapping[str, Shape] = matching.input_shapes(trace.log.run, model.original.graph)
+    else:
+        shapes = input_shapes(trace, model.original)
+    aliases = dict(zip(model.original.dimensions.inputs, model.dimensions.inputs, strict=True))
+    return {aliases[name]: shape for name, shape in shapes.items()}
+
+
+def _ran_where_built(trace: Trace, engine: Engine | None) -> bool:
+    """If so, the engine already says which device it is, and more exactly than a name does."""
+    if trace.log is None or engine is None or engine.compute_capability is None:
+        return False
+    gpu = trace.log.run.gpu
+    return (gpu.compute_capability, gpu.sm_count) == (engine.compute_capability, engine.sm_count)
+
+
+def _as_built(scenario: Scenario, run: Run) -> Scenario:
+    """A source model is estimated as the engine that the log measured: under TensorRT, in its narrowest type."""
+    allowed = (run.precision or "").lower().split("+")
+    precision = next((name for name in ("int8", "fp16", "bf16") if name in allowed), None)
+    return replace(scenario, runtime=scenario.runtime or "tensorrt", precision=scenario.precision or precision)
 
 
 def with_evidence(report: Report, path: Path, found: Diagnosis | None, result: Benchmark | None = None) -> Report:
-    """`path` is the trace that was diagnosed."""
-    measured = None
-    if found and found.unit == "layer":
-        measured = replace(formats.read_profile(path, report.model.original.graph), path=found.path)
-    elif found and (times := found.attribution.node_ms) is not None:
-        loose = [o for o in found.attribution.operators if o.node is None and o.time_ms]
-        total_ms = sum(operator.time_ms for operator in found.attribution.operators)
-        measured = Measured(found.path, times, total_ms, found.inferences, len(loose))
-    profiled = Profiled(found, result, report.binding.shapes)
+    """The report with a diagnosis, a benchmark or both. `path` is the trace that was diagnosed."""
+    measured = _node_times(report, path, found) if found else None
+    return _with(report, measured, Profiled(found, result, report.binding.shapes))
+
+
+def _node_times(report: Report, path: Path, found: Diagnosis) -> Measured | None:
+    if found.unit == "layer":
+        return replace(formats.read_profile(path, report.model.original.graph), path=found.path)
+    if (times := found.attribution.node_ms) is None:
+        return None
+    operators = found.attribution.operators
+    loose = [operator for operator in operators if operator.node is None and operator.time_ms]
+    return Measured(found.path, times, sum(operator.time_ms for operator in operators), found.inferences, len(loose))
+
+
+def _with(report: Report, measured: Measured | None, profiled: Profiled) -> Report:
     return api.reanalyze(replace(report, measured=measured, profiled=profiled), report.scenario)
 
 
 def with_trace(report: Report, path: Path) -> Report:
-    trace = traces.read_trace(path)
+    """The report with the trace or trtexec log that --profile names."""
+    trace = _of_model(traces.read_trace(path), report.model)
     report, knows_device = as_traced(report, trace)
-    return with_evidence(report, path, diagnose(Observation(trace), report, None, knows_device))
+    found = diagnose(Observation(trace), report, None, knows_device)
+    if trace.log:
+        measured = _logged_layers(trace.log.run, found.path, report.model.original.graph)
+    else:
+        measured = _node_times(report, path, found)
+    # Where the user chose other sizes than the trace records, it is stale from the start.
+    shapes = {**report.binding.shapes, **_traced_shapes(trace, report.model)}
+    return _with(report, measured, Profiled(found, None, shapes))
+
+
+def _logged_layers(run: Run, path: Path, graph: Graph) -> Measured | None:
+    if graph.engine is None or not run.layer_times:
+        return None
+    measured = matching.measure_layers(path, run.layer_times, run.profiled_inferences, graph)
+    return measured if measured.unmatched < len(run.layer_times) else None
+
+
+def _of_model(trace: Trace, model: Model) -> Trace:
+    """A trtexec log is turned to the run that is of this model, with a note for each doubt that it is."""
+    graph = model.original.graph
+    if trace.log is None or trace.path == graph.path:
+        return trace
+    log = matching.for_model(trace.path, trace.log, graph)
+    return replace(of_log(trace.path, log), notes=list(matching.doubts(log.run, graph, model.is_redacted)))
+
+
+def _of_run(trace: Trace, number: int) -> Trace:
+    if trace.log is None:
+        raise HaolineError(f"--run chooses among the runs of a trtexec log, and {trace.path} is none. Drop it.")
+    runs = trace.log.runs
+    if number > len(runs):
+        raise HaolineError(
+            f"{trace.path} holds {text.plural(len(runs), 'run')}, so --run cannot be {number}. Lower it."
+        )
+    return of_log(trace.path, Log(runs, number - 1, is_pinned=True))
 
 
 def study(
@@ -61,22 +136,31 @@ def study(
     step: str | None = None,
     telemetry: Path | None = None,
     columns: Sequence[str] = (),
+    run: int | None = None,
 ) -> Diagnosis:
-    """`path` is a trace, or a sensor log by itself."""
+    """Diagnose a trace, a trtexec log, or a sensor log by itself. `run` counts a log's runs from 1."""
     samples = traces.read_samples(telemetry, columns) if telemetry else None
     trace = traces.read(path, () if telemetry else columns)
     if not isinstance(trace, Trace):
         if telemetry or model or inferences or step:
             raise HaolineError(f"{path} is a sensor log, not a trace. Name the trace first, and this as --telemetry.")
-        samples, trace = trace, no_trace(path)
-    seen, sensors = Observation(trace, inferences, step), summarise(samples) if samples else None
+        samples = trace
+        trace = no_trace(path)
+    if run is not None:
+        trace = _of_run(trace, run)
+    if model is not None:
+        trace = _of_model(trace, model)
+    seen = Observation(trace, inferences, step)
+    sensors = summarise(samples) if samples else None
     if model is None:
         return diagnose(seen, telemetry=sensors)
-    if seen.unit == "layer" and model.graph.engine:
+    if seen.unit == "layer" and trace.log is None and model.graph.engine:
         formats.read_profile(path, model.graph)  # refuses the profile of another engine
     report, knows_device = as_traced(api.analyze(model, scenario), trace)
     found = diagnose(seen, report, sensors, knows_device)
-    setting = outline.scenario_line(report)
-    taken = setting if knows_device else setting.partition(" · ")[2]
+    taken = outline.scenario_line(report)
+    if not knows_device:
+        sizes = text.listing(list(map(text.shape, report.binding.shapes.values())))
+        taken = f"inputs of {sizes or text.UNKNOWN}, on a device that is not known"
     note = f"The model is taken as: {taken}. The scenario flags change that."
     return replace(found, notes=[*found.notes, note])

@@ -9,15 +9,23 @@ from haoline_analysis.report import Finding, Report, Severity
 _NOTABLE_SHARE = 0.2
 # Every model is limited by something, so these are no defect.
 _INHERENT = ("device", "compute", "memory", "underuse")
+# The causes that trtexec's times can show, and its own warning of each.
+_OF_WHOLE_RUNS = {"launch": "trtexec-enqueue-bound", "transfer": "trtexec-transfer-bound", "jitter": "trtexec-unstable"}
 
 
 def causes(report: Report) -> Iterator[Finding]:
+    """One finding for each likely cause."""
     if report.profiled is None or (found := report.profiled.diagnosis) is None:
         return
     from haoline_analysis.exports.diagnoses import recoverable
 
-    # An engine's own rules already judge its layer times.
-    for cause in found.recommendations if found.unit != "layer" else ():
+    said = {finding.id for finding in found.findings}
+    for cause in found.recommendations:
+        # An engine's own rules already judge its layer times.
+        if found.unit == "layer" and cause.id not in _OF_WHOLE_RUNS:
+            continue
+        if _OF_WHOLE_RUNS.get(cause.id) in said:
+            continue
         is_notable = cause.id == "throttling" or (cause.recoverable_share or 0) >= _NOTABLE_SHARE
         fallbacks = found.attribution.fallbacks if cause.id == "cpu_fallback" else []
         yield Finding(
@@ -31,4 +39,10 @@ def causes(report: Report) -> Iterator[Finding]:
         )
 
 
-RULES = (causes,)
+def logged(report: Report) -> Iterator[Finding]:
+    """The warnings and errors of a trtexec log."""
+    if report.profiled and report.profiled.diagnosis:
+        yield from report.profiled.diagnosis.findings
+
+
+RULES = (causes, logged)

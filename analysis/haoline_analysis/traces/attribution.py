@@ -63,12 +63,15 @@ def is_partition(op: str) -> bool:
 
 def _owners(seen: Observation) -> Ints:
     """For each launched kernel, the position of the outermost operator that started it."""
-    kernels, ops = seen.launched, seen.ops
+    kernels = seen.launched
+    ops = seen.ops
     if not len(seen.launches):
         return timeline.callers(kernels, ops)
-    calls, owners = seen.calls[timeline.callers(kernels, seen.calls)], np.full(len(kernels), NONE, np.intp)
+    calls = seen.calls[timeline.callers(kernels, seen.calls)]
+    owners = np.full(len(kernels), NONE, np.intp)
     for lane in np.intersect1d(calls.lane, ops.lane):
-        own, mine = np.flatnonzero(ops.lane == lane), calls.lane == lane
+        own = np.flatnonzero(ops.lane == lane)
+        mine = calls.lane == lane
         found = timeline.enclosing(calls.start[mine], ops[own])
         owners[mine] = np.where(found != NONE, own[found], NONE)
     return owners
@@ -92,15 +95,19 @@ def _slots(seen: Observation) -> Ints:
 
 
 def attribute(seen: Observation, model: Model | None) -> Attribution:
-    ops, labels = seen.ops, seen.trace.labels
-    slots, owners = _slots(seen), _owners(seen)
-    counted, size = slots != NONE, int(slots.max(initial=NONE)) + 1
+    ops = seen.ops
+    labels = seen.trace.labels
+    slots = _slots(seen)
+    owners = _owners(seen)
+    counted = slots != NONE
+    size = int(slots.max(initial=NONE)) + 1
     own = [labels[number] for number in ops.label[counted][np.unique(slots[counted], return_index=True)[1]]]
     times = sum_by(slots[counted], ops.duration[counted].astype(np.float64), size)
     kernel_names: dict[int, list[str]] = defaultdict(list)
     if len(seen.kernels) and size:
         kernel_slots = np.where(owners != NONE, slots[owners], NONE)
-        kernels, kernel_slots = seen.launched[kernel_slots != NONE], kernel_slots[kernel_slots != NONE]
+        kernels = seen.launched[kernel_slots != NONE]
+        kernel_slots = kernel_slots[kernel_slots != NONE]
         # An operator's own duration is the host's. What it costs a GPU is its kernels.
         on_gpu = sum_by(kernel_slots, kernels.duration.astype(np.float64), size)
         times = np.where([label.provider == CPU for label in own], times, on_gpu)
@@ -137,7 +144,9 @@ def _nodes(labels: Sequence[Label], model: Model) -> tuple[list[int | None], int
     nameable = sum(not is_partition(label.op) and not _INSERTED.fullmatch(label.op) for label in labels)
     if sum(node is not None for node in found) < _LEAST_MATCHED * nameable:
         return [None] * len(labels), 0
-    taken, by_position, previous = set(found), 0, None
+    taken = set(found)
+    by_position = 0
+    previous = None
     for position, label in enumerate(labels):
         if is_partition(label.op):
             previous = None
@@ -145,14 +154,16 @@ def _nodes(labels: Sequence[Label], model: Model) -> tuple[list[int | None], int
             # A fusion with a new name goes to the first node after its predecessor that has no operator of its own.
             after = (n for t in model.graph.nodes[previous].outputs if t != ABSENT for n in model.flow.consumers[t])
             free = (node for node in after if node not in taken and not _INSERTED.fullmatch(label.op))
-            found[position], by_position = next(free, previous), by_position + 1
+            found[position] = next(free, previous)
+            by_position = by_position + 1
             taken.add(found[position])
         previous = previous if found[position] is None else found[position]
     return found, by_position
 
 
 def _by_name(labels: Sequence[Label], model: Model) -> Iterator[int | None]:
-    nodes, flow = model.graph.nodes, model.flow
+    nodes = model.graph.nodes
+    flow = model.flow
     named = {name: flow.producer[t] for t, name in enumerate(model.graph.tensors) if flow.producer[t] != ABSENT}
     named |= {node.name or f"{node.op}_{index}": index for index, node in enumerate(nodes)}
     for label in labels:
@@ -176,10 +187,12 @@ def _by_order(labels: Sequence[Label], model: Model) -> list[int | None]:
     def plain(op: str) -> str:
         return re.sub(r"^(torch\.ops\.)?aten(::|\.)|\.\w+$", "", op).rstrip("_")
 
-    ours, theirs = [plain(label.name) for label in labels], [plain(node.op) for node in model.graph.nodes]
+    ours = [plain(label.name) for label in labels]
+    theirs = [plain(node.op) for node in model.graph.nodes]
     shared = set(ours) & set(theirs)
     left, right = ([n for n, op in enumerate(ops) if op in shared] for ops in (ours, theirs))
-    a, b = [ours[n] for n in left], [theirs[n] for n in right]
+    a = [ours[n] for n in left]
+    b = [theirs[n] for n in right]
     found: list[int | None] = [None] * len(labels)
     if a == b:
         blocks = [(0, 0, len(a))]
@@ -202,8 +215,10 @@ def input_shapes(trace: Trace, model: Model) -> Mapping[str, Shape]:
     found = {}
     for port in model.graph.inputs:
         for reader in model.flow.consumers[port.tensor] if any(isinstance(d, Dim) for d in port.dims or ()) else ():
-            position, shapes = model.graph.nodes[reader].inputs.index(port.tensor), given.get(reader, [])
-            shape, dims = shapes[position] if position < len(shapes) else (), port.dims or ()
+            position = model.graph.nodes[reader].inputs.index(port.tensor)
+            shapes = given.get(reader, [])
+            shape = shapes[position] if position < len(shapes) else ()
+            dims = port.dims or ()
             if len(shape) == len(dims) and all(isinstance(d, Dim) or d == n for d, n in zip(dims, shape, strict=True)):
                 found[port.name] = shape
     return found

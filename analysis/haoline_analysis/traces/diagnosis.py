@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,28 @@ from haoline_analysis.graph import Shape
 from haoline_analysis.hardware import catalog
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.telemetry import Telemetry
-from haoline_analysis.report import Report
+from haoline_analysis.report import Finding, Report
 from haoline_analysis.traces import metrics
 from haoline_analysis.traces.attribution import Attribution, attribute
-from haoline_analysis.traces.causes import Case, Cause, classify, find_causes
+from haoline_analysis.traces.causes import Cause, classify, find_causes
+from haoline_analysis.traces.evidence import Case
 from haoline_analysis.traces.metrics import Metric
 from haoline_analysis.traces.observation import TINY_NS, Observation, Row
 from haoline_analysis.traces.timeline import Activity, Strip
 from haoline_analysis.traces.trace import Event, Recorder, Trace
+from haoline_analysis.traces.trtexec import remarks
+from haoline_analysis.traces.trtexec.findings import findings
+from haoline_analysis.traces.trtexec.run import Log, Phase
 
 PERCENTILES = (50, 90, 99)
+
+
+class Basis(StrEnum):
+    """What a diagnosis's time for one inference is."""
+
+    PROFILED = "profiled"  # whole inferences, slowed by the profiler
+    GPU_COMPUTE = "gpu_compute"  # as trtexec times it, without the copies
+    LAYER_SUM = "layer_sum"  # not a latency: timing each layer keeps it from overlapping the next
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,9 @@ class Diagnosis:
     strip: Strip | None
     notes: Sequence[str]
     shapes: Sequence[Shape]  # that the first node was given, where the trace records them
+    basis: Basis = Basis.PROFILED  # of `latency_ms`
+    log: Log | None = None  # of trtexec
+    findings: Sequence[Finding] = ()  # its warnings and errors
 
     @property
     def recommendations(self) -> list[Cause]:
@@ -72,7 +88,8 @@ class Diagnosis:
     @property
     def energy_per_inference_j(self) -> float | None:
         """A log and a trace share no clock, so this is the power under load times the latency."""
-        watts, latency_ms = self.telemetry and self.telemetry.loaded_power_w, self.latency_ms.get(50)
+        watts = self.telemetry and self.telemetry.loaded_power_w
+        latency_ms = self.latency_ms.get(50)
         return watts * latency_ms / 1000 if watts and latency_ms else None
 
 
@@ -92,12 +109,15 @@ def diagnose(
     seen: Observation, report: Report | None = None, telemetry: Telemetry | None = None, knows_device: bool = True
 ) -> Diagnosis:
     """`report` is of the model at the traced sizes, on the traced device if `knows_device`."""
-    trace, tied = seen.trace, attribute(seen, report.model.original if report else None)
+    trace = seen.trace
+    tied = attribute(seen, report.model.original if report else None)
     use = metrics.ceiling_use(seen, report, knows_device)
-    case = Case(seen, tied, use, telemetry)
-    causes, steps = find_causes(case), seen.step_ns / 1e6
-    latency = {rank: float(np.percentile(steps, rank)) for rank in PERCENTILES if len(steps) > (rank > 50)}
+    model = report.model if report else None
+    hides_names = model is not None and model.is_redacted
+    case = Case(seen, tied, use, telemetry, hides_names)
+    causes = find_causes(case)
     bottleneck, confidence = classify(case, causes)
+    run = trace.log.run if trace.log else None
     found = Diagnosis(
         path=trace.path,
         format=trace.format,
@@ -107,8 +127,8 @@ def diagnose(
         devices=seen.devices,
         inferences=seen.inferences,
         warm_up_ms=(seen.warm_up.duration / 1e6).tolist(),
-        latency_ms=latency or ({50: seen.latency_ns / 1e6} if seen.latency_ns else {}),
-        step_ms=steps.tolist(),
+        latency_ms=_latency(seen),
+        step_ms=run.compute_samples_ms if run else (seen.step_ns / 1e6).tolist(),
         busy_in_steps=min(seen.busy_in_steps_ns / seen.window_ns, 1)
         if seen.busy_in_steps_ns and seen.window_ns
         else None,
@@ -128,9 +148,34 @@ def diagnose(
         telemetry=telemetry,
         strip=seen.strip(),
         notes=[*trace.notes, *_notes(case, report)],
-        shapes=next(iter(trace.input_shapes.values()), ()),
+        shapes=_shapes(trace),
+        basis=_basis(seen),
+        log=trace.log,
+        findings=findings(run, model) if run else (),
     )
-    return _redacted(found, report) if report and report.model.is_redacted else found
+    return _redacted(found, report) if report and hides_names else found
+
+
+def _shapes(trace: Trace) -> Sequence[Shape]:
+    if trace.log:
+        return [binding.shape for binding in trace.log.run.inputs.values()]
+    return next(iter(trace.input_shapes.values()), ())
+
+
+def _basis(seen: Observation) -> Basis:
+    if Phase.COMPUTE in seen.timed:
+        return Basis.GPU_COMPUTE
+    return Basis.LAYER_SUM if seen.unit == "layer" else Basis.PROFILED
+
+
+def _latency(seen: Observation) -> dict[int, float]:
+    if compute := seen.timed.get(Phase.COMPUTE):
+        tail = {rank: compute.percentiles[rank] for rank in PERCENTILES if rank in compute.percentiles}
+        return {50: compute.median} | tail
+    steps_ms = seen.step_ns / 1e6
+    if len(steps_ms) > 1:
+        return {rank: float(np.percentile(steps_ms, rank)) for rank in PERCENTILES}
+    return {50: seen.latency_ns / 1e6} if seen.latency_ns else {}
 
 
 def _kernel_facts(seen: Observation) -> KernelFacts:
@@ -161,7 +206,11 @@ def _kernel_facts(seen: Observation) -> KernelFacts:
 
 def _notes(case: Case, report: Report | None) -> Iterator[str]:
     seen = case.seen
-    if seen.trace.totals:
+    if not case.hides_names:
+        yield from (f"{name} lies beside it, and was read too." for name in seen.trace.side_files)
+    if seen.trace.log:
+        yield from remarks.about(seen.trace.log)
+    elif seen.trace.totals:
         yield "A summary has no timeline, so it gives no busy or idle time."
     if len(seen.warm_up):
         yield f"{text.plural(len(seen.warm_up), 'slow inference')} at the start counted as warm-up."
@@ -202,17 +251,10 @@ def _redacted(found: Diagnosis, report: Report) -> Diagnosis:
         )
         for o in found.attribution.operators
     ]
-    causes = [
-        replace(c, evidence=[replace(s, text=s.text.partition(" (")[0]) for s in c.evidence])
-        if c.id == "cpu_fallback"
-        else c
-        for c in found.causes
-    ]
     return replace(
         found,
-        path=Path("profile.json"),
+        path=Path("trtexec.log" if found.format == "trtexec-log" else "profile.json"),
         rows=[replace(row, name=alias(row.name), fingerprint="") for row in found.rows],
         attribution=replace(found.attribution, operators=operators),
-        causes=causes,
-        notes=[note for note in found.notes if "beside it" not in note],
+        log=found.log and found.log.redacted(),
     )

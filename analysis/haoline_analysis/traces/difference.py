@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haoline_analysis.traces.diagnosis import Diagnosis
+from haoline_analysis.traces.diagnosis import Basis, Diagnosis
 from haoline_analysis.traces.observation import Row, merged
 
-_FEWEST_STEPS, _MOST_STEPS, _RESAMPLES = 5, 2000, 2000
+_FEWEST_STEPS = 5
+_MOST_STEPS = 2000
+_RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ def mann_whitney(before: Sequence[float], after: Sequence[float]) -> float:
     """By the normal approximation, corrected for ties and continuity."""
     _, group, counts = np.unique([*before, *after], return_inverse=True, return_counts=True)
     ranks = (np.cumsum(counts) - (counts - 1) / 2)[group]
-    m, n = len(before), len(after)
+    m = len(before)
+    n = len(after)
     excess = abs(ranks[:m].sum() - m * (m + 1) / 2 - m * n / 2)
     variance = m * n / 12 * (m + n + 1 - (counts**3.0 - counts).sum() / ((m + n) * (m + n - 1)))
     return math.erfc(max(excess - 0.5, 0) / math.sqrt(2 * variance)) if variance > 0 else 1.0
@@ -55,7 +58,10 @@ def mann_whitney(before: Sequence[float], after: Sequence[float]) -> float:
 def _latency(before: Diagnosis, after: Diagnosis) -> LatencyChange | None:
     if not (before.latency_ms.get(50) and after.latency_ms.get(50)):
         return None
-    ratio, sides = after.latency_ms[50] / before.latency_ms[50], [d.step_ms[:_MOST_STEPS] for d in (before, after)]
+    if (before.basis is Basis.LAYER_SUM) != (after.basis is Basis.LAYER_SUM):
+        return None
+    ratio = after.latency_ms[50] / before.latency_ms[50]
+    sides = [d.step_ms[:_MOST_STEPS] for d in (before, after)]
     if min(map(len, sides)) < _FEWEST_STEPS or not min(sides[0]):
         return LatencyChange(ratio, None, None)
     chance = np.random.default_rng(0)
@@ -69,6 +75,8 @@ def difference(before: Diagnosis, after: Diagnosis) -> Difference:
     m, n = ((side.inferences or 1) if per_inference else 1 for side in (before, after))
 
     def changes(by_family: bool) -> list[Change]:
+        if any(side.log and not side.rows for side in (before, after)):
+            return []  # a log with no table of layers would make each of the other's look new or gone
         old, new = ({row.name: row for row in merged(side.rows, by_family)} for side in (before, after))
         found = []
         for name in old | new:

@@ -7,7 +7,9 @@ import re
 
 from haoline_analysis.traces.trace import Label
 
-COMMUNICATION, COPY, UNKNOWN = "communication", "copy", "unknown"
+COMMUNICATION = "communication"
+COPY = "copy"
+UNKNOWN = "unknown"
 PRODUCTS = ("attention", "convolution", "gemm")
 MEMORY_BOUND = ("norm", "softmax", "pool", "reduce", "movement", "elementwise", COPY)
 

@@ -58,7 +58,8 @@ def fragmentation(tied: Attribution, report: Report | None) -> Metric:
     compiled = [operator.provider for operator in tied.operators if is_partition(operator.op)]
     if report is None or not report.model.walker.data or (tied.node_ms is None and not compiled):
         return Metric(parts=parts, lacks="the model (--model)" if report is None else "a model that matches the trace")
-    model, flow = report.model, report.model.flow
+    model = report.model
+    flow = report.model.flow
     placement = {operator.node: operator.provider for operator in tied.operators if operator.node is not None}
     usual = Counter(operator.provider for operator in tied.operators).most_common(1)[0][0]
     leader = {index: index for index in model.walker.data}
@@ -72,7 +73,11 @@ def fragmentation(tied: Attribution, report: Report | None) -> Metric:
     for index in model.walker.data:
         feeds = [(t, flow.producer[t]) for t in flow.data_inputs(index) if flow.producer[t] in placement]
         # A node with no operator of its own lies in a compiled partition, or was fused into the one before it.
-        inherited = compiled[0] if compiled else placement[feeds[0][1]] if feeds else usual
+        inherited = usual
+        if compiled:
+            inherited = compiled[0]
+        elif feeds:
+            inherited = placement[feeds[0][1]]
         provider = placement.setdefault(index, inherited)
         for tensor, producer in feeds:
             if placement[producer] != provider:
@@ -88,7 +93,9 @@ def launch_tax(seen: Observation) -> Metric:
     if not len(seen.launches) or seen.main is None:
         return Metric(lacks="a GPU" if seen.is_on_cpu else "API calls on a timeline")
     started = seen.kernels[np.isin(seen.kernels.key, seen.launches.key)]
-    launch_ns, kernel_ns, main = int(seen.launches.duration.sum()), int(started.duration.sum()), seen.main
+    launch_ns = int(seen.launches.duration.sum())
+    kernel_ns = int(started.duration.sum())
+    main = seen.main
     parts = {
         "launch_ms": launch_ns / 1e6,
         "kernel_ms": kernel_ns / 1e6,
@@ -105,12 +112,17 @@ def ceiling_use(seen: Observation, report: Report | None, knows_device: bool) ->
         return Metric(lacks="the device (--hardware)")
     if not seen.latency_ns:
         return Metric(lacks=_COUNT)
-    work, device = report.estimate.work, report.estimate.device
+    work = report.estimate.work
+    device = report.estimate.device
     if not report.estimate.complete or device.bandwidth_gbs is None:
         return Metric(lacks="complete FLOPs, bytes and ceilings")
     peaks = np.array([device.peak_tops[device.runs_as(lane)] for lane in LANES])[work.lane]
     compute_ns = float((work.product_flops / peaks).sum() + work.vector_flops.sum() / peaks.min(initial=np.inf)) / 1e3
-    source = "measured" if device.measured else "guessed" if device.id.startswith("local") else "datasheet"
+    source = "datasheet"
+    if device.measured:
+        source = "measured"
+    elif device.id.startswith("local"):
+        source = "guessed"
     memory_ns = float(work.bytes.sum()) / device.bandwidth_gbs
     parts: dict[str, float | str | None] = {
         "compute_share": compute_ns / seen.latency_ns,
@@ -124,9 +136,11 @@ def health(seen: Observation | None, use: Metric, telemetry: Telemetry | None) -
     main = seen.main if seen else None
     throttled = telemetry.throttled_share if telemetry else None
     span = max(main.span_ns, 1) if main else 1
+    compute = main.busy if main else None
+    if use.value is not None and use.value <= 1:  # a use above 1 means a wrong input
+        compute = use.value
     parts = {
-        # A use above 1 means a wrong input.
-        "compute": use.value if use.value is not None and use.value <= 1 else main.busy if main else None,
+        "compute": compute,
         "launch": 1 - main.idle_ns["host_wait"] / span if main and seen and len(seen.launches) else None,
         "memory": 1 - main.exposed_copy_ns / span if main else None,
         "thermal": None if throttled is None else 1 - throttled,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from haoline_analysis.structure.flow import Ints, sum_by
 from haoline_analysis.traces import families, timeline
 from haoline_analysis.traces.timeline import GPU_WORK, Activity
 from haoline_analysis.traces.trace import CPU, NONE, Event, Events, Label, Trace
+from haoline_analysis.traces.trtexec.run import Phase, Spread
 
 TINY_NS = 10_000
 
@@ -33,9 +34,11 @@ class Row:
 class Observation:
     def __init__(self, trace: Trace, inferences: int | None = None, step: str | None = None) -> None:
         """`step` names the range that marks an inference. `inferences` counts them where nothing marks them."""
-        self.trace, events = trace, trace.events
+        self.trace = trace
+        events = trace.events
         self.families = [families.family_of(label) for label in trace.labels]
-        self.all_work, self.all_calls = events.of(*GPU_WORK), events.of(Event.CALL)
+        self.all_work = events.of(*GPU_WORK)
+        self.all_calls = events.of(Event.CALL)
         self.warm_up, self.steps = timeline.steady(timeline.outermost(self._marks(step)))
         marked = len(self.steps) or (trace.runs is not None)
         if inferences is not None and marked:
@@ -45,7 +48,8 @@ class Observation:
         self.calls = self.all_calls[self.all_calls.start >= since]
         self.work = self.all_work[self._issued(self.all_work) >= since]
         self.kernels = self.work.of(Event.KERNEL)
-        ops, has_nodes = events.of(Event.OP), any(label.provider for label in trace.labels)
+        ops = events.of(Event.OP)
+        has_nodes = any(label.provider for label in trace.labels)
         # A loop's time is its body's, but PyTorch's inner ops are only how the outer one is built.
         ops = timeline.innermost(ops) if has_nodes else timeline.outermost(ops)
         self.ops = ops[ops.start >= since]
@@ -54,7 +58,8 @@ class Observation:
         self.main = max(steady, key=lambda device: device.busy_ns, default=None)
 
     def _marks(self, step: str | None) -> Events:
-        events, labels = self.trace.events, self.trace.labels
+        events = self.trace.events
+        labels = self.trace.labels
         if step is None:
             return events.of(Event.STEP)
         ranges = events.of(Event.RANGE, Event.STEP)
@@ -86,6 +91,11 @@ class Observation:
             return "layer"
         return "kernel" if len(self.kernels) or self.trace.totals else "op"
 
+    @property
+    def timed(self) -> Mapping[Phase, Spread]:
+        """What trtexec measured of whole inferences, with no profiler in the way."""
+        return self.trace.log.run.times if self.trace.log else {}
+
     @cached_property
     def providers(self) -> set[str]:
         return {self.trace.labels[number].provider for number in np.unique(self.ops.label)} - {""}
@@ -116,7 +126,8 @@ class Observation:
     @cached_property
     def step_ns(self) -> Ints:
         """Each inference, until its range closes or the last work that it asked for ends."""
-        ends, owner = self.steps.end.copy(), timeline.enclosing(self._issued(self.work), self.steps)
+        ends = self.steps.end.copy()
+        owner = timeline.enclosing(self._issued(self.work), self.steps)
         inside = owner != NONE
         np.maximum.at(ends, owner[inside], self.work.end[inside])
         # When the host runs ahead, an inference waits for the one before it. That wait is not its own.
@@ -126,12 +137,16 @@ class Observation:
     @property
     def window_ns(self) -> int | None:
         """All the time that the inferences took."""
+        if compute := self.timed.get(Phase.COMPUTE):
+            return round(compute.median * 1e6)
         if len(self.steps):
             return int(self.step_ns.sum())
         return self.main.span_ns if self.main else sum(row.time_ns for row in self.rows) or None
 
     @property
     def latency_ns(self) -> float | None:
+        if compute := self.timed.get(Phase.COMPUTE):
+            return compute.median * 1e6
         if len(self.steps):
             return float(np.median(self.step_ns))
         return self.window_ns / self.inferences if self.inferences and self.window_ns else None
@@ -155,7 +170,8 @@ class Observation:
     def rows(self) -> Sequence[Row]:
         """Slowest first."""
         found = [Row(t.name, families.family_of(Label(t.name)), t.calls, t.time_ns) for t in self.trace.totals]
-        timed, labels = self.launched if len(self.kernels) else self.ops, self.trace.labels
+        timed = self.launched if len(self.kernels) else self.ops
+        labels = self.trace.labels
         counts = np.bincount(timed.label, minlength=len(labels))
         times = sum_by(timed.label, timed.duration.astype(np.float64), len(labels))
         for number in np.flatnonzero(counts).tolist():
@@ -177,11 +193,13 @@ class Observation:
         work = self.work[self.work.device == self.main.id] if self.main else self.ops
         if not len(work):
             return None
-        title, window = "the whole trace", (int(work.start[0]), int(work.end.max()))
+        title = "the whole trace"
+        window = (int(work.start[0]), int(work.end.max()))
         if len(self.steps):
             typical = int(np.argsort(self.step_ns)[len(self.steps) // 2])
             start = int(self.steps.start[typical])
-            title, window = "the median inference", (start, start + int(self.step_ns[typical]))
+            title = "the median inference"
+            window = (start, start + int(self.step_ns[typical]))
         return timeline.strip(title, work, self.launches, self.families, window)
 
 

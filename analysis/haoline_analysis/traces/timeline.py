@@ -47,7 +47,9 @@ class Activity:
 
     def idle(self, cause: str) -> int:
         """Leaving out a stall."""
-        return self.idle_ns[cause] - self.stall_ns * (cause == self.longest_gap_cause)
+        if cause == self.longest_gap_cause:
+            return self.idle_ns[cause] - self.stall_ns
+        return self.idle_ns[cause]
 
 
 def covered(events: Events) -> int:
@@ -79,8 +81,10 @@ def outermost(events: Events) -> Events:
 
 def innermost(events: Events) -> Events:
     """Those that hold no other on their thread."""
-    order, keep = np.argsort(events.lane, kind="stable"), np.ones(len(events), bool)
-    this, following = order[:-1], order[1:]
+    order = np.argsort(events.lane, kind="stable")
+    keep = np.ones(len(events), bool)
+    this = order[:-1]
+    following = order[1:]
     keep[this] = (events.lane[following] != events.lane[this]) | (events.end[following] >= events.end[this])
     return events[keep]
 
@@ -105,20 +109,22 @@ def steady(steps: Events) -> tuple[Events, Events]:
 def activity(work: Events, calls: Events, is_copy: Mask, is_communication: Mask) -> Activity:
     """`work` is one device's. The masks are by label."""
     reach = np.maximum.accumulate(work.end)
-    began, ended = reach[:-1], work.start[1:]
+    began = reach[:-1]
+    ended = work.start[1:]
     gaps = np.maximum(ended - began, 0)
     caller = callers(work, calls)[1:]
-    known, causes, exposed = caller != NONE, np.full(len(gaps), IDLE_CAUSES.index("unknown")), None
+    known = caller != NONE
+    causes = np.full(len(gaps), IDLE_CAUSES.index("unknown"))
+    exposed = None
     if len(calls):
-        called, returned = calls.start[caller], calls.end[caller]
+        called = calls.start[caller]
+        returned = calls.end[caller]
         causes = np.where(known, np.where(called > began, 0, np.where(gaps < _KERNEL_WAIT_NS, 1, 2)), causes)
         exposed = int(np.maximum(np.minimum(returned, ended) - np.maximum(called, began), 0)[known].sum())
     copies = (work.kind != Event.KERNEL) | is_copy[work.label]
-    compute, kernels, busy = (
-        covered(work[~copies & ~is_communication[work.label]]),
-        covered(work[~copies]),
-        covered(work),
-    )
+    compute = covered(work[~copies & ~is_communication[work.label]])
+    kernels = covered(work[~copies])
+    busy = covered(work)
     return Activity(
         id=int(work.device[0]),
         span_ns=int(reach[-1] - work.start[0]),

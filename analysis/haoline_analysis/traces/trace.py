@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from haoline_analysis.base import text
 from haoline_analysis.graph import Shape
+from haoline_analysis.traces.trtexec.run import LayerTime, Log
 
 Longs = NDArray[np.int64]
 
@@ -21,6 +22,7 @@ NONE = -1
 CPU = "CPU"
 MOST_EVENTS = 20_000_000
 LATEST_NS = 2**62
+LONGEST_MS = 1e10  # four months
 
 
 class Event(IntEnum):
@@ -90,6 +92,22 @@ class Trace:
     runs: int | None = None  # set when the totals are an engine's layers, and are those of one run
     input_shapes: dict[str, list[Shape]] = field(default_factory=dict)  # by node name
     notes: Sequence[str] = ()
+    side_files: Sequence[str] = ()  # the names of others that were read with it
+    log: Log | None = None  # of trtexec
+
+
+def of_layers(path: Path, rows: Sequence[LayerTime], runs: int | None) -> Trace:
+    """The mean time of each of an engine's layers."""
+    totals = [Total(row.name, 1, round(row.mean_ms * 1e6)) for row in rows]
+    return Trace(path, "trtexec", Recorder().events(), (), totals=totals, runs=runs or 0)
+
+
+def of_log(path: Path, log: Log) -> Trace:
+    """The chosen run of a trtexec log or times file."""
+    run = log.run
+    kind = "trtexec-times" if run.compute_samples_ms else "trtexec-log"
+    layers = of_layers(path, run.layer_times, run.profiled_inferences)
+    return replace(layers, format=kind, gpu_name=run.gpu.name, log=log)
 
 
 class Recorder:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 import re
-from collections import defaultdict, deque
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.formats.tensorrt import log_marks
 from haoline_analysis.formats.tensorrt.layers import files_beside
 from haoline_analysis.formats.traces import source
 from haoline_analysis.graph import Graph
 from haoline_analysis.report import Measured
+from haoline_analysis.traces.trace import LONGEST_MS
+from haoline_analysis.traces.trtexec.matching import measure_layers
+from haoline_analysis.traces.trtexec.run import LayerTime
 
 # trtexec does not escape names, so a quote in one breaks the JSON.
 _ROW = re.compile(r'"name"\s*:\s*"(.*?)"\s*,\s*"timeMs".*?"averageMs"\s*:\s*([-+.\deE]+)', re.DOTALL)
@@ -25,21 +25,21 @@ _COUNT = re.compile(r'"count"\s*:\s*(\d+)')
 
 
 def read_profile(path: Path, graph: Graph) -> Measured:
+    """Tie a profile's times to the engine's layers. The profile of another engine is refused."""
     if graph.engine is None:
         raise HaolineError(f"--profile takes an engine's layer times, and {graph.path.name} is no engine. Drop it.")
     with source.text(path) as stream:
         rows, runs = layer_times(path, stream.read(source.LARGEST_VALUE))
-    by_name: dict[str, deque[float]] = defaultdict(deque)
-    for name, ms in rows:
-        by_name[name].append(ms)
-    times = np.array([by_name[node.name].popleft() if by_name[node.name] else math.nan for node in graph.nodes])
-    matched = int(np.count_nonzero(~np.isnan(times)))
-    if graph.nodes and not matched:
+    measured = measure_layers(path, rows, runs, graph)
+    if graph.nodes and measured.unmatched == len(rows):
         raise HaolineError(f"No layer in {path} is in {graph.path.name}. Give the profile of this same engine.")
-    return Measured(path, times, math.fsum(ms for _, ms in rows), runs, len(rows) - matched)
+    return measured
 
 
 def beside(graph: Graph) -> Path | None:
+    """The profile that goes with an engine. A log that was opened as the engine is its own."""
+    if log_marks.is_log(graph.path):
+        return graph.path
     for file in files_beside(graph.path.absolute(), "profile.json") if graph.nodes else ():
         with contextlib.suppress(HaolineError, OSError, EOFError):
             if not read_profile(file, graph).unmatched:
@@ -47,7 +47,7 @@ def beside(graph: Graph) -> Path | None:
     return None
 
 
-def layer_times(path: Path, content: str) -> tuple[list[tuple[str, float]], int | None]:
+def layer_times(path: Path, content: str) -> tuple[list[LayerTime], int | None]:
     """Each layer's mean milliseconds, and the number of runs."""
     if not content.strip():
         raise HaolineError(f"{path} is empty. Export it again with trtexec --exportProfile.")
@@ -61,10 +61,10 @@ def layer_times(path: Path, content: str) -> tuple[list[tuple[str, float]], int 
     except (TypeError, KeyError):
         pairs = []
     try:
-        rows = [(text.clean(str(name)), float(ms)) for name, ms in pairs]
+        rows = [LayerTime(text.clean(str(name)), float(ms)) for name, ms in pairs]
     except (TypeError, ValueError):
         rows = []
-    if not rows or not all(0 <= ms < math.inf for _, ms in rows):
+    if not rows or not all(0 <= ms < LONGEST_MS for _, ms in rows):
         raise HaolineError(f"{path} holds no valid layer times. Write them with trtexec --exportProfile.")
     runs = _COUNT.search(content)
     return rows, int(runs[1]) if runs else None

@@ -13,13 +13,26 @@ from pathlib import Path
 
 from haoline_analysis.base import files
 from haoline_analysis.base.errors import DAMAGE, HaolineError
-from haoline_analysis.formats.traces import chrome, kernel_tables, nsys, rocprof, smi, source
+from haoline_analysis.formats.tensorrt import log_marks
+from haoline_analysis.formats.traces import (
+    chrome,
+    kernel_tables,
+    nsys,
+    rocprof,
+    smi,
+    source,
+    trtexec_log,
+    trtexec_times,
+)
+from haoline_analysis.formats.traces.trtexec_log import LoggedRun
+from haoline_analysis.formats.traces.trtexec_tables import LayerLists
 from haoline_analysis.hardware.telemetry import Sample
-from haoline_analysis.traces.trace import Recorder, Total, Trace
+from haoline_analysis.traces.trace import Trace, of_layers, of_log
+from haoline_analysis.traces.trtexec.run import Log
 
 _SUPPORTED = (
-    "HaoLine reads ONNX Runtime and PyTorch profiles, Nsight Systems SQLite and CSV, rocprof, trtexec profiles, "
-    "and nvidia-smi, rocm-smi and amd-smi logs."
+    "HaoLine reads ONNX Runtime and PyTorch profiles, Nsight Systems SQLite and CSV, rocprof, "
+    "trtexec logs, profiles and times, and nvidia-smi, rocm-smi and amd-smi logs."
 )
 
 
@@ -45,6 +58,11 @@ def read(path: Path, columns: Sequence[str] = ()) -> Trace | list[Sample]:
             return nsys.read(path)
         if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
             raise HaolineError(f"{path} is Nsight's own format. Convert it: nsys export --type sqlite {path.name}")
+        if log_marks.is_log(path):
+            if columns:
+                raise HaolineError(f"{path} is trtexec's, and --columns is for an nvidia-smi log. Drop it.")
+            runs = [logged.run for logged in read_runs(path)]
+            return of_log(path, Log(runs, len(runs) - 1))
         if columns or smi.is_log(opening):
             return smi.read(path, opening, columns)
         if re.match(r'\s*\{\s*"rocprofiler-sdk-tool"', opening):
@@ -56,6 +74,14 @@ def read(path: Path, columns: Sequence[str] = ()) -> Trace | list[Sample]:
         if trace := kernel_tables.read(path):
             return trace
     raise HaolineError(f"{path} is not a trace that can be recognised. {_SUPPORTED}")
+
+
+def read_runs(path: Path) -> list[LoggedRun]:
+    """The runs in a log or a times file of trtexec."""
+    with _explained(path):
+        if log_marks.is_times(files.decode(source.head(path))):
+            return [LoggedRun(trtexec_times.read(path), LayerLists())]
+        return trtexec_log.read(path)
 
 
 def read_trace(path: Path) -> Trace:
@@ -79,5 +105,4 @@ def _layers(path: Path) -> Trace:
 
     with source.text(path) as stream:
         rows, runs = layer_times(path, stream.read(source.LARGEST_VALUE))
-    totals = [Total(name, 1, round(ms * 1e6)) for name, ms in rows]
-    return Trace(path, "trtexec", Recorder().events(), (), totals=totals, runs=runs or 0)
+    return of_layers(path, rows, runs)

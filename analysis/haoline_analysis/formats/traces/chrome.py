@@ -44,14 +44,18 @@ class _Reader:
         self._node_key = NONE
 
     def event(self, event: Json, category: str) -> None:
-        recorder, name, args = self.recorder, str(event["name"]), event.get("args") or {}
+        recorder = self.recorder
+        name = str(event["name"])
+        args = event.get("args") or {}
         start = _ns(event["ts"])
-        end, lane = start + _ns(event.get("dur", 0)), recorder.number(event.get("tid", 0))
+        end = start + _ns(event.get("dur", 0))
+        lane = recorder.number(event.get("tid", 0))
         key = recorder.number(args.get("correlation", NONE))
         if category in _GPU:
             kind = _GPU[category]
             if self.is_ort:  # a kernel follows its node, and copies are listed as kernels
-                key, kind = self._node_key, Event.COPY if name.startswith("Memcpy") else kind
+                key = self._node_key
+                kind = Event.COPY if name.startswith("Memcpy") else kind
             label = recorder.label(name, _geometry(args) if kind is Event.KERNEL else "")
             device = recorder.number(args.get("device", 0 if self.is_ort else event.get("pid", 0)))
             recorder.add(kind, label, start, end, device, recorder.number(args.get("stream", lane)), key)
@@ -66,7 +70,8 @@ class _Reader:
             self._node(name.removesuffix("_kernel_time"), args, start, end, lane)
 
     def _node(self, name: str, args: Json, start: int, end: int, lane: int) -> None:
-        self.is_ort, self._node_key = True, len(self.recorder)
+        self.is_ort = True
+        self._node_key = len(self.recorder)
         provider = str(args.get("provider", "")).removesuffix("ExecutionProvider")
         index = self.recorder.number(args.get("node_index", NONE))
         label = self.recorder.label(name, "", str(args.get("op_name", "")), provider, index)
@@ -77,7 +82,10 @@ class _Reader:
 
 
 def read(path: Path) -> Trace:
-    reader, gpus, seen, skipped = _Reader(), {}, 0, 0
+    reader = _Reader()
+    gpus = {}
+    seen = 0
+    skipped = 0
     for where, item in source.items(path, ("", "/traceEvents", "/deviceProperties")):
         seen += 1
         if where == "/deviceProperties":
@@ -93,8 +101,11 @@ def read(path: Path) -> Trace:
         remedy = "Use trtexec --exportProfile." if is_times else "Record some inferences with the profiler on."
         raise HaolineError(f"{path} holds no kernel, operator or node events. {remedy}")
     events = reader.recorder.events()
-    notes = [f"{text.plural(skipped, 'event')} with a negative duration left out."] * bool(skipped)
-    notes += ["ONNX Runtime stopped recording at its event cap."] * (reader.is_ort and seen >= _ORT_EVENT_CAP)
+    notes = []
+    if skipped:
+        notes.append(f"{text.plural(skipped, 'event')} with a negative duration left out.")
+    if reader.is_ort and seen >= _ORT_EVENT_CAP:
+        notes.append("ONNX Runtime stopped recording at its event cap.")
     used = events.of(Event.KERNEL).device[:1].tolist()
     return Trace(
         path,

@@ -59,10 +59,15 @@ def read(path: Path) -> Trace | None:
         span = _record(table, recorder)
     if span is None:
         raise HaolineError(f"{path} has a header and no kernels. Record a run that uses the GPU.")
-    notes = [f"{name} lies beside it, and was read too." for name in _side_files(path, recorder, span)]
-    kind = "nsys-csv" if "strm" in table.header else "rocprofv3-csv" if "agent_id" in table.header else "rocprof-csv"
+    side_files = list(_side_files(path, recorder, span))
+    kind = "rocprof-csv"
+    if "strm" in table.header:
+        kind = "nsys-csv"
+    elif "agent_id" in table.header:
+        kind = "rocprofv3-csv"
     gpu = next((label.provider for label in recorder.labels() if label.provider), None)
-    return Trace(path, kind, recorder.events(), [x._replace(provider="") for x in recorder.labels()], gpu, notes=notes)
+    labels = [label._replace(provider="") for label in recorder.labels()]
+    return Trace(path, kind, recorder.events(), labels, gpu, side_files=side_files)
 
 
 def _side_files(path: Path, recorder: Recorder, span: tuple[int, int]) -> Iterator[str]:
@@ -79,7 +84,8 @@ def _side_files(path: Path, recorder: Recorder, span: tuple[int, int]) -> Iterat
 
 def _record(table: Sheet, recorder: Recorder) -> tuple[int, int] | None:
     """Gives the span of what it added."""
-    header, name = table.header, table.column(*_NAMES) or 0
+    header = table.header
+    name = table.column(*_NAMES) or 0
     begin, finish, length = (_time_column(header, *s) for s in (("start", "begin"), ("end",), ("duration",)))
     if not begin or not (finish or length):
         raise ValueError("it has no end or duration column")
@@ -88,7 +94,9 @@ def _record(table: Sheet, recorder: Recorder) -> tuple[int, int] | None:
     lane = table.column("strm", "queue_id", "queue-id", "thread_id")
     key = table.column("corrid", "correlation_id")
     device_of = _device_reader(table)
-    first, last, dropped_digits = None, 0, True
+    first = None
+    last = 0
+    dropped_digits = True
     for row in _rows(table):
         start = _ns(table, row, begin)
         stated = _ns(table, row, length) if length else None
@@ -96,12 +104,14 @@ def _record(table: Sheet, recorder: Recorder) -> tuple[int, int] | None:
         if stated is not None and end - start != stated and start >= 10**_SPREADSHEET_DIGITS:
             raise table.ruined(f"its timestamps were cut to {_SPREADSHEET_DIGITS} digits")
         dropped_digits &= all(_is_cut(time) for time in (start, end))
-        kind, (device, gpu) = _kind(header[name], row[name]), device_of(row)
+        kind = _kind(header[name], row[name])
+        device, gpu = device_of(row)
         shape = " / ".join("×".join(table.whole(row[n]) for n in side) for side in geometry if kind is Event.KERNEL)
         label = recorder.label(kernel_name(row[name]), shape, provider=gpu)
         ids = (recorder.number(table.whole(row[n])) if n is not None else NONE for n in (lane, key))
         recorder.add(kind, label, start, end, recorder.number(device), *ids)
-        first, last = start if first is None else min(first, start), max(last, end)
+        first = start if first is None else min(first, start)
+        last = max(last, end)
     if first is not None and dropped_digits and not (table.is_quoted and table.delimiter == ","):
         raise table.ruined(f"its timestamps were cut to {_SPREADSHEET_DIGITS} digits")
     return None if first is None else (first, last)
@@ -122,7 +132,8 @@ def _kind(column: str, name: str) -> Event:
 
 def _device_reader(table: Sheet) -> Callable[[list[str]], tuple[str, str]]:
     """Gives a row's device and its name, from "2", "Agent 2" or "NVIDIA A100 (0)"."""
-    direction, origin = table.column("direction"), table.column("source_agent_id")
+    direction = table.column("direction")
+    origin = table.column("source_agent_id")
     usual = table.column("device", "gpu_id", "agent_id", "destination_agent_id")
 
     def device_of(row: list[str]) -> tuple[str, str]:
@@ -135,7 +146,8 @@ def _device_reader(table: Sheet) -> Callable[[list[str]], tuple[str, str]]:
 
 
 def _summary(table: Sheet) -> Trace:
-    name, calls = table.column(*_NAMES) or 0, table.column("instances", "calls", "num calls", "count")
+    name = table.column(*_NAMES) or 0
+    calls = table.column("instances", "calls", "num calls", "count")
     time = _time_column(table.header, "total time", "totalduration")
     if calls is None or time is None:
         raise ValueError("it has no column of calls")

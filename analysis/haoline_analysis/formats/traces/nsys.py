@@ -46,7 +46,8 @@ def _trace(path: Path, database: sqlite3.Connection) -> Trace:
             chosen = (f'"{name}"' if name in present else "NULL" for name in columns.split())
             yield from database.execute(f"SELECT {', '.join(chosen)} FROM {table}")
 
-    recorder, strings = Recorder(), dict(rows("StringIds", "id value"))
+    recorder = Recorder()
+    strings = dict(rows("StringIds", "id value"))
 
     def key(process: int | None, correlation: int | None) -> int:
         """Correlation ids repeat across processes."""
@@ -60,7 +61,8 @@ def _trace(path: Path, database: sqlite3.Connection) -> Trace:
         geometry = "" if row[8] is None else "{}×{}×{} / {}×{}×{}".format(*row[8:])
         gpu_work(Event.KERNEL, recorder.label(str(strings.get(row[6]) or strings[row[7]]), geometry), row)
     for row in rows(f"{_CUPTI}MEMCPY", f"{common} copyKind srcKind dstKind"):
-        name = f"Memcpy {_DIRECTIONS.get(row[6], '')}{' (Pageable)' * (_PAGEABLE in row[7:])}"
+        pageable = " (Pageable)" if _PAGEABLE in row[7:] else ""
+        name = f"Memcpy {_DIRECTIONS.get(row[6], '')}{pageable}"
         gpu_work(Event.COPY, recorder.label(name), row)
     for row in rows(f"{_CUPTI}MEMSET", common):
         gpu_work(Event.MEMSET, recorder.label("Memset"), row)

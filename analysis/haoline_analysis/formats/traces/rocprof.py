@@ -31,7 +31,8 @@ def read(path: Path) -> Trace:
         if (part := where.removeprefix(_TOP)) in lists:
             lists[part].append(item)
             continue
-        times, key = (item["start_timestamp"], item["end_timestamp"]), item["correlation_id"]["internal"]
+        times = (item["start_timestamp"], item["end_timestamp"])
+        key = item["correlation_id"]["internal"]
         if part.endswith("kernel_dispatch"):
             info = item["dispatch_info"]
             geometry = " / ".join("{x}×{y}×{z}".format(**info[side]) for side in ("grid_size", "workgroup_size"))

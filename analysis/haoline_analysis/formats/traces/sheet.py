@@ -81,7 +81,8 @@ def opened(path: Path, is_header: Callable[[list[str]], bool], given: Sequence[s
             if is_header(header := _cells(next(_split([line.replace("\0", "")], delimiter), []))):
                 break
             if given and line.strip():
-                header, lines = _cells(given), itertools.chain([line], lines)
+                header = _cells(given)
+                lines = itertools.chain([line], lines)
                 break
         else:
             yield None

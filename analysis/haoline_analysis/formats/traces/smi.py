@@ -56,7 +56,8 @@ def is_log(opening: str) -> bool:
 
 
 def read(path: Path, opening: str, columns: Sequence[str]) -> list[Sample]:
-    is_dmon, is_amd = _DMON_HEADER.search(opening), _AMD.search(opening[:600])
+    is_dmon = _DMON_HEADER.search(opening)
+    is_amd = _AMD.search(opening[:600])
     if columns and (is_dmon or is_amd or _has_header(opening)):
         raise HaolineError(f"{path} names its own columns. Drop --columns.")
     if is_dmon:
@@ -80,7 +81,8 @@ def read(path: Path, opening: str, columns: Sequence[str]) -> list[Sample]:
 def _documents(path: Path) -> Iterator[Any]:
     """Watch mode writes one after another, with banners between."""
     with source.text(path) as stream:
-        content, at = "".join(source.lines(stream)), 0
+        content = "".join(source.lines(stream))
+        at = 0
     start = re.compile(r"(?:^|(?<=[\]}]))[ \t]*(\{\s*\"|\[\s*\{)", re.MULTILINE)
     while found := start.search(content, at):
         document, at = json.JSONDecoder(strict=False).raw_decode(content, found.start(1))
@@ -96,7 +98,8 @@ def _seconds(written: str) -> float | None:
 
 
 def _query(table: Sheet) -> Iterator[Sample]:
-    header, short = list(map(_plain, table.header)), None
+    header = list(map(_plain, table.header))
+    short = None
     for row in table.rows:
         if short is not None or any(map(str.strip, row[len(header) :])):
             width = len(short or row)

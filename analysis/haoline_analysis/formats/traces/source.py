@@ -19,7 +19,8 @@ from haoline_analysis.base.errors import HaolineError
 LARGEST_VALUE = 64 * 2**20  # characters in one event, or one line
 LARGEST_UNPACKED = 32 * 2**30
 
-_HEAD_BYTES, _CHUNK = 16384, 2**20
+_HEAD_BYTES = 16384
+_CHUNK = 2**20
 _SPACE = re.compile(r"\s*")
 # A float cannot hold the nanoseconds of a timestamp that counts from 1970. Profilers leave raw tabs in names.
 _DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
@@ -60,14 +61,17 @@ def lines(stream: IO[str]) -> Iterator[str]:
 
 class _Cursor:
     def __init__(self, stream: IO[str]) -> None:
-        self.stream, self.buffer, self.at = stream, "", 0
+        self.stream = stream
+        self.buffer = ""
+        self.at = 0
 
     def _fill(self) -> bool:
         rest = self.buffer[self.at :]
         if len(rest) > LARGEST_VALUE:
             raise ValueError(f"a value is not valid JSON, or is over {LARGEST_VALUE // 2**20} MB")
         more = self.stream.read(max(_CHUNK, len(rest)))
-        self.buffer, self.at = rest + more, 0
+        self.buffer = rest + more
+        self.at = 0
         return bool(more)
 
     def peek(self) -> str:

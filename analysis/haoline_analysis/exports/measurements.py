@@ -1,0 +1,76 @@
+"""The one measured figure that leads a report, labelled as what it is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from haoline_analysis.base import text
+from haoline_analysis.bench.result import Benchmark
+from haoline_analysis.hardware import catalog
+from haoline_analysis.report import Report
+from haoline_analysis.traces.diagnosis import Basis, Diagnosis
+
+_LABELS = {
+    Basis.PROFILED: ("Measured", "under the profiler"),
+    Basis.GPU_COMPUTE: ("Measured", "GPU compute"),
+    Basis.LAYER_SUM: ("Layers sum to", "not a latency"),
+}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    label: str
+    time_ms: float
+    caveat: str  # what the figure is or is not
+    p99_ms: float | None
+    place: str | None  # the GPU or the provider
+    is_elsewhere: bool  # than the device of the estimate
+    is_stale: bool  # taken at other sizes than the scenario's
+
+    @property
+    def sentence(self) -> str:
+        """All of it but the label."""
+        said = text.duration(self.time_ms)
+        if self.p99_ms is not None:
+            said += f" (p99 {text.duration(self.p99_ms)})"
+        if self.place:
+            said += f" on {self.place}"
+        return f"{said}, {self.caveat}"
+
+
+def leading(report: Report) -> Measurement | None:
+    """A benchmark before a trace, since no profiler slowed it. None where nothing was timed."""
+    if report.profiled is None:
+        return None
+    if result := report.profiled.benchmark:
+        return _of_benchmark(report, result)
+    found = report.profiled.diagnosis
+    return _of_diagnosis(report, found) if found and 50 in found.latency_ms else None
+
+
+def _of_benchmark(report: Report, result: Benchmark) -> Measurement:
+    return Measurement(
+        label="Measured",
+        time_ms=result.latency_ms["p50"],
+        caveat=text.plural(result.runs, "run"),
+        p99_ms=result.latency_ms["p99"],
+        place=result.provider,
+        is_elsewhere=True,  # a provider does not say which device it used
+        is_stale=report.stale_profile is not None,
+    )
+
+
+def _of_diagnosis(report: Report, found: Diagnosis) -> Measurement:
+    label, caveat = _LABELS[found.basis]
+    device = report.estimate.device
+    place = found.gpu_name
+    is_here = place is None or place in device.name or catalog.is_named(device, place)
+    return Measurement(
+        label=label,
+        time_ms=found.latency_ms[50],
+        caveat=caveat,
+        p99_ms=found.latency_ms.get(99),
+        place=place and place.removeprefix("NVIDIA "),
+        is_elsewhere=not is_here,
+        is_stale=report.stale_profile is not None,
+    )

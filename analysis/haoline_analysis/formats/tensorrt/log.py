@@ -1,0 +1,109 @@
+"""A trtexec log opened as a model: as much of the engine as the log shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from haoline_analysis.base import text
+from haoline_analysis.formats import traces
+from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.tensorrt import layer_json
+from haoline_analysis.formats.tensorrt.build import build_graph
+from haoline_analysis.formats.tensorrt.layers import Binding, Layer, Tensor, dtype_in
+from haoline_analysis.formats.tensorrt.source import with_source
+from haoline_analysis.graph import Engine, Graph
+from haoline_analysis.report import Finding, Report
+from haoline_analysis.traces.trtexec.findings import findings
+from haoline_analysis.traces.trtexec.run import LoggedBinding, Run
+
+_JETSON_CAPABILITIES = ("5.3", "6.2", "7.2", "8.7", "11.0")
+_FOR_DETAILS = (
+    "Open the engine with this log as --profile, or build with --profilingVerbosity=detailed --dumpLayerInfo."
+)
+
+
+def read(path: Path, options: Options) -> Graph:
+    """The engine of the file's last run."""
+    run, lists = traces.read_runs(path)[-1]
+    entries = lists.best([row.name for row in run.layer_times])
+    document: dict[str, object] = {"Layers": entries}
+    if lists.bindings and any("Inputs" in entry for entry in entries):
+        document["Bindings"] = lists.bindings
+    inferred, layers = layer_json.parse(path, document)
+    label = f"trtexec {run.version} log" if run.version else "trtexec log"
+    if run.compute_samples_ms:
+        label = "trtexec times"
+    stated = {"model": run.subject, "device": run.gpu.name, "precision": run.precision}
+    metadata = {key: value for key, value in stated.items() if value}
+    bindings = _bindings(run, inferred, layers)
+    graph = build_graph(path, label, _engine(run), bindings, layers or None, metadata, _notes(layers))
+    graph = replace(graph, rules=(*graph.rules, partial(_own_findings, run)))
+    return with_source(graph, options.source) if options.source else graph
+
+
+def _own_findings(run: Run, report: Report) -> Iterator[Finding]:
+    """The log's findings, where it is not also the profile, which brings them."""
+    diagnosis = report.profiled.diagnosis if report.profiled else None
+    brought = {finding.key for finding in diagnosis.findings} if diagnosis else set()
+    return (finding for finding in findings(run, report.model) if finding.key not in brought)
+
+
+def _engine(run: Run) -> Engine:
+    gpu = run.gpu
+    memory = run.memory
+    integrated = gpu.compute_capability in _JETSON_CAPABILITIES if gpu.compute_capability else None
+    weight_bytes = memory.weight_bytes
+    if weight_bytes is None and memory.engine_bytes is not None:
+        weight_bytes = memory.engine_bytes + 2**20  # the file's size bounds them, and is logged rounded down
+    return Engine(
+        version=run.version,
+        compute_capability=gpu.compute_capability,
+        sm_count=gpu.sm_count,
+        gpu_memory_bytes=gpu.memory_bytes,
+        hardware_compatible="--hardwareCompatibilityLevel=ampere+" in (run.command or ""),
+        activation_bytes=memory.context_bytes if memory.activation_bytes is None else memory.activation_bytes,
+        weight_bytes=weight_bytes,
+        device_name=gpu.name,
+        core_clock_mhz=gpu.core_clock_mhz,
+        memory_clock_mhz=None if integrated else gpu.memory_clock_mhz,  # a Jetson Nano logs 12.75 MHz for 1,600
+        bus_bits=gpu.bus_bits,
+        integrated=integrated,
+    )
+
+
+def _bindings(run: Run, inferred: Sequence[Binding], layers: Sequence[Layer]) -> list[Binding]:
+    """Those that the run made; or for a build alone, those of its profile and the loose ends of its layers."""
+    tensors = {tensor.name: tensor for layer in layers for tensor in (*layer.outputs, *layer.inputs)}
+    inputs = run.inputs or {name: LoggedBinding(best) for name, (_, best, _) in run.profiles.items()}
+    bindings = [_input(run, _tensor(name, logged, tensors.get(name)), logged) for name, logged in inputs.items()]
+    bindings += [Binding(_tensor(name, logged, tensors.get(name)), False) for name, logged in run.outputs.items()]
+    if not run.inputs:
+        bindings += [binding for binding in inferred if binding.tensor.name not in inputs]
+    return bindings
+
+
+def _tensor(name: str, logged: LoggedBinding, in_layer: Tensor | None) -> Tensor:
+    # The layers hold for the sizes that they were listed with, so theirs win. A layer may see the tensor reshaped.
+    if in_layer and in_layer.dims is not None and len(in_layer.dims) == len(logged.shape):
+        return in_layer
+    return Tensor(name, dtype_in(logged.dtype), logged.shape)
+
+
+def _input(run: Run, tensor: Tensor, logged: LoggedBinding) -> Binding:
+    profile = run.profiles.get(tensor.name)
+    if profile is None or any(len(shape) != len(logged.shape) for shape in profile):
+        profile = (logged.shape, logged.shape, logged.shape)
+    return Binding(tensor, True, profile)
+
+
+def _notes(layers: Sequence[Layer]) -> list[str]:
+    if not layers:
+        return [f"The file lists no layers. {_FOR_DETAILS}"]
+    if not any(layer.inputs or layer.outputs for layer in layers):
+        return [f"The log names its {text.plural(len(layers), 'layer')}, without shapes or weights. {_FOR_DETAILS}"]
+    if not any("ParameterType" in layer.fields or "TacticName" in layer.fields for layer in layers):
+        return [f"The log gives its layers' shapes, but not their weights or arithmetic. {_FOR_DETAILS}"]
+    return []

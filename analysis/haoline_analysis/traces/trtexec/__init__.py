@@ -1,0 +1,1 @@
+"""What trtexec recorded about a build or a run, and what that means."""
