@@ -82,6 +82,7 @@ def formulas(constants, instructions):
 
 SETTINGS = token(0x5E) + bytes(36)  # how the record of most layers goes on
 BLANK = token(8, "Q", 0) + CLOSE + bytes(26)
+PLUGIN = token(0x6A) + _ints(8502) + string("Mish_TRT") + string("1") + string("")
 MYELIN = array(3, 26, b"NLYM" + bytes(22))
 
 

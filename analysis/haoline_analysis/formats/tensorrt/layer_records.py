@@ -16,6 +16,7 @@ _NO_PORTS_BYTES = 12
 _IS_SCALED = pattern(OPEN, BOOL, rb"([\x00\x01])")
 _CLOSERS = pattern(b"(?:", CLOSE, b"){1,2}")
 _DATA = pattern(OPEN, b"|", LIST)
+_PLUGIN = pattern(OPEN, I32, b".{4}")
 _MYELIN_PROGRAM = pattern(b"(?:", LIST, OPEN, b".{8}){1,2}NLYM")
 
 
@@ -44,7 +45,8 @@ class LayerRecords:
         return layers or None
 
     def _layer(self, position: int, runner: int) -> Layer | None:
-        fields = {}
+        payload = stream.after_scalars(self._data, runner)
+        fields = self._identity(position, payload)
         if self._strings[position - 1].end == self._strings[position].start:
             fields["Metadata"] = self._strings[position].text
             position -= 1
@@ -55,10 +57,19 @@ class LayerRecords:
         inputs = self._ports(position - len(outputs[0]), outputs[1])
         if inputs is None:
             return None
-        payload = stream.after_scalars(self._data, runner)
-        if _MYELIN_PROGRAM.match(self._data, payload):
-            fields["LayerType"] = MYELIN
         return Layer(name.text, inputs[0], outputs[0], fields, is_blank=not _DATA.match(self._data, payload))
+
+    def _identity(self, position: int, payload: int) -> dict[str, str]:
+        """Myelin regions, and plugins before 8.6, have no parameters in the table, but their records tell."""
+        if _MYELIN_PROGRAM.match(self._data, payload):
+            return {"LayerType": MYELIN}
+        head = _PLUGIN.match(self._data, payload)
+        following = self._strings[position + 1 : position + 4]  # a name, a version and a namespace
+        if head and len(following) == 3:
+            starts = [string.start for string in following]
+            if starts == [head.end(), following[0].end, following[1].end]:
+                return {"PluginType": following[0].text, "PluginVersion": following[1].text}
+        return {}
 
     def _ports(self, before: int, end: int) -> tuple[list[Tensor], int] | None:
         """The list of ports that ends at a position, and where it starts."""
