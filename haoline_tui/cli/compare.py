@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -11,17 +10,6 @@ import click
 from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
-
-
-def _baseline_first(paths: Sequence[Path], baseline: str | None) -> list[int]:
-    named = [
-        n
-        for n, path in enumerate(paths)
-        if baseline in (None, str(path), path.name, path.stem) or Path(baseline or "") == path
-    ]
-    if not named:
-        raise HaolineError(f"--baseline {baseline} is none of the models named. Give its path or file name.")
-    return [named[0], *(n for n in range(len(paths)) if n != named[0])]
 
 
 @click.command("compare")
@@ -66,36 +54,32 @@ def command(
     assets_dir: Path | None,
 ) -> int:
     """Show what changed between variants of a model. A report saved with --out-json can stand for one."""
-    from haoline_analysis.compare import comparison, gates
+    from haoline_analysis.compare import gates
     from haoline_analysis.exports import charts, comparisons, html, png, tables
-    from haoline_analysis.formats.eval_metrics import read_metrics
-    from haoline_analysis.formats.onnx.variants import agreement
     from haoline_analysis.gates import judge_all
-    from haoline_analysis.jobs.compare import load_variants
-    from haoline_tui.cli.summary import comparison_summary
+    from haoline_analysis.jobs.compare import compare_files
 
-    if len(models) < 2 or (inputs and not run_them):
-        raise HaolineError(
-            "--inputs is for --run. Add that." if len(models) > 1 else "compare needs two models or more. Name another."
-        )
-    rules, order = gates.parse_gates(fail_on), _baseline_first(models, baseline)
+    if len(models) < 2:
+        raise HaolineError("compare needs two models or more. Name another.")
+    if inputs and not run_them:
+        raise HaolineError("--inputs is for --run. Add that.")
+    rules = gates.parse_gates(fail_on)
     output.check_targets([*targets.paths, out_html, layer_csv], [*models, *profiles, *eval_metrics, inputs])
-    records = [read_metrics(path) for path in eval_metrics]
-    # Files that are given one for each model keep to their model.
-    profiles = [profiles[n] for n in order] if len(profiles) == len(models) else profiles
-    records = [records[n] for n in order] if len(records) == len(models) else records
-    request = Request(scenario, redact_names=redact_names)
-    variants, reports = load_variants([models[n] for n in order], request, profiles)
-    found = comparison.compare(comparison.with_metrics(variants, records), accuracy_metric)
-    runs = agreement(reports, inputs) if run_them else []
-    verdicts = judge_all(rules, lambda rule: gates.judge(rule, found))
-    drawn = list(charts.of_comparison(found)) if out_html or assets_dir else []
-    images = png.write_assets(drawn, assets_dir, targets.markdown) if assets_dir else ""
-    output.save(out_html, lambda: html.of_comparison(found, drawn, runs))
-    output.save(layer_csv, lambda: tables.of_comparison(found))
-    targets.deliver(
-        lambda: comparisons.to_document(found, runs) | ({"gates": list(map(asdict, verdicts))} if rules else {}),
-        lambda: comparisons.to_markdown(found, runs) + images,
-        lambda: comparison_summary(found, runs),
+    found = compare_files(
+        models,
+        Request(scenario, redact_names=redact_names),
+        baseline=baseline,
+        profiles=profiles,
+        eval_metrics=eval_metrics,
+        accuracy_metric=accuracy_metric,
+        run=run_them,
+        inputs=inputs,
     )
+    verdicts = judge_all(rules, lambda rule: gates.judge(rule, found))
+    drawn = list(charts.of_comparison(found))
+    images = png.write_assets(drawn, assets_dir, targets.markdown) if assets_dir else {}
+    document = comparisons.describe(found, drawn)
+    output.save(out_html, lambda: html.render(document))
+    output.save(layer_csv, lambda: tables.of_comparison(found))
+    targets.present(lambda: output.with_gates(comparisons.to_document(found), verdicts), lambda: document, images)
     return output.verdicts(verdicts)

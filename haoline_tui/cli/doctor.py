@@ -16,6 +16,7 @@ from haoline_analysis.base import folders, text
 from haoline_analysis.base.errors import install_advice
 from haoline_analysis.config import settings as configuration
 from haoline_analysis.exports.json_text import dumps
+from haoline_analysis.exports.sections import Document, Section
 from haoline_tui.cli import options, output
 
 Rows = Iterator[tuple[str, str]]
@@ -109,7 +110,7 @@ _SECTIONS: dict[str, Callable[[], Rows]] = {
 @options.ascii_only
 def command(as_json: bool, ascii_only: bool) -> None:
     """Show the settings and their origins, the detected hardware, and which features work."""
-    from haoline_tui.cli.summary import facts, title
+    from haoline_tui.cli.summary import render
 
     sections: dict[str, list[tuple[str, str]]] = {name: [] for name in _SECTIONS}
     problems = []
@@ -127,8 +128,6 @@ def command(as_json: bool, ascii_only: bool) -> None:
         output.write(dumps({"schema_version": 1, "haoline_version": __version__, **document}))
     else:
         head = f"HaoLine {__version__} on Python {platform.python_version()}, {platform.system()}"
-        output.show(
-            [head, *(part for name, rows in sections.items() for part in (title(name), facts(rows)))], ascii_only
-        )
+        output.show(render(Document(head, [Section(name, facts=rows) for name, rows in sections.items()])), ascii_only)
     if problems:
         raise problems[0]

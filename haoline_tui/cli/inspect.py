@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from haoline_analysis.exports.sections import Document, Section
 from haoline_analysis.gates import judge, judge_all, parse_gates
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from haoline_analysis import Report
+    from haoline_analysis.exports.charts import Chart
 
 
-def _save_reports(
-    report: Report, page: Path | None, layers: Path | None, assets: Path | None, card: Path | None
-) -> str:
-    """Gives the Markdown that shows the images."""
-    from haoline_analysis.exports import charts, html, png, tables
-    from haoline_llm.offline import offline_summary
-    from haoline_llm.topic import Topic
+def _describe(report: Report, charts: Sequence[Chart]) -> Document:
+    from haoline_analysis.exports import reports
 
-    drawn = list(charts.of_report(report)) if page or assets else []
-    images = png.write_assets(drawn, assets, card) if assets else ""
-    output.save(page, lambda: html.of_report(report, drawn, offline_summary(report, Topic()).partition("\n\n###")[0]))
-    output.save(layers, lambda: tables.of_report(report.to_dict()))
-    return images
+    return reports.describe(report, charts)
 
 
-def _shown(report: Report) -> Iterable[RenderableType]:
-    from haoline_tui.cli.summary import report_summary
+def _page(report: Report, document: Document) -> str:
+    """The page opens with the summary in plain words."""
+    from haoline_analysis.exports import html
+    from haoline_llm.offline import overview
 
-    return report_summary(report)
+    return html.render(replace(document, sections=[Section("", paragraphs=overview(report)), *document.sections]))
 
 
 @click.command("inspect")
@@ -60,13 +54,20 @@ def command(
     output.check_targets([*targets.paths, out_html, layer_csv], [model, *request.inputs(model)])
     report = request.report(model)
     verdicts = judge_all(gates, lambda gate: [judge(gate, report)])
-    extras = (out_html, layer_csv, assets_dir)
-    images = _save_reports(report, *extras, targets.markdown) if any(extras) else ""
-    targets.deliver(
-        lambda: report.to_dict() | ({"gates": list(map(asdict, verdicts))} if gates else {}),
-        lambda: report.to_markdown() + images,
-        lambda: _shown(report),
-    )
+    drawn: list[Chart] = []
+    images = {}
+    if out_html or assets_dir or layer_csv:
+        # Imported only here, since a plain run must start quickly.
+        from haoline_analysis.exports import charts, png, tables
+
+        if out_html or assets_dir:
+            drawn = list(charts.of_report(report))
+        if assets_dir:
+            images = png.write_assets(drawn, assets_dir, targets.markdown)
+        output.save(layer_csv, lambda: tables.of_report(report.to_dict()))
+    document = functools.cache(lambda: _describe(report, drawn))
+    output.save(out_html, lambda: _page(report, document()))
+    targets.present(lambda: output.with_gates(report.to_dict(), verdicts), document, images)
     status = output.verdicts(verdicts)
     if report.triage.problem:
         output.complain(report.triage.problem)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from haoline_analysis import HaolineError
 from haoline_analysis.base import files, text
 from haoline_analysis.exports.json_text import dumps
+from haoline_analysis.exports.sections import Document, Section
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from haoline_analysis.exports.sections import Section
     from haoline_analysis.gates import Verdict
 
 GATE_FAILED = 1
@@ -56,7 +58,7 @@ def write(content: str) -> None:
 
 
 def verdicts(found: Sequence[Verdict]) -> int:
-    """Gives the exit status. It comes last, since the report shows why a gate could not be judged."""
+    """Print the verdicts, and give the exit status. Call it last: the report shows why a gate went unjudged."""
     for verdict in found:
         if verdict.failed is not None:
             note(f"{'FAILED' if verdict.failed else 'passed'}  {verdict.rule}  ({verdict.reason})")
@@ -67,7 +69,7 @@ def verdicts(found: Sequence[Verdict]) -> int:
 
 @contextlib.contextmanager
 def stages() -> Iterator[Callable[[str, float | None], object]]:
-    """A bar on stderr, when that is a terminal. Gives the function to tell the stage, and the share of it done."""
+    """Show a bar on stderr, if that is a terminal. Gives the function to tell the stage and the share done."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -125,7 +127,7 @@ class Targets(NamedTuple):
     def deliver(
         self, document: Callable[[], Any], page: Callable[[], str], shown: Callable[[], Iterable[RenderableType]]
     ) -> None:
-        """Each form is made only if it is wanted."""
+        """Print and save a result. Each form is made only if it is wanted."""
         from haoline_analysis.config.settings import load_settings
 
         written = dumps(document()) if self.as_json or self.json else ""
@@ -136,8 +138,28 @@ class Targets(NamedTuple):
         else:
             show(shown(), self.ascii_only or load_settings()["ascii"])
 
-    def deliver_sections(self, title: str, document: Any, sections: Sequence[Section]) -> None:
-        from haoline_analysis.exports.markdown import of_sections
-        from haoline_tui.cli.summary import sections_summary
+    def present(
+        self, data: Callable[[], Any], describe: Callable[[], Document], images: Mapping[str, str] | None = None
+    ) -> None:
+        """Print and save a result, from its JSON and its document. `images` are the addresses of its charts."""
+        document = functools.cache(describe)
 
-        self.deliver(lambda: document, lambda: of_sections(title, sections), lambda: sections_summary(title, sections))
+        def page() -> str:
+            from haoline_analysis.exports import markdown
+
+            return markdown.render(document(), images)
+
+        def shown() -> Iterable[RenderableType]:
+            from haoline_tui.cli import summary
+
+            return summary.render(document())
+
+        self.deliver(data, page, shown)
+
+    def deliver_sections(self, title: str, data: Any, sections: Sequence[Section]) -> None:
+        self.present(lambda: data, lambda: Document(title, sections))
+
+
+def with_gates(data: dict[str, Any], found: Sequence[Verdict]) -> dict[str, Any]:
+    """Add the gates' verdicts, if there are any, to a result's JSON."""
+    return data | {"gates": [asdict(verdict) for verdict in found]} if found else data

@@ -1,12 +1,13 @@
-"""A Report and a Plan, laid out for a terminal or a log."""
+"""Render a document for a terminal or a log."""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.segment import Segment, Segments
@@ -14,153 +15,154 @@ from rich.table import Table
 from rich.text import Text
 
 from haoline_analysis.base import text
-from haoline_analysis.exports import outline
-from haoline_analysis.exports.sections import Section
-from haoline_analysis.report import Report
+from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow, TreeTable
 from haoline_tui.views import look
 
 if TYPE_CHECKING:
-    from haoline_analysis.compare.comparison import Comparison
-    from haoline_analysis.exports.document import Json
     from haoline_analysis.planning.sweeps import Plan
+    from haoline_analysis.report import Report
+
+_WIDEST_CELL = 44
+_NARROWEST_CELL = 12
+_BAR = 6
+
+Cells = Sequence[str | Text]
 
 
-def title(name: str, detail: str = "") -> Text:
-    return Text.assemble("\n", (name, "bold"), (f"  {detail}", look.DIM))
+def _indented(content: RenderableType, by: int = 2) -> RenderableType:
+    return Padding(content, (0, 0, 0, by))
 
 
-def facts(rows: Iterable[tuple[str, str]]) -> RenderableType:
+def _heading(name: str, detail: str) -> Text:
+    return Text.assemble((text.clean(name), look.BOLD), (f"  {text.clean(detail)}", look.DIM))
+
+
+def _facts(rows: Iterable[tuple[str, str]]) -> RenderableType:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style=look.DIM, no_wrap=True, min_width=16)
     grid.add_column(overflow="fold")
     for row in rows:
         grid.add_row(*row)
-    return Padding(grid, (0, 0, 0, 2))
+    return _indented(grid)
 
 
-def table(
-    header: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = (0,), folds: bool = False
-) -> RenderableType:
-    """With `folds`, long cells after the first column wrap instead of being cut."""
+def _grid(header: Sequence[str], rows: Iterable[Cells], left: Collection[int], wraps: bool = False) -> RenderableType:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style=look.DIM, border_style=look.DIM)
     grid.collapse_padding = True
     for position, name in enumerate(header):
-        wraps = folds and position > 0
+        folds = wraps and position > 0
         grid.add_column(
             name,
             justify="left" if position in left else "right",
-            no_wrap=not wraps,
-            max_width=44,
-            overflow="fold" if wraps else "ellipsis",
+            no_wrap=not folds,
+            max_width=_WIDEST_CELL,
+            overflow="fold" if folds else "ellipsis",
         )
     for row in rows:
         grid.add_row(*row)
-    return Padding(grid, (0, 0, 0, 2))
+    return _indented(grid)
 
 
-def _unwrapped(command: str) -> RenderableType:
-    # The console would wrap a Text, even one marked no_wrap.
-    return Segments([Segment(f"    {text.clean(command)}"), Segment.line()])
+def _widths(header: Sequence[str], rows: Sequence[Cells], left: Collection[int]) -> list[int]:
+    """Where the terminal is too narrow, the widest columns of text give way, so that no figure is cut."""
+    widths = [0] * len(header)
+    for row in (header, *rows):
+        for position, cell in enumerate(row):
+            widths[position] = max(widths[position], min(cell_len(str(cell)), _WIDEST_CELL))
+    room = shutil.get_terminal_size((120, 0)).columns - 2 * len(header)
+    while left and sum(widths) > room:
+        widest = max(left, key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST_CELL:
+            break
+        widths[widest] -= 1
+    return widths
 
 
-def _head(report: Report) -> Text:
-    return Text.assemble((text.clean(report.model.graph.title), "bold"), (f"  {outline.heading(report)}", look.DIM))
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Collection[int] = (0,)) -> RenderableType:
+    """Lay out a table whose `left` columns hold text. A cell that is too long loses its middle."""
+    rows = list(rows)
+    widths = _widths(header, rows, left)
+    fitted = ([look.fit(cell, width).rstrip() for cell, width in zip(row, widths, strict=False)] for row in rows)
+    return _grid(header, fitted, left)
 
 
-def _assumptions(report: Report) -> Iterator[RenderableType]:
-    if report.assumptions:
-        yield title("Assumptions")
-    for sentence in report.assumptions:
-        # A command is printed unwrapped, so that it can be copied.
-        prose, command = text.split_command(sentence)
-        yield Padding(Text(prose + ":" * bool(command)), (0, 0, 0, 2))
-        if command:
-            yield _unwrapped(command)
+def _tree_cells(row: TreeRow, name_width: int) -> Cells:
+    """The kind is shown only if the name leaves room for it."""
+    lead = f"{row.mark} " if row.mark else ""
+    lead += "  " * row.depth
+    name = Text(lead + look.fit(row.name, name_width - len(lead)).rstrip())
+    if row.kind and name.cell_len + cell_len(row.kind) < name_width:
+        name.append(f" {row.kind}", look.DIM)
+    if row.share is None:
+        return [name, *row.cells]
+    share = Text.assemble((look.bar(row.share, _BAR), look.ACCENT), f" {text.percent(row.share):>4}")
+    return [name, *row.cells, share]
 
 
-def _blocks(report: Report) -> RenderableType:
-    rows: list[Sequence[str | Text]] = []
-    for line in outline.main_blocks(report):
-        name = look.fit("  " * line.depth + outline.label(report, line.item), 30).rstrip()
-        share = report.share("time_ms", line.item)
-        rows.append(
-            [
-                Text.assemble(name, (f" {outline.kind_of(report, line.item)}"[: 37 - len(name)], look.DIM)),
-                *(outline.figure(report, figure, line.item) for figure in ("parameters", "flops", "time_ms")),
-                Text.assemble((look.bar(share, 6), look.ACCENT), f" {text.percent(share):>4}"),
-            ]
-        )
-    return table(["Block", "Params", "FLOPs", "Measured" if report.measured else "Est. time", "Share"], rows)
+def _tree(tree: TreeTable) -> RenderableType:
+    roomy = [_tree_cells(row, _WIDEST_CELL) for row in tree.main_rows]
+    name_width = _widths(tree.header, roomy, [0])[0]
+    return _grid(tree.header, (_tree_cells(row, name_width) for row in tree.main_rows), range(tree.text_columns))
+
+
+def _alert(alert: Alert) -> Iterator[RenderableType]:
+    yield Text.assemble("  ", (f"{alert.severity}: ", look.SEVERITY[alert.severity]), alert.title)
+    body = Text(alert.description)
+    for label, value in alert.facts:
+        body.append(f"\n{label}: ", look.DIM)
+        body.append(value)
+    yield _indented(body, 4)
 
 
 def _section(section: Section) -> Iterator[RenderableType]:
-    yield title(section.title, section.detail)
+    if section.title:
+        yield Text()
+        yield _heading(section.title, section.detail)
     if section.facts:
-        yield facts(section.facts)
-    if section.rows:
-        room = (max(shutil.get_terminal_size((120, 0)).columns, 60) - 8 * len(section.header)) // min(
-            section.text_columns, 2
-        )
-        rows = ([look.fit(cell, min(room + 8, 44)).rstrip() for cell in row] for row in section.rows)
-        yield table(section.header, rows, range(section.text_columns))
+        yield _facts(section.facts)
+    if section.rows and section.wraps:
+        yield _grid(section.header, section.rows, section.left_columns, wraps=True)
+    elif section.rows:
+        yield table(section.header, section.rows, section.left_columns)
     for sentence, lines in section.items:
-        yield Padding(Text(sentence), (0, 0, 0, 2))
-        yield from (Padding(Text(line, look.DIM), (0, 0, 0, 6)) for line in lines)
+        yield _indented(Text(sentence))
+        yield from (_indented(Text(line, look.DIM), 6) for line in lines)
+    if section.tree and section.tree.main_rows:
+        if section.items:
+            yield Text()
+        yield _tree(section.tree)
+    for alert in section.alerts:
+        yield from _alert(alert)
+    if section.paragraphs and (section.rows or section.alerts):
+        yield Text()
+    yield from (_indented(Text(text.clean(paragraph))) for paragraph in section.paragraphs)
     if section.command:
-        yield _unwrapped(section.command)
+        # The console would wrap a Text, even one marked no_wrap.
+        yield Segments([Segment(f"    {text.clean(section.command)}"), Segment.line()])
 
 
-def sections_summary(name: str, sections: Iterable[Section]) -> Iterator[RenderableType]:
-    yield Text(text.clean(name), "bold")
-    yield from (part for section in sections if section for part in _section(section))
+def render(document: Document) -> Iterator[RenderableType]:
+    """Lay out a document, as parts to print in turn."""
+    yield _heading(document.title, document.subtitle)
+    for section in document.sections:
+        if section and not section.files_only:
+            yield from _section(section)
 
 
 def report_summary(report: Report) -> Iterator[RenderableType]:
-    yield _head(report)
-    yield facts(outline.total_facts(report) + outline.model_facts(report))
-    yield title("Estimate", outline.scenario_line(report))
-    yield facts(outline.estimate_facts(report))
-    if report.measured or outline.profile_facts(report):
-        yield title("Measured")
-        yield facts(outline.measured_facts(report) + outline.profile_facts(report))
-    if report.model.graph.nodes:
-        yield title("Main blocks")
-        yield _blocks(report)
-    yield title("Risks", outline.risk_counts(report))
-    for finding in report.risks:
-        yield Text.assemble("  ", (f"{finding.severity}: ", look.SEVERITY[finding.severity]), finding.title)
-        rows = [
-            part
-            for label, value in outline.finding_facts(report, finding)
-            for part in ((f"\n{label}: ", look.DIM), value)
-        ]
-        yield Padding(Text.assemble(finding.description, *rows), (0, 0, 0, 4))
-    yield from _assumptions(report)
+    from haoline_analysis.exports import reports
+
+    return render(reports.describe(report))
 
 
 def plan_summary(plan: Plan) -> Iterator[RenderableType]:
-    from haoline_analysis.exports import plans
+    from haoline_analysis.exports import outline, plans, reports
 
-    yield _head(plan.report)
-    yield title("Estimate", outline.scenario_line(plan.report))
-    yield facts([*outline.estimate_facts(plan.report), *plans.answers(plan)])
+    yield _heading(plan.report.model.graph.title, outline.heading(plan.report))
+    yield Text()
+    yield _heading("Estimate", outline.scenario_line(plan.report))
+    yield _facts([*outline.estimate_facts(plan.report), *plans.answers(plan)])
     for name, rows in plans.tables(plan).items():
         yield Text()
         yield table([name, *plans.COLUMNS], rows, left=(0, 5))
-    yield from _assumptions(plan.report)
-
-
-def comparison_summary(comparison: Comparison, runs: Sequence[Json]) -> Iterator[RenderableType]:
-    from haoline_analysis.exports import comparisons
-
-    def bullets(sentences: Sequence[str]) -> RenderableType:
-        return Padding(Text("\n".join(sentences)), (0, 0, 0, 2))
-
-    yield Text.assemble(("Comparison", "bold"), (f"  {comparisons.scenario_line(comparison)}", look.DIM))
-    yield table(*comparisons.overview(comparison), folds=True)
-    for position, delta in enumerate(comparison.deltas, 1):
-        yield title(comparison.variants[position].name, "~ changed, + added, - removed, > fused")
-        yield bullets(comparisons.findings(comparison, position, runs))
-        if rows := comparisons.layer_table(delta.root):
-            yield from (Text(), table(comparisons.LAYER_HEADER, rows, (0, 1)))
-    yield from (title("Advice"), bullets([*comparison.notes, *comparison.advice()]))
+    yield from (part for section in reports.assumptions(plan.report) if section for part in _section(section))

@@ -18,38 +18,22 @@ _SCHEMES = ["fp16", "bf16", *(f"{name}{way}" for name in ("fp8", "int8", "int4")
 
 
 def _survey(report: Report, rank_by: str, prune: float, top: int, targets: output.Targets) -> None:
-    from haoline_analysis.exports import markdown, surveys
+    from haoline_analysis.exports import surveys
     from haoline_analysis.weights.survey import survey
-    from haoline_tui.cli import summary
 
     with output.progress("Reading weights") as advance:
         read = survey(report.model, None, rank_by, prune, advance)
-    facts, (header, rows) = surveys.facts(read), surveys.table(read, top)
-    page = ["# Weights", markdown.table(["Fact", "Value"], facts, 2), surveys.LEGEND, markdown.table(header, rows, 2)]
-    shown = [
-        summary.facts(facts),
-        summary.title(f"Worst first, by {rank_by}"),
-        summary.table(header, rows, (0, 1, len(header) - 1)),
-        f"\n  {surveys.LEGEND}",
-    ]
-    targets.deliver(lambda: surveys.to_document(read), lambda: "\n\n".join(page) + "\n", lambda: shown)
+    targets.present(lambda: surveys.to_document(read), lambda: surveys.describe(read, top))
 
 
 def _try(model: Path, request: Request, recipe: str, inputs: Path | None, targets: output.Targets) -> None:
-    from haoline_analysis.compare.comparison import compare
     from haoline_analysis.exports import comparisons
-    from haoline_analysis.formats.onnx.variants import agreement, write_variant
-    from haoline_analysis.jobs.compare import load_variants
-    from haoline_tui.cli.summary import comparison_summary
+    from haoline_analysis.jobs.compare import compare_files, write_variant
 
-    output.note(f"Wrote {(variant := write_variant(request.report(model), recipe))}")
-    variants, reports = load_variants([model, variant], request)
-    found, runs = compare(variants), agreement(reports, inputs)
-    targets.deliver(
-        lambda: comparisons.to_document(found, runs),
-        lambda: comparisons.to_markdown(found, runs),
-        lambda: comparison_summary(found, runs),
-    )
+    variant = write_variant(model, request, recipe)
+    output.note(f"Wrote {variant}")
+    found = compare_files([model, variant], request, run=True, inputs=inputs)
+    targets.present(lambda: comparisons.to_document(found), lambda: comparisons.describe(found))
 
 
 @click.command("weights")

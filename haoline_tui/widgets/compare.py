@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -12,11 +12,10 @@ from textual.containers import Vertical
 from textual.message import Message
 
 from haoline_analysis import HaolineError, Report
-from haoline_analysis.api import reanalyze
-from haoline_analysis.compare.comparison import Comparison, Variant, compare
-from haoline_analysis.compare.delta import SAME, Row
-from haoline_analysis.exports import comparisons
-from haoline_analysis.hardware.catalog import devices
+from haoline_analysis.compare.comparison import Comparison
+from haoline_analysis.compare.delta import DeltaRow, Status
+from haoline_analysis.exports import comparisons, markdown
+from haoline_analysis.jobs.compare import Opened, compare_under
 from haoline_tui.state.background import Latest
 from haoline_tui.views import look
 from haoline_tui.widgets.lines import Hints, Pager, RowList
@@ -25,7 +24,7 @@ from haoline_tui.widgets.tab import Tab
 _STYLES = {"same": look.DIM, "changed": "yellow", "added": look.GOOD, "removed": "red", "fused": "magenta"}
 _CELL, _FIRST_SCREEN_ROWS = 10, 16
 
-Others = Sequence[tuple[Variant, Report | None]]  # every variant, the baseline first; a saved report has no Report
+Others = Opened
 
 
 class DeltaTree(RowList):
@@ -35,16 +34,16 @@ class DeltaTree(RowList):
 
     def __init__(self) -> None:
         super().__init__()
-        self.root: Row | None = None
+        self.root: DeltaRow | None = None
         self.hiding = self.is_measured = False
         self.open: set[tuple[str, ...]] = {()}  # by names, so that folds outlive a new scenario
-        self.rows: list[tuple[Row, tuple[str, ...]]] = []
+        self.rows: list[tuple[DeltaRow, tuple[str, ...]]] = []
 
-    def show(self, root: Row | None) -> None:
-        def walk(row: Row, path: tuple[str, ...]) -> Iterator[tuple[Row, tuple[str, ...]]]:
+    def show(self, root: DeltaRow | None) -> None:
+        def walk(row: DeltaRow, path: tuple[str, ...]) -> Iterator[tuple[DeltaRow, tuple[str, ...]]]:
             yield row, path
             for child in row.children if path in self.open else ():
-                if not self.hiding or (child.status != SAME and not child.is_plumbing):
+                if not self.hiding or (child.status != Status.SAME and not child.is_plumbing):
                     yield from walk(child, (*path, child.name))
 
         if root and self.open == {()} and not self.rows:
@@ -52,10 +51,10 @@ class DeltaTree(RowList):
         self.root, self.rows = root, list(walk(root, ())) if root else []
         self.redraw()
 
-    def _open_to_the_change(self, row: Row) -> None:
+    def _open_to_the_change(self, row: DeltaRow) -> None:
         """Follow the largest change down, as far as a small screen has room."""
         path, shown = tuple[str, ...](), len(row.children)
-        while blocks := [child for child in row.children if child.children and child.status != SAME]:
+        while blocks := [child for child in row.children if child.children and child.status != Status.SAME]:
             row = max(
                 blocks, key=lambda child: (abs(child.change("time_ms") or 0), abs(child.change("weight_bytes") or 0))
             )
@@ -73,36 +72,30 @@ class DeltaTree(RowList):
         return [1, 2, 4] if self.root and self.root.change("macs") else [0, 1, 4]
 
     def _line(self, name: look.Line, cells: Sequence[str], style: str) -> look.Line:
-        return [
-            *name,
-            *(
-                ((cells[n] if len(cells[n]) <= _CELL else cells[n].split("→")[-1])[-_CELL:].rjust(_CELL + 1), style)
-                for n in self._columns()
-            ),
-        ]
+        return [*name, *((cells[n][-_CELL:].rjust(_CELL + 1), style) for n in self._columns())]
+
+    @property
+    def _name_width(self) -> int:
+        return self.width - (_CELL + 1) * len(self._columns())
 
     def header(self) -> look.Line:
         if self.root is None:
             return []
         title = "Changes only" if self.hiding else "~ changed  + new  - gone  > fused"
-        return self._line(
-            [(look.fit(title, self.width - (_CELL + 1) * len(self._columns())), look.DIM)],
-            [*comparisons.LAYER_HEADER[1:-1], "Measured" if self.is_measured else "Est. time"],
-            look.DIM,
-        )
+        name = [(look.fit(title, self._name_width), look.DIM)]
+        return self._line(name, comparisons.layer_header(self.is_measured), look.DIM)
 
     def row(self, index: int) -> look.Line:
         row, path = self.rows[index]
-        fold = "  " if row.op else "▾ " if path in self.open else "▸ "
-        label = look.fit(
-            f"{'  ' * max(len(path) - 1, 0)}{fold}{row.name}", self.width - (_CELL + 1) * len(self._columns()) - 2
-        )
-        style = look.DIM if row.status == SAME else look.PLAIN
-        return self._line(
-            [(f"{comparisons.MARKS[row.status]} ", _STYLES[row.status]), (label, style)],
-            comparisons.layer_cells(row),
-            style,
-        )
+        fold = "  "
+        if not row.op:
+            fold = "▾ " if path in self.open else "▸ "
+        label = look.fit(f"{'  ' * max(len(path) - 1, 0)}{fold}{row.name}", self._name_width - 2)
+        style = look.DIM if row.status == Status.SAME else look.PLAIN
+        cells = comparisons.layer_cells(row)
+        if len(cells[0]) > _CELL:  # no room for both precisions
+            cells[0] = row.precision[1] or cells[0]
+        return self._line([(f"{comparisons.MARKS[row.status]} ", _STYLES[row.status]), (label, style)], cells, style)
 
     def action_choose(self) -> None:
         if self.rows and self.cursor:
@@ -112,6 +105,17 @@ class DeltaTree(RowList):
     def action_hide(self) -> None:
         self.hiding = not self.hiding
         self.show(self.root)
+
+
+def _row_facts(row: DeltaRow, is_measured: bool) -> list[tuple[str, str]]:
+    facts = [("Status", str(row.status))]
+    if row.op:
+        facts += [("Op", row.op), ("Precision", comparisons.precision(row))]
+    _, *titles = comparisons.layer_header(is_measured)
+    for title, figure in zip(titles, comparisons.LAYER_FIGURES, strict=True):
+        sides = (figure.show(side[figure.key]) if side else "none" for side in (row.before, row.after))
+        facts.append((title, " → ".join(sides)))
+    return facts
 
 
 class CompareTab(Tab):
@@ -140,23 +144,10 @@ class CompareTab(Tab):
     def busy(self) -> bool:
         return self.worker.busy
 
-    def _compare(self, shown: Report) -> Comparison:
-        variants = []
-        for variant, own in self.others:
-            if own is not None and own.model is not shown.model:
-                hardware = shown.scenario.hardware or (
-                    name if (name := shown.estimate.device.id) in devices() else None
-                )
-                own = reanalyze(own, replace(shown.scenario, hardware=hardware))
-            elif own is not None:
-                own = shown
-            variants.append(replace(variant, document=own.to_dict()) if own else variant)
-        return compare(variants)
-
     def refresh_report(self) -> None:
         if self.others and self._compared is not self.report:
             self._compared = report = self.report
-            self.worker.submit(lambda: self._compare(report))
+            self.worker.submit(lambda: compare_under(report, self.others))
 
     def on_compare_tab_compared(self, message: Compared) -> None:
         if isinstance(message.result, HaolineError):
@@ -188,30 +179,17 @@ class CompareTab(Tab):
         title = look.prose(f"{found.variants[0].name} → {found.variants[self.position].name}", width, look.BOLD)
         if self.view.cursor and self.view.rows:
             row = self.view.rows[self.view.cursor][0]
-            figures = [
-                (
-                    "Est. time" if key == "time_ms" and not self.view.is_measured else name,
-                    " → ".join(shown(side[key]) if side else "none" for side in (row.before, row.after)),
-                )
-                for key, (name, shown) in comparisons.LAYER_COLUMNS.items()
-            ]
-            facts = [
-                ("Status", row.status),
-                *([("Op", row.op), ("Precision", comparisons.precision(row))] if row.op else []),
-                *figures,
-            ]
+            facts = _row_facts(row, self.view.is_measured)
             return [*title, [], *look.prose(row.name, width, look.BOLD), *look.facts(facts, width)]
         rows = [
-            (row[0], " → ".join(filter(None, (row[1], row[1 + self.position]))))
-            for row in comparisons.overview(found)[1]
+            (label, " → ".join(filter(None, (cells[0], cells[self.position]))))
+            for label, *cells in comparisons.overview(found)
         ]
-        sentences = [*found.notes, *comparisons.findings(found, self.position, ())]
+        sentences = [*found.notes, *found.deltas[self.position - 1].sentences()]
         bullets = [line for sentence in sentences for line in look.prose(sentence, width, bullet=("· ", look.DIM))]
         return [*title, *bullets, [], *look.facts(rows, width)]
 
     def clipping(self) -> tuple[str, str]:
-        return (
-            ("the comparison, as Markdown", comparisons.to_markdown(self.comparison))
-            if self.comparison
-            else super().clipping()
-        )
+        if self.comparison is None:
+            return super().clipping()
+        return "the comparison, as Markdown", markdown.render(comparisons.describe(self.comparison))

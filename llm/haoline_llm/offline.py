@@ -26,13 +26,21 @@ _FAMILIES = {
 
 
 def offline_summary(report: Report, topic: Topic) -> str:
+    """Write the summary of a topic, in simple Markdown."""
     if isinstance(topic.selected, Finding):
         facts = [f"- {label}: {value}" for label, value in outline.finding_facts(report, topic.selected)]
         return "\n".join([f"{topic.selected.title}. {topic.selected.description}", "", *facts])
     if topic.selected is not None:
         return _explained(report, topic.selected)
-    paragraphs = _for_manager(report) if topic.audience == "manager" else _for_engineer(report)
-    return "\n\n".join(filter(None, paragraphs))
+    if topic.audience == "manager":
+        return "\n\n".join(filter(None, _for_manager(report)))
+    steps = "\n".join(f"- {step}" for step in list(_steps(report))[:6])
+    return "\n\n".join([*overview(report), "### Recommendations", steps or "Nothing stands out in this scenario."])
+
+
+def overview(report: Report) -> list[str]:
+    """Describe the model for an engineer, in paragraphs of plain text."""
+    return list(filter(None, _for_engineer(report)))
 
 
 def _family(report: Report) -> str:
@@ -46,13 +54,19 @@ def _family(report: Report) -> str:
     return _FAMILIES.get(max(macs, key=macs.__getitem__), "a model") if any(macs.values()) else "a model"
 
 
-def _fit(report: Report) -> str:
+def _need(report: Report) -> str:
     estimate = report.estimate
     if estimate.memory is None:
-        return "Its memory use is unknown."
-    ending = {True: "so it fits", False: "so it does not fit", None: "and whether it fits is unknown"}[estimate.fits]
+        return "Its memory use is unknown"
     need = f"an estimated {outline.memory(estimate)}" if estimate.complete else outline.memory(estimate)
-    return f"It needs {need}{' usable' * bool(estimate.usable_bytes)}, {ending}."
+    return f"It needs {need} usable" if estimate.usable_bytes else f"It needs {need}"
+
+
+def _fit(report: Report) -> str:
+    if report.estimate.memory is None:
+        return f"{_need(report)}."
+    endings = {True: "so it fits", False: "so it does not fit", None: "and whether it fits is unknown"}
+    return f"{_need(report)}, {endings[report.estimate.fits]}."
 
 
 def _heaviest(report: Report, block: Block) -> Item | None:
@@ -86,8 +100,8 @@ def _for_engineer(report: Report) -> Iterator[str]:
     speed = "its latency is unknown" if estimate.latency_ms is None else f"it should take {outline.latency(estimate)}"
     bound = f" The limit is {_BOUNDS[estimate.bottleneck]}." if estimate.bottleneck and estimate.complete else ""
     doubt = "" if estimate.calibration.calibrated else " This device is uncalibrated, so treat that as rough."
-    device, _, setting = outline.scenario_line(report).partition(" · ")
-    yield f"On the {device} ({setting.replace(' · ', ', ')}), {speed}.{doubt}{bound} {_fit(report)}"
+    setting = ", ".join(outline.scenario_parts(report))
+    yield f"On the {estimate.device.name} ({setting}), {speed}.{doubt}{bound} {_fit(report)}"
     if (found := report.generation) and found.tokens_per_second:
         yield (
             f"It should decode {text.rate(found.tokens_per_second)} tokens a second, and each token adds "
@@ -97,10 +111,6 @@ def _for_engineer(report: Report) -> Iterator[str]:
         [_where(report), *(f"The profile's layer times are {value}." for _, value in outline.measured_facts(report))]
     ).strip()
     yield " ".join(f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report))
-    steps = list(_steps(report))[:6]
-    yield "### Recommendations\n\n" + (
-        "\n".join(f"- {step}" for step in steps) or "Nothing stands out in this scenario."
-    )
 
 
 def _steps(report: Report) -> Iterator[str]:
@@ -117,12 +127,10 @@ def _steps(report: Report) -> Iterator[str]:
 
 
 def _for_manager(report: Report) -> Iterator[str]:
-    estimate, span = report.estimate, report.estimate.latency_range_ms
+    estimate = report.estimate
+    span = estimate.latency_range_ms
     verdict = {True: "should fit", False: "does not fit", None: "may or may not fit"}[estimate.fits]
-    yield (
-        f"The model {verdict} on the {estimate.device.name}. "
-        f"{_fit(report).rpartition(',')[0] or 'Its memory use is unknown'}."
-    )
+    yield f"The model {verdict} on the {estimate.device.name}. {_need(report)}."
     if span and estimate.complete:
         basis = (
             "checked against published measurements"

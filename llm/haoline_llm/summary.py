@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from haoline_analysis import Report
 from haoline_analysis.base import text
-from haoline_analysis.exports import markdown, outline
+from haoline_analysis.exports import markdown, outline, reports
 from haoline_llm import cache
 from haoline_llm.digest import Prompt, build_prompt
 from haoline_llm.figures import MARK, mark_unverified
@@ -36,7 +36,8 @@ class Summary:
             return "Made from the report, with no LLM."
         marked = f"{text.plural(self.unverified, 'figure')} marked as not in the report"
         check = marked if self.unverified else "every figure is in the report"
-        return f"Written by {self.endpoint}{' (cached)' * self.cached}; {check}. Its claims are not checked."
+        cached = " (cached)" if self.cached else ""
+        return f"Written by {self.endpoint}{cached}; {check}. Its claims are not checked."
 
     def is_stale(self, report: Report) -> bool:
         return build_prompt(report, self.topic) != self.prompt
@@ -73,7 +74,7 @@ def from_cache(report: Report, topic: Topic, endpoint: Endpoint) -> Summary | No
 async def summarize(
     report: Report, topic: Topic, endpoint: Endpoint, refresh: bool = False, on_text: Callable[[Summary], object] = id
 ) -> Summary:
-    """From the cache or the LLM. If that fails, the offline summary with the reason."""
+    """Get a summary from the cache or the LLM. If that fails, give the offline summary with the reason."""
     if not refresh and (found := from_cache(report, topic, endpoint)):
         return found
     prompt = build_prompt(report, topic)
@@ -105,8 +106,16 @@ def _safe_markdown(summary: Summary) -> str:
 
 
 def model_card(report: Report, summary: Summary) -> str:
-    stale = f" **Stale:** written for {markdown.escape(summary.scenario)}." if summary.is_stale(report) else ""
-    asked = f"> {markdown.escape(summary.topic.question)}\n\n" if summary.topic.question and summary.endpoint else ""
-    return markdown.to_markdown(
-        report, f"{asked}{_safe_markdown(summary)}\n\n*{markdown.escape(summary.origin)}*{stale}"
-    )
+    """Write the report as Markdown, with the summary at its head."""
+    parts = ["## Summary"]
+    if summary.topic.question and summary.endpoint:
+        parts.append(f"> {markdown.escape(summary.topic.question)}")
+    origin = f"*{markdown.escape(summary.origin)}*"
+    if summary.is_stale(report):
+        origin += f" **Stale:** written for {markdown.escape(summary.scenario)}."
+    parts += [_safe_markdown(summary), origin]
+    document = reports.describe(report)
+    model, *rest = document.sections
+    # Untitled, the model's facts would read as part of the summary.
+    document = replace(document, sections=[replace(model, title="Model"), *rest])
+    return markdown.render(document, preface="\n\n".join(parts))

@@ -108,6 +108,10 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def repeated(name: str, repeats: int) -> str:
+    return f"{name} ×{repeats}" if repeats > 1 else name
+
+
 def listing(items: Sequence[str], limit: int = 3) -> str:
     shown = ", ".join(items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"

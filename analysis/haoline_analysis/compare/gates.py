@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -17,13 +18,14 @@ _NAMES = ("latency_increase", *_FIGURES, "accuracy_drop", _NEW_RISKS)
 
 
 @dataclass(frozen=True)
-class Gate:
+class ChangeGate:
     rule: str
     name: str
     limit: float
 
 
-def parse_gates(rules: Iterable[str]) -> list[Gate]:
+def parse_gates(rules: Iterable[str]) -> list[ChangeGate]:
+    """Parse rules such as `weight_increase=10%`."""
     gates = []
     for rule in rules:
         name, _, limit = (part.strip().lower() for part in rule.partition("="))
@@ -33,21 +35,27 @@ def parse_gates(rules: Iterable[str]) -> list[Gate]:
             )
         if name == _NEW_RISKS and limit:
             raise HaolineError(f"The gate {_NEW_RISKS} takes no figure. Drop it.")
-        gates.append(Gate(rule.strip(), name, 0 if name == _NEW_RISKS else parse_quantity(limit, "share")))
+        gates.append(ChangeGate(rule.strip(), name, 0 if name == _NEW_RISKS else parse_quantity(limit, "share")))
     return gates
 
 
-def _change(gate: Gate, comparison: Comparison, position: int) -> float | None:
+def _change(gate: ChangeGate, comparison: Comparison, position: int) -> float | None:
     if gate.name == "accuracy_drop":
         return comparison.drops[position]
-    if gate.name == "latency_increase":
-        before, after = comparison.latencies[0], comparison.latencies[position]
-    else:
-        before, after = (comparison.variants[n].figure(_FIGURES[gate.name]) for n in (0, position))
-    return None if before is None or after is None else after / before - 1 if before else float("inf") if after else 0
+    values = comparison.latencies
+    if gate.name in _FIGURES:
+        values = [variant.snapshot.figure(_FIGURES[gate.name]) for variant in comparison.variants]
+    before = values[0]
+    after = values[position]
+    if before is None or after is None:
+        return None
+    if before:
+        return after / before - 1
+    return math.inf if after else 0
 
 
-def judge(gate: Gate, comparison: Comparison) -> Iterator[Verdict]:
+def judge(gate: ChangeGate, comparison: Comparison) -> Iterator[Verdict]:
+    """Give a verdict for each variant but the baseline. Raises HaolineError at one that cannot be judged."""
     rests_on_scenario = gate.name == "memory_increase" or (
         gate.name == "latency_increase" and comparison.latency_source == "estimated"
     )
@@ -57,11 +65,11 @@ def judge(gate: Gate, comparison: Comparison) -> Iterator[Verdict]:
         )
     for position, variant in enumerate(comparison.variants[1:], 1):
         if gate.name == _NEW_RISKS:
-            if variant.document["model"]["nodes"] is None or variant.document.get("triage_problem"):
+            if not variant.snapshot.has_all_risks:
                 raise HaolineError(
                     f"The gate {gate.rule} cannot be judged: inspect {variant.name} to see what is unreadable."
                 )
-            new = [risk["id"] for risk in comparison.new_risks(position)]
+            new = [risk.id for risk in comparison.new_risks(position)]
             yield Verdict(gate.rule, bool(new), f"{variant.name}: {text.listing(new, 5) or 'none'}")
         elif (change := _change(gate, comparison, position)) is None:
             remedy = (

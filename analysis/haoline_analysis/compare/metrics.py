@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.compare.snapshot import Variant
 
 LATENCY = "latency_ms"
 
@@ -18,3 +23,40 @@ class Record:
 
 def plain_name(name: str) -> str:
     return re.sub(r"[^a-z0-9µ]+", "_", name.lower()).strip("_")
+
+
+def _named(variants: Sequence[Variant], record: Record) -> list[int]:
+    wanted = plain_name(Path(record.model_id).name)
+    paths = [Path(variant.name) for variant in variants]
+    return [n for n, path in enumerate(paths) if wanted in (plain_name(path.name), plain_name(path.stem))]
+
+
+def _owner(variants: Sequence[Variant], record: Record, by_order: Sequence[int]) -> int | None:
+    """The first way of matching that gives exactly one variant decides."""
+    exact = [n for n, variant in enumerate(variants) if variant.name == record.model_id]
+    named = _named(variants, record)
+    precisions = {record.precision, plain_name(Path(record.model_id).name)}
+    types = [variant.snapshot.types for variant in variants]
+    alike = [n for n, own in enumerate(types) if own and plain_name(own[-1]) in precisions]
+    both = [n for n in named if n in alike]
+    return next((found[0] for found in (exact, both, named, alike, by_order) if len(found) == 1), None)
+
+
+def with_metrics(variants: Sequence[Variant], sources: Sequence[Sequence[Record]]) -> list[Variant]:
+    """Give each record to its variant: by name, else by precision, else by the order of the files."""
+    found = [dict(variant.metrics) for variant in variants]
+    remedy = f"Set model_id to one of: {text.listing([variant.name for variant in variants], 5)}."
+    for position, records in enumerate(sources):
+        by_order = [position] if len(sources) == len(variants) and len(records) == 1 else []
+        # A table of several named models may list some that are not being compared.
+        may_list_others = len(records) > 1 and any(plain_name(record.model_id) for record in records)
+        for record in records:
+            owner = _owner(variants, record, by_order)
+            if owner is not None:
+                found[owner] |= record.values
+            elif _named(variants, record) or not may_list_others:
+                name = record.model_id or "an unnamed model"
+                raise HaolineError(f"Eval metrics for {name} match no single variant. {remedy}")
+    if sources and not any(found):
+        raise HaolineError(f"No eval metrics match a variant. {remedy}")
+    return [replace(variant, metrics=metrics) for variant, metrics in zip(variants, found, strict=True)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haoline_analysis.base import text
+from haoline_analysis.base import figures, text
 from haoline_analysis.blocks.tree import Block
 from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.exports import outline
@@ -117,7 +117,6 @@ def of_comparison(comparison: Comparison) -> Iterator[Chart]:
         list(zip(names, comparison.latencies, strict=True)),
         text.duration,
     )
-    for name, title in (("weight_bytes", "Weights"), ("memory_bytes", "Memory, estimated")):
-        yield from _bars(
-            name.removesuffix("_bytes"), title, [(v.name, v.figure(name)) for v in comparison.variants], text.size
-        )
+    for figure in figures.select("weight_bytes", "memory_bytes"):
+        values = [(variant.name, variant.snapshot.figure(figure.key)) for variant in comparison.variants]
+        yield from _bars(figure.key.removesuffix("_bytes"), figure.title, values, figure.show)

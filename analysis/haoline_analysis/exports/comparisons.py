@@ -1,156 +1,202 @@
-"""A Comparison as text, JSON and Markdown."""
+"""A Comparison as a document and as JSON."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
-from haoline_analysis.base import text
+from haoline_analysis.base import figures, text
+from haoline_analysis.base.figures import FIGURES, Figure
+from haoline_analysis.compare.agreement import Agreement, OutputAgreement
 from haoline_analysis.compare.comparison import Comparison
-from haoline_analysis.compare.delta import ADDED, CHANGED, FUSED, REMOVED, SAME, Row
-from haoline_analysis.exports import markdown
+from haoline_analysis.compare.delta import DIFFERENT, DeltaRow, Figures, Status
 from haoline_analysis.exports.document import SCHEMA_VERSION, Json, rounded
+from haoline_analysis.exports.sections import Document, Section, TreeRow, TreeTable, left_out, sentences
 from haoline_analysis.exports.surveys import db, finite
 
-MARKS = {SAME: " ", CHANGED: "~", ADDED: "+", REMOVED: "-", FUSED: ">"}
-LAYER_COLUMNS: dict[str, tuple[str, Callable[[float | None], str]]] = {
-    "weight_bytes": ("Weights", text.size),
-    "macs": ("MACs", text.count),
-    "activation_bytes": ("Output", text.size),
-    "time_ms": ("Time", text.duration),
-}
-LAYER_HEADER = ["Layer", "Precision", *(title for title, _ in LAYER_COLUMNS.values())]
+if TYPE_CHECKING:
+    from haoline_analysis.exports.charts import Chart
+
+MARKS = {Status.SAME: " ", Status.CHANGED: "~", Status.ADDED: "+", Status.REMOVED: "-", Status.FUSED: ">"}
+LAYER_FIGURES = figures.select("weight_bytes", "macs", "activation_bytes", "time_ms")
+_TOTALS = figures.select("parameters", "macs", "weight_bytes", "peak_activation_bytes", "memory_bytes")
+_LEGEND = "~ changed, + added, - removed, > fused"
+_MOST_MAIN_ROWS = 30
+_MOST_CHILDREN = 300
+_MOST_OUTPUTS = 4
 
 
-def signed(change: float | None, shown: Callable[[float | None], str]) -> str:
-    return text.UNKNOWN if change is None else "·" if abs(change) < 1e-9 else "+-"[change < 0] + shown(abs(change))
+def _signed(change: float | None, figure: Figure) -> str:
+    if change is None:
+        return text.UNKNOWN
+    if abs(change) < 1e-9:
+        return "·"
+    sign = "-" if change < 0 else "+"
+    return sign + figure.show(abs(change))
 
 
-def precision(row: Row) -> str:
+def precision(row: DeltaRow) -> str:
     before, after = row.precision
-    return f"{before}→{after}" if before and after and before != after else before or after or ""
+    if before and after and before != after:
+        return f"{before}→{after}"
+    return before or after or ""
 
 
-def layer_cells(row: Row) -> list[str]:
-    return [precision(row), *(signed(row.change(name), shown) for name, (_, shown) in LAYER_COLUMNS.items())]
+def layer_header(is_measured: bool) -> list[str]:
+    """Give the titles of `layer_cells`."""
+    return ["Precision", *(figure.column for figure in LAYER_FIGURES[:-1]), figures.time_column(is_measured)]
 
 
-def changed_rows(row: Row, depth: int = 0, deepest: int = 3) -> Iterator[tuple[Row, int]]:
+def layer_cells(row: DeltaRow) -> list[str]:
+    """Show a row's precision, and the change in each of LAYER_FIGURES."""
+    return [precision(row), *(_signed(row.change(figure.key), figure) for figure in LAYER_FIGURES)]
+
+
+def _tree_row(row: DeltaRow, depth: int, is_open: bool = False) -> TreeRow:
+    return TreeRow(
+        row.name, depth, row.op, layer_cells(row), mark=MARKS[row.status], status=row.status, is_open=is_open
+    )
+
+
+def _changed(row: DeltaRow, depth: int, deepest: int) -> Iterator[tuple[DeltaRow, int]]:
     """Of a stack, only the first repeat that changed."""
-    children = [child for child in row.children if child.status != SAME and not child.is_plumbing]
-    for child in children[: 1 if " ×" in row.name else None]:
+    children = [child for child in row.children if child.status is not Status.SAME and not child.is_plumbing]
+    for child in children[:1] if row.is_stack else children:
         yield child, depth
-        yield from changed_rows(child, depth + 1, deepest) if depth < deepest else ()
+        if depth < deepest:
+            yield from _changed(child, depth + 1, deepest)
 
 
-def layer_table(root: Row, most: int = 30) -> list[list[str]]:
-    rows = next(
-        (found for deepest in (5, 4, 3, 2, 1) if len(found := list(changed_rows(root, 0, deepest))) <= most), None
-    )
-    rows = list(changed_rows(root, 0, 0)) if rows is None else rows
-    table = [[f"{MARKS[row.status]} {'· ' * depth}{row.name}", *layer_cells(row)] for row, depth in rows[:most]]
-    return table + [[f"and {len(rows) - most} more", *[""] * (len(LAYER_HEADER) - 1)]] * (len(rows) > most)
+def _main_rows(root: DeltaRow) -> list[TreeRow]:
+    """What changed, as deep as there is room for."""
+    for deepest in reversed(range(6)):
+        found = list(_changed(root, 0, deepest))
+        if len(found) <= _MOST_MAIN_ROWS:
+            break
+    rows = [_tree_row(row, depth) for row, depth in found[:_MOST_MAIN_ROWS]]
+    if len(found) > len(rows):
+        rows.append(left_out(len(found) - len(rows)))
+    return rows
 
 
-def overview(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
-    variants = comparison.variants
+def _all_rows(row: DeltaRow, depth: int = 0) -> Iterator[TreeRow]:
+    yield _tree_row(row, depth, is_open=depth == 0 and row.status is not Status.SAME)
+    if row.is_plumbing:
+        return
+    for child in row.children[:_MOST_CHILDREN]:
+        yield from _all_rows(child, depth + 1)
+    if len(row.children) > _MOST_CHILDREN:
+        yield left_out(len(row.children) - _MOST_CHILDREN, depth + 1)
 
-    def line(label: str, values: Sequence[float | None], shown: Callable[[float | None], str]) -> list[str]:
-        base = values[0]
-        return [
-            label,
-            *(
-                shown(v)
-                + (f" ({v / base - 1:+.1%})" if n and base and v is not None and abs(v / base - 1) >= 5e-4 else "")
-                for n, v in enumerate(values)
-            ),
-        ]
 
-    figures = [
-        ("Parameters", "parameters", text.parameters),
-        ("MACs", "macs", text.count),
-        ("Weights", "weight_bytes", text.size),
-    ]
-    figures += [
-        ("Peak activations", "peak_activation_bytes", text.size),
-        ("Memory, estimated", "memory_bytes", text.size),
-    ]
-    rows = [["Precision", *(variant.precision for variant in variants)]]
-    rows += [line(label, [variant.figure(name) for variant in variants], shown) for label, name, shown in figures]
-    rows.append(line(f"Latency, {comparison.latency_source}", comparison.latencies, text.duration))
+def _against_first(values: Sequence[float | None], figure: Figure) -> Iterator[str]:
+    base = values[0]
+    for value in values:
+        change = value / base - 1 if base and value is not None else 0
+        yield f"{figure.show(value)} ({change:+.1%})" if abs(change) >= 5e-4 else figure.show(value)
+
+
+def _on_the_front(comparison: Comparison, position: int) -> str:
+    if comparison.drops[position] is None or comparison.latencies[position] is None:
+        return text.UNKNOWN
+    return "yes" if position in comparison.pareto else "no"
+
+
+def overview(comparison: Comparison) -> list[list[str]]:
+    """Give a row for each headline figure: its title, and then a cell for each variant."""
+    snapshots = [variant.snapshot for variant in comparison.variants]
+    positions = range(len(snapshots))
+    rows = [["Precision", *(snapshot.precision for snapshot in snapshots)]]
+    for figure in _TOTALS:
+        rows.append([figure.title, *_against_first([each.figure(figure.key) for each in snapshots], figure)])
+    rows.append([f"Latency, {comparison.latency_source}", *_against_first(comparison.latencies, FIGURES["latency_ms"])])
     if comparison.accuracy_metric:
-        rows.append(
-            [comparison.accuracy_metric, *(text.UNKNOWN if v is None else f"{v:.4g}" for v in comparison.accuracies)]
-        )
-        is_known = [None not in point for point in zip(comparison.drops, comparison.latencies, strict=True)]
-        front = [
-            "yes" if n in comparison.pareto else "no" if known else text.UNKNOWN for n, known in enumerate(is_known)
-        ]
-        rows.append(["On the Pareto front", *front])
-    rows.append(
-        [
-            "New risks",
-            "",
-            *(text.listing([r["id"] for r in comparison.new_risks(n)], 2) or "none" for n in range(1, len(variants))),
-        ]
-    )
-    return ["", f"{variants[0].name} (baseline)", *(variant.name for variant in variants[1:])], rows
+        scores = (text.UNKNOWN if value is None else f"{value:.4g}" for value in comparison.accuracies)
+        rows.append([comparison.accuracy_metric, *scores])
+        rows.append(["On the Pareto front", *(_on_the_front(comparison, n) for n in positions)])
+    new = ([risk.id for risk in comparison.new_risks(n)] for n in positions[1:])
+    rows.append(["New risks", "", *(text.listing(ids, 2) or "none" for ids in new)])
+    return rows
 
 
-def run_sentences(run: Json) -> Iterator[str]:
-    for number, output in enumerate(run["outputs"][:4]):
-        parts = [
-            f"SNR {db(output['snr_db'])}{' dB' * db(output['snr_db'])[-1].isdecimal()}"
-            if output["snr_db"] is not None
-            else "not comparable"
-        ]
-        names = {
-            "top1_agreement": "top-1 agreement {:.1%}",
-            "top5_overlap": "top-5 overlap {:.1%}",
-            "spearman": "Spearman {:.4f}",
-        }
-        parts += [form.format(output[key]) for key, form in names.items() if output[key] is not None]
-        yield f"Output {number}, on {run['inputs']}: {', '.join(parts)}."
-    if first := run["first_divergence"]:
-        yield f"They first diverge, below 30 dB, at {text.clean(first['layer'])} ({db(first['snr_db'])} dB)."
+def _output_parts(output: OutputAgreement) -> Iterator[str]:
+    if output.snr_db is None:
+        yield "not comparable"
+    elif math.isinf(output.snr_db):
+        yield f"SNR {db(output.snr_db)}"
     else:
-        yield f"None of the {run['layers_compared']} layers that both name falls below 30 dB."
+        yield f"SNR {db(output.snr_db)} dB"
+    if output.top1_agreement is not None:
+        yield f"top-1 agreement {output.top1_agreement:.1%}"
+    if output.top5_overlap is not None:
+        yield f"top-5 overlap {output.top5_overlap:.1%}"
+    if output.spearman is not None:
+        yield f"Spearman {output.spearman:.4f}"
+
+
+def _run_sentences(run: Agreement) -> Iterator[str]:
+    for number, output in enumerate(run.outputs[:_MOST_OUTPUTS]):
+        yield f"Output {number}, on {run.inputs}: {', '.join(_output_parts(output))}."
+    if first := run.first_divergence:
+        yield f"They first diverge, below 30 dB, at {text.clean(first.layer)} ({db(first.snr_db)} dB)."
+    else:
+        yield f"None of the {run.layers_compared} layers that both name falls below 30 dB."
     yield "Agreement with the baseline is not accuracy: evaluate on your own data."
 
 
-def findings(comparison: Comparison, position: int, runs: Sequence[Json]) -> list[str]:
-    return [*comparison.deltas[position - 1].sentences(), *(run_sentences(runs[position - 1]) if runs else ())]
+def _scenario_line(comparison: Comparison) -> str:
+    scenario = comparison.variants[0].snapshot.scenario
+    parts = [scenario.hardware, scenario.runtime]
+    if scenario.batch_size:
+        parts.append(f"batch {scenario.batch_size}")
+    if scenario.sequence:
+        parts.append(f"sequence {scenario.sequence}")
+    if scenario.resolution:
+        parts.append(text.shape(scenario.resolution))
+    return " · ".join(parts)
 
 
-def scenario_line(comparison: Comparison) -> str:
-    scenario = comparison.variants[0].document["scenario"]
-    sizes = [f"{key.removesuffix('_size')} {scenario[key]}" for key in ("batch_size", "sequence") if scenario[key]]
-    return " · ".join(
-        [
-            scenario["hardware"],
-            scenario["runtime"],
-            *sizes,
-            *([text.shape(scenario["resolution"])] if scenario["resolution"] else []),
-        ]
-    )
+def _variant(comparison: Comparison, position: int) -> Section:
+    delta = comparison.deltas[position - 1]
+    lines = list(delta.sentences())
+    if comparison.agreements:
+        lines += _run_sentences(comparison.agreements[position - 1])
+    lines += [f"New risk, {risk.severity}: {risk.title}." for risk in comparison.new_risks(position)]
+    header = ["Layer", *layer_header(delta.is_measured)]
+    tree = TreeTable(header, _main_rows(delta.root), lambda: _all_rows(delta.root), text_columns=2)
+    return Section(comparison.variants[position].name, _LEGEND, items=[(line, ()) for line in lines], tree=tree)
 
 
-def _row(row: Row) -> Json:
-    sides = {
-        side: {name: value if name != "time_ms" else rounded(value) for name, value in getattr(row, side).items()}
-        or None
-        for side in ("before", "after")
-    }
-    own = (
-        {"op": row.op, "precision": list(row.precision)}
-        if row.op
-        else {"children": [_row(child) for child in row.children]}
-    )
-    return {"name": row.name, "status": row.status, **sides, **own}
+def describe(comparison: Comparison, charts: Sequence[Chart] = ()) -> Document:
+    """Build the document that `compare` prints and saves."""
+    baseline, *others = (variant.name for variant in comparison.variants)
+    sections = [
+        Section("", header=["", f"{baseline} (baseline)", *others], rows=overview(comparison), wraps=True),
+        sentences("Advice", [*comparison.notes, *comparison.advice()]),
+        *(_variant(comparison, position) for position in range(1, len(comparison.variants))),
+        Section("Charts", charts=charts, files_only=True),
+    ]
+    return Document("Comparison", sections, _scenario_line(comparison))
 
 
-def to_document(comparison: Comparison, runs: Sequence[Json] = ()) -> Json:
-    variants, best = comparison.variants, comparison.recommended
+def _side(values: Figures) -> Json | None:
+    return {**values, "time_ms": rounded(values["time_ms"])} if values else None
+
+
+def _row(row: DeltaRow) -> Json:
+    common = {"name": row.name, "status": row.status, "before": _side(row.before), "after": _side(row.after)}
+    if row.op:
+        return {**common, "op": row.op, "precision": list(row.precision)}
+    return {**common, "children": [_row(child) for child in row.children]}
+
+
+def to_document(comparison: Comparison) -> Json:
+    """Give what `compare --json` prints."""
+    variants = comparison.variants
+    best = comparison.recommended
+    runs = comparison.agreements
     return {
         "schema_version": SCHEMA_VERSION,
         "baseline": variants[0].name,
@@ -159,8 +205,8 @@ def to_document(comparison: Comparison, runs: Sequence[Json] = ()) -> Json:
         "variants": [
             {
                 "name": variant.name,
-                "precision": variant.precision,
-                **{key: variant.document[key] for key in ("scenario", "totals", "estimate")},
+                "precision": variant.snapshot.precision,
+                **variant.snapshot.published,
                 "latency_ms": comparison.latencies[n],
                 "accuracy": comparison.accuracies[n],
                 "accuracy_drop": rounded(comparison.drops[n]),
@@ -174,9 +220,9 @@ def to_document(comparison: Comparison, runs: Sequence[Json] = ()) -> Json:
                 "same_architecture": delta.same_architecture,
                 "precision_changes": [asdict(shift) for shift in delta.shifts],
                 "quantize_nodes_added": delta.quantize_nodes_added,
-                **{status: dict(delta.counts[status]) for status in (ADDED, REMOVED, FUSED, CHANGED)},
-                "new_risks": [risk["id"] for risk in comparison.new_risks(n)],
-                "run": finite(dict(runs[n - 1])) if runs else None,
+                **{status: dict(delta.counts[status]) for status in DIFFERENT},
+                "new_risks": [risk.id for risk in comparison.new_risks(n)],
+                "run": finite(asdict(runs[n - 1])) if runs else None,
                 "tree": _row(delta.root),
             }
             for n, delta in enumerate(comparison.deltas, 1)
@@ -186,21 +232,3 @@ def to_document(comparison: Comparison, runs: Sequence[Json] = ()) -> Json:
         "advice": list(comparison.advice()),
         "notes": list(comparison.notes),
     }
-
-
-def to_markdown(comparison: Comparison, runs: Sequence[Json] = ()) -> str:
-    def bullets(sentences: Sequence[str]) -> str:
-        return "\n".join(f"- {markdown.escape(sentence)}" for sentence in sentences)
-
-    header, rows = overview(comparison)
-    parts = [
-        "# Comparison",
-        markdown.escape(scenario_line(comparison)),
-        markdown.table(list(map(markdown.escape, header)), rows),
-    ]
-    parts.append(bullets([*comparison.notes, *comparison.advice()]))
-    for n, delta in enumerate(comparison.deltas, 1):
-        layers = layer_table(delta.root)
-        parts += [f"## {markdown.escape(comparison.variants[n].name)}", bullets(findings(comparison, n, runs))]
-        parts += [markdown.table(LAYER_HEADER, layers, 2)] if layers else []
-    return "\n\n".join(parts) + "\n"

@@ -1,26 +1,17 @@
-"""Self-contained HTML pages. Their policy forbids any request, and all text goes through `tag`, which escapes it."""
+"""Render a document as a self-contained page. Its policy forbids any request, and `tag` escapes all text."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from html import escape
 from importlib import resources
 
 from haoline_analysis.base import text
 from haoline_analysis.base.version import __version__
-from haoline_analysis.blocks.tree import PLUMBING, Block, Item
-from haoline_analysis.compare.comparison import Comparison
-from haoline_analysis.compare.delta import SAME, Row
-from haoline_analysis.exports import comparisons, outline
-from haoline_analysis.exports.charts import Chart
-from haoline_analysis.exports.document import Json
-from haoline_analysis.exports.sections import Section
+from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow, TreeTable
 from haoline_analysis.exports.svg import to_svg
-from haoline_analysis.report import Report
-
-_MOST_CHILDREN = 300
 
 
 class Markup(str):
@@ -34,19 +25,18 @@ def tag(name: str, *children: str, **attributes: str) -> Markup:
 
 
 def page(title: str, subtitle: str, *body: str, script: str = "") -> str:
+    """Wrap markup in a whole page. Only `script` may run in it."""
     style = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
-    allowed = (
-        f"; script-src 'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'" if script else ""
-    )
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    foot = [tag("p", tag("small", f"Made with HaoLine {__version__}."))]
+    if script:
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        policy += f"; script-src 'sha256-{digest}'"
+        foot.append(tag("script", Markup(script)))
     head = (
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; style-src '
-        f"'unsafe-inline'{allowed}\">"
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     )
-    foot = [
-        tag("p", tag("small", f"Made with HaoLine {__version__}.")),
-        *([tag("script", Markup(script))] if script else []),
-    ]
     parts = (
         tag("head", Markup(head), tag("title", title), tag("style", Markup(style))),
         tag("body", tag("h1", title), tag("p", subtitle, class_="soft"), *body, *foot),
@@ -54,133 +44,82 @@ def page(title: str, subtitle: str, *body: str, script: str = "") -> str:
     return f"<!doctype html>\n{tag('html', *parts, lang='en')}\n"
 
 
-def _section(title: str, *content: str) -> Markup:
-    return tag("section", tag("h2", title), *content) if content else Markup()
+def _facts(facts: Iterable[tuple[str, str]]) -> Markup:
+    return tag("table", *(tag("tr", tag("th", label), tag("td", value)) for label, value in facts))
 
 
-def _table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> Markup:
-    lines = (tag("tr", tag("th", row[0]), *(tag("td", cell) for cell in row[1:])) for row in rows)
-    return tag("table", tag("tr", *(tag("th", name) for name in header)), *lines)
+def _cells(name: str, cells: Sequence[str], left: Collection[int]) -> Markup:
+    return tag("tr", *(tag(name, cell, class_="" if n in left else "figure") for n, cell in enumerate(cells)))
 
 
-def _list(sentences: Sequence[str]) -> list[Markup]:
-    return [tag("ul", *(tag("li", sentence) for sentence in sentences))] if sentences else []
+def _table(section: Section) -> Markup:
+    left = section.left_columns
+    return tag("table", _cells("th", section.header, left), *(_cells("td", row, left) for row in section.rows))
 
 
-def _laid_out(section: Section) -> Markup:
-    items = [tag("li", head, *_list(lines)) for head, lines in section.items]
-    tables = [_table(rows, header) for rows, header in ((section.facts, ()), (section.rows, section.header)) if rows]
-    parts = [tag("p", section.detail, class_="soft"), *tables]
-    if items:
-        parts.append(tag("ul", *items))
+def _item(sentence: str, lines: Sequence[str]) -> Markup:
+    if not lines:
+        return tag("li", sentence)
+    return tag("li", sentence, tag("ul", *(tag("li", line) for line in lines)))
+
+
+def _alert(alert: Alert) -> Markup:
+    severity = tag("b", f"{alert.severity}: ", class_=alert.severity)
+    return tag("div", tag("p", severity, tag("b", alert.title), Markup("<br>"), alert.description), _facts(alert.facts))
+
+
+def _spans(row: TreeRow) -> list[Markup]:
+    name = tag("span", f"{row.mark} {row.name}".lstrip(), class_=row.status)
+    cells = list(row.cells)
+    if row.share is not None:
+        cells.append(text.percent(row.share))
+    return [tag("span", name, tag("small", f" {row.kind}")), *(tag("span", cell) for cell in cells)]
+
+
+def _folded(rows: Iterable[TreeRow], depth: int = 0) -> Iterator[Markup]:
+    families: list[tuple[TreeRow, list[TreeRow]]] = []
+    for row in rows:
+        if row.depth == depth:
+            families.append((row, []))
+        else:
+            families[-1][1].append(row)
+    for row, below in families:
+        if not below:
+            yield tag("div", *_spans(row), class_="row")
+            continue
+        summary = tag("summary", *_spans(row), class_="row")
+        inside = tag("div", *_folded(below, depth + 1), class_="inside")
+        yield tag("details", summary, inside, open="") if row.is_open else tag("details", summary, inside)
+
+
+def _tree(tree: TreeTable) -> Markup:
+    header = tag("div", *(tag("span", title) for title in tree.header), class_="row soft")
+    return tag("div", header, *_folded(tree.all_rows()))
+
+
+def _parts(section: Section) -> Iterator[Markup]:
+    if section.title:
+        yield tag("h2", section.title)
+    if section.detail:
+        yield tag("p", section.detail, class_="soft")
+    if section.facts:
+        yield _facts(section.facts)
+    if section.rows:
+        yield _table(section)
+    if section.items:
+        yield tag("ul", *(_item(sentence, lines) for sentence, lines in section.items))
+    if section.tree:
+        yield _tree(section.tree)
+    yield from map(_alert, section.alerts)
+    yield from (tag("p", paragraph) for paragraph in section.paragraphs)
+    if section.charts:
+        drawn = (tag("figure", tag("figcaption", chart.title), Markup(to_svg(chart))) for chart in section.charts)
+        yield tag("div", *drawn, class_="charts")
     if section.command:
-        parts.append(tag("pre", section.command))
-    return _section(section.title, *parts)
+        yield tag("pre", section.command)
 
 
-def _charts(charts: Sequence[Chart]) -> Markup:
-    figures = [tag("figure", tag("figcaption", chart.title), Markup(to_svg(chart))) for chart in charts]
-    return _section("Charts", *([tag("div", *figures, class_="charts")] if figures else []))
-
-
-def _line(
-    name: Sequence[str], cells: Iterable[str], children: Sequence[str] = (), more: int = 0, opened: bool = False
-) -> Markup:
-    spans = [tag("span", *name), *(tag("span", cell) for cell in cells)]
-    if not children:
-        return tag("div", *spans, class_="row")
-    inside = tag("div", *children, f"and {more:,} more" * (more > 0), class_="inside")
-    return tag("details", tag("summary", *spans, class_="row"), inside, **({"open": ""} if opened else {}))
-
-
-def _item(report: Report, item: Item) -> Markup:
-    name = [outline.label(report, item), tag("small", f" {outline.kind_of(report, item)}")]
-    cells = [
-        *(outline.figure(report, figure, item) for figure in ("parameters", "flops", "time_ms")),
-        text.percent(report.share("time_ms", item)),
-    ]
-    if not isinstance(item, Block) or item.kind == PLUMBING:
-        return _line(name, cells)
-    children = [_item(report, child) for child in item.children[:_MOST_CHILDREN]]
-    return _line(
-        name,
-        cells,
-        children,
-        len(item.children) - len(children),
-        item.repeats == 1 and report.share("time_ms", item) > 0.5,
-    )
-
-
-def of_report(report: Report, charts: Sequence[Chart], summary: str = "") -> str:
-    """`summary` is paragraphs of plain text."""
-    risks = [
-        tag(
-            "div",
-            tag("p", tag("b", f"{f.severity}: ", class_=f.severity), tag("b", f.title), Markup("<br>"), f.description),
-            _table(outline.finding_facts(report, f)),
-        )
-        for f in report.risks
-    ]
-    top = report.model.tree.root.children
-    header = tag(
-        "div",
-        _line(["Block"], ["Parameters", "FLOPs", "Measured" if report.measured else "Estimate", "Share"]),
-        class_="soft",
-    )
-    return page(
-        report.model.graph.title,
-        outline.heading(report),
-        *(tag("p", paragraph) for paragraph in summary.split("\n\n") if paragraph),
-        _section("Model", _table(outline.total_facts(report) + outline.model_facts(report))),
-        _section(
-            "Estimate",
-            tag("p", outline.scenario_line(report)),
-            _table(outline.estimate_facts(report) + outline.measured_facts(report)),
-        ),
-        *map(_laid_out, outline.profile_sections(report)),
-        _section(
-            "Blocks",
-            header,
-            *(_item(report, item) for item in top[:_MOST_CHILDREN]),
-            tag("small", f"and {len(top) - _MOST_CHILDREN:,} more" * (len(top) > _MOST_CHILDREN)),
-        ),
-        _section("Risks", *(risks or [tag("p", "No rule fired.")]), report.triage.problem or ""),
-        _charts(charts),
-        _section("Assumptions", *_list(report.assumptions)),
-    )
-
-
-def _delta_row(row: Row, opened: bool = False) -> Markup:
-    name = [tag("span", f"{comparisons.MARKS[row.status]} {row.name}", class_=row.status), tag("small", f" {row.op}")]
-    shown = [] if row.is_plumbing else row.children
-    children = [_delta_row(child) for child in shown[:_MOST_CHILDREN]]
-    return _line(
-        name, comparisons.layer_cells(row), children, len(shown) - len(children), opened and row.status != SAME
-    )
-
-
-def of_comparison(comparison: Comparison, charts: Sequence[Chart], runs: Sequence[Json] = ()) -> str:
-    header, rows = comparisons.overview(comparison)
-    titles = tag("div", _line(["~ changed, + added, - removed, > fused"], comparisons.LAYER_HEADER[1:]), class_="soft")
-    sections = [
-        _section(
-            comparison.variants[n].name,
-            *_list(
-                [
-                    *comparisons.findings(comparison, n, runs),
-                    *(f"New risk, {r['severity']}: {r['title']}." for r in comparison.new_risks(n)),
-                ]
-            ),
-            titles,
-            _delta_row(delta.root, opened=True),
-        )
-        for n, delta in enumerate(comparison.deltas, 1)
-    ]
-    return page(
-        "Comparison",
-        comparisons.scenario_line(comparison),
-        _table(rows, header),
-        *_list([*comparison.notes, *comparison.advice()]),
-        _charts(charts),
-        *sections,
-    )
+def render(document: Document) -> str:
+    """Write a document as one HTML page."""
+    sections = (tag("section", *_parts(section)) for section in document.sections if section)
+    return page(document.title, document.subtitle, *sections)

@@ -114,13 +114,18 @@ def total_facts(report: Report) -> Facts:
     ]
 
 
-def scenario_line(report: Report) -> str:
-    estimate, sizes = report.estimate, report.binding.sizes
-    parts = [estimate.device.name, estimate.precision or "file's precision", estimate.runtime]
+def scenario_parts(report: Report) -> list[str]:
+    """List the precision, the runtime and the sizes."""
+    sizes = report.binding.sizes
+    parts = [report.estimate.precision or "file's precision", report.estimate.runtime]
     parts += [f"{axis} {sizes[axis]:,}" for axis in (Axis.BATCH, Axis.SEQUENCE, Axis.PAST) if axis in sizes]
     if Axis.HEIGHT in sizes and Axis.WIDTH in sizes:
         parts.append(f"{sizes[Axis.HEIGHT]}×{sizes[Axis.WIDTH]}")
-    return " · ".join(parts)
+    return parts
+
+
+def scenario_line(report: Report) -> str:
+    return " · ".join([report.estimate.device.name, *scenario_parts(report)])
 
 
 def latency(estimate: Estimate) -> str:

@@ -42,8 +42,8 @@ def _draw(chart: Chart, axes: Any) -> None:
         axes.annotate(name[-30:], (x, y), (5, 7), textcoords="offset points")
 
 
-def write_assets(charts: Sequence[Chart], folder: Path, card: Path | None) -> str:
-    """Gives the Markdown that shows them from where the card is."""
+def write_assets(charts: Sequence[Chart], folder: Path, card: Path | None) -> dict[str, str]:
+    """Write a PNG file for each chart. Gives their addresses from where the card is, by the charts' names."""
     try:
         import matplotlib
         from matplotlib.figure import Figure
@@ -53,7 +53,7 @@ def write_assets(charts: Sequence[Chart], folder: Path, card: Path | None) -> st
         raise HaolineError(f"--assets-dir needs matplotlib. {install_advice('plots')}") from None
     except OSError as error:
         raise HaolineError(f"Cannot make {folder}: {error.strerror}. Choose a writable folder.") from None
-    links = []
+    links = {}
     for chart in charts:
         # A name is text, not TeX, and may have glyphs that the font lacks.
         with (
@@ -61,7 +61,8 @@ def write_assets(charts: Sequence[Chart], folder: Path, card: Path | None) -> st
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore")
-            figure, image = Figure(figsize=(6, 3.4), layout="constrained"), io.BytesIO()
+            figure = Figure(figsize=(6, 3.4), layout="constrained")
+            image = io.BytesIO()
             axes = figure.subplots()
             _draw(chart, axes)
             for axis, is_log in zip((axes.xaxis, axes.yaxis), getattr(chart, "log", ()), strict=False):
@@ -70,5 +71,5 @@ def write_assets(charts: Sequence[Chart], folder: Path, card: Path | None) -> st
                     axis.set_minor_formatter("")
             figure.savefig(image, format="png", dpi=120)
         files.write_atomic(path := folder / f"{chart.name}.png", image.getvalue())
-        links.append(f"![{chart.title}]({quote(os.path.relpath(path, card.parent if card else Path()))})")
-    return "\n## Charts\n\n" + "\n".join(links) + "\n" if links else ""
+        links[chart.name] = quote(os.path.relpath(path, card.parent if card else Path()))
+    return links

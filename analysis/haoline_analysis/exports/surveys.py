@@ -1,4 +1,4 @@
-"""A survey of weights as text and JSON."""
+"""A survey of weights as a document and as JSON."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from haoline_analysis.base import text
 from haoline_analysis.exports.document import SCHEMA_VERSION, Json
 from haoline_analysis.exports.outline import Facts
+from haoline_analysis.exports.sections import Document, Section
 from haoline_analysis.weights.survey import Entry, Survey
 
 SCHEMES = {
@@ -19,17 +20,22 @@ SCHEMES = {
     "int8_channel": "int8/ch",
     "int4_channel": "int4/ch",
 }
+_LEGEND = "Weight SNR in dB: higher is better, and /ch has a scale for each channel. Keep the worst in float first."
 _LEVELS = " ▁▂▃▄▅▆▇█"
 
 
 def db(value: float | None) -> str:
-    return (
-        "-" if value is None else "exact" if value == math.inf else "overflow" if value == -math.inf else f"{value:.1f}"
-    )
+    """Show a signal-to-noise ratio, without its unit."""
+    if value is None:
+        return "-"
+    if math.isinf(value):
+        return "exact" if value > 0 else "overflow"
+    return f"{value:.1f}"
 
 
 def histogram(entry: Entry, width: int = 32) -> str:
-    counts, group = entry.statistics.histogram, math.ceil(len(entry.statistics.histogram) / width)
+    counts = entry.statistics.histogram
+    group = math.ceil(len(counts) / width)
     merged = [sum(counts[at : at + group]) for at in range(0, len(counts), group)]
     return "".join(_LEVELS[math.ceil(8 * count / (max(merged) or 1))] for count in merged)
 
@@ -40,37 +46,35 @@ def span(entry: Entry) -> str:
 
 
 def flags(entry: Entry) -> str:
+    """List what stands out in a tensor."""
     found = entry.statistics
-    counts = {
-        "NaN": found.nan,
-        "Inf": found.inf,
-        "beyond fp16": found.beyond_fp16,
-        "outlier channel" + "s" * (len(found.outlier_channels) > 1): len(found.outlier_channels),
-    }
+    counts = {"NaN": found.nan, "Inf": found.inf, "beyond fp16": found.beyond_fp16}
     words = [f"{number:,} {word}" for word, number in counts.items() if number]
-    return ", ".join(
-        words + [f"{found.sparsity:.0%} zeros"] * (found.sparsity >= 0.05) + ["2:4"] * (found.two_of_four == 1)
-    )
+    if found.outlier_channels:
+        words.append(text.plural(len(found.outlier_channels), "outlier channel"))
+    if found.sparsity >= 0.05:
+        words.append(f"{found.sparsity:.0%} zeros")
+    if found.two_of_four == 1:
+        words.append("2:4")
+    return ", ".join(words)
 
 
 def facts(survey: Survey) -> Facts:
+    """Sum up all the tensors that were read."""
     stats = [entry.statistics for entry in survey.entries]
-    elements, sizes = sum(found.elements for found in stats), survey.storage()
+    elements = sum(found.elements for found in stats)
+    read = f"{text.plural(len(stats), 'tensor')}, {text.parameters(elements)} values"
+    if survey.unread:
+        read += f"; {survey.unread} could not be read"
+    zeros = sum(found.sparsity * found.elements for found in stats) / elements
     rows = [
-        (
-            "Read",
-            f"{text.plural(len(stats), 'tensor')}, {text.parameters(elements)} values"
-            + f"; {survey.unread} could not be read" * bool(survey.unread),
-        ),
+        ("Read", read),
         ("NaN, Inf", f"{sum(found.nan for found in stats):,}, {sum(found.inf for found in stats):,}"),
         ("Beyond fp16", f"{sum(found.beyond_fp16 for found in stats):,}"),
-        (
-            "Zeros",
-            f"{sum(found.sparsity * found.elements for found in stats) / elements:.1%}; "
-            f"{sum(f.two_of_four == 1 for f in stats)} tensors are 2:4",
-        ),
+        ("Zeros", f"{zeros:.1%}; {sum(found.two_of_four == 1 for found in stats)} tensors are 2:4"),
     ]
     if survey.prune:
+        sizes = survey.storage()
         stored = ", ".join(
             f"{name} {text.size(size)} ({size / sizes['dense'] - 1:+.0%})" for name, size in sizes.items()
         )
@@ -85,12 +89,14 @@ def facts(survey: Survey) -> Facts:
 
 
 def finite(value: Any) -> Any:
-    """JSON has no infinity."""
+    """Replace infinities with words and NaN with None, since JSON has neither."""
     if isinstance(value, dict):
         return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list):
         return [finite(item) for item in value]
-    return db(value) if isinstance(value, float) and math.isinf(value) else None if value != value else value
+    if not isinstance(value, float) or math.isfinite(value):
+        return value
+    return None if math.isnan(value) else db(value)
 
 
 def to_document(survey: Survey) -> Json:
@@ -114,12 +120,19 @@ def to_document(survey: Survey) -> Json:
     }
 
 
-LEGEND = "Weight SNR in dB: higher is better, and /ch has a scale for each channel. Keep the worst in float first."
-
-
-def table(survey: Survey, most: int) -> tuple[list[str], list[list[str]]]:
-    schemes = dict(SCHEMES) | {survey.scheme: survey.scheme.replace("_channel", "/ch")}
+def describe(survey: Survey, most: int) -> Document:
+    """Build the document that `weights` prints and saves, with the `most` worst tensors."""
+    schemes = SCHEMES | {survey.scheme: survey.scheme.replace("_channel", "/ch")}
     rows = [
-        [e.layer[-34:], span(e), *(db(e.snr(scheme)) for scheme in schemes), flags(e)] for e in survey.entries[:most]
+        [entry.layer, span(entry), *(db(entry.snr(scheme)) for scheme in schemes), flags(entry)]
+        for entry in survey.entries[:most]
     ]
-    return ["Layer", "Range", *schemes.values(), "Notes"], rows
+    worst = Section(
+        f"Worst first, by {survey.scheme}",
+        header=["Layer", "Range", *schemes.values(), "Notes"],
+        rows=rows,
+        text_columns=2,
+        ends_in_text=True,
+        paragraphs=[_LEGEND],
+    )
+    return Document("Weights", [Section("", facts=facts(survey)), worst])

@@ -9,7 +9,7 @@ from typing import Any
 
 from haoline_analysis.base import text
 from haoline_analysis.compare.comparison import Comparison
-from haoline_analysis.compare.delta import FIGURES
+from haoline_analysis.compare.delta import SUMMED
 from haoline_analysis.exports.document import Json
 
 _COLUMNS = (
@@ -30,20 +30,19 @@ _COLUMNS = (
 )
 
 
+def _cell(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    cleaned = text.clean(value)
+    return f"'{cleaned}" if cleaned.lstrip().startswith(("=", "+", "-", "@")) else cleaned
+
+
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """An unknown figure is an empty cell."""
-
-    def cell(value: Any) -> Any:
-        return (
-            "'" * value.lstrip().startswith(("=", "+", "-", "@")) + text.clean(value)
-            if isinstance(value, str)
-            else value
-        )
-
+    """Write rows as CSV. An unknown figure is an empty cell."""
     stream = io.StringIO()
     # With every text quoted, a semicolon inside a name cannot start a cell either.
     csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(
-        [header, *(map(cell, row) for row in rows)]
+        [header, *(map(_cell, row) for row in rows)]
     )
     return stream.getvalue()
 
@@ -56,7 +55,7 @@ def of_report(document: Json) -> str:
 
 
 def of_comparison(comparison: Comparison) -> str:
-    sides = [f"{figure}_{side}" for figure in FIGURES for side in ("before", "after")]
+    sides = [f"{figure}_{side}" for figure in SUMMED for side in ("before", "after")]
     rows = (
         [
             variant.name,
@@ -64,7 +63,7 @@ def of_comparison(comparison: Comparison) -> str:
             row.op,
             row.status,
             *row.precision,
-            *(side.get(figure) for figure in FIGURES for side in (row.before, row.after)),
+            *(side.get(figure) for figure in SUMMED for side in (row.before, row.after)),
         ]
         for variant, delta in zip(comparison.variants[1:], comparison.deltas, strict=True)
         for row in delta.root.leaves()

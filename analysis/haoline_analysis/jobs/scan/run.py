@@ -123,7 +123,7 @@ def answer(request: dict[str, Any]) -> Entry:
     """Analyse one model, in a child process. In a mixed registry, a flag is a preference that a model may pass over."""
     from haoline_analysis.api import analyze, load
     from haoline_analysis.config.triage import TriageFile
-    from haoline_analysis.exports import charts, html
+    from haoline_analysis.exports import charts, html, reports
 
     path = Path(request["path"])
     settings = load_settings()
@@ -141,7 +141,8 @@ def answer(request: dict[str, Any]) -> Entry:
         model, settings.fill(Scenario(), model), rules=rules, triage=TriageFile(path).read(), settings=settings
     )
     files.write_atomic(Path(f"{request['report']}.json"), dumps(report.to_dict()))
-    files.write_atomic(Path(f"{request['report']}.html"), html.of_report(report, list(charts.of_report(report))))
+    document = reports.describe(report, list(charts.of_report(report)))
+    files.write_atomic(Path(f"{request['report']}.html"), html.render(document))
     values = {figure.key: reading(report, figure)[0] for figure in index.COLUMNS}
     partial = sorted(report.totals.partial)
     if not report.estimate.complete:

@@ -1,0 +1,125 @@
+"""What a comparison knows of one variant: the part of a report that survives being saved."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from haoline_analysis.base import text
+from haoline_analysis.graph import PRODUCTS
+
+_FLOATS = ("fp64", "fp32", "tf32", "fp16", "bf16")
+
+
+class NodeRecord(NamedTuple):
+    key: str
+    name: str
+    label: str
+    op: str
+    kind: str
+    block: str  # a path
+    input_count: int
+    output_shape: tuple[int | None, ...] | None  # of the first
+    dtype: str | None
+    computes_in: str | None  # of a product
+    weight_dtype: str | None
+    in_attention: bool
+    parameters: float | None
+    macs: float | None
+    weight_bytes: float | None
+    activation_bytes: float | None
+    latency_ms: float | None
+    measured_ms: float | None
+
+    @property
+    def is_product(self) -> bool:
+        return self.kind in PRODUCTS
+
+    @property
+    def is_plumbing(self) -> bool:
+        return self.block.endswith("plumbing")
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        """Its own type, and then that of its weights where only they are quantized."""
+        own = self.computes_in or self.dtype
+        if own is None:
+            return ()
+        if own in _FLOATS and self.weight_dtype and self.weight_dtype not in _FLOATS:
+            return own, self.weight_dtype
+        return (own,)
+
+    @property
+    def precision(self) -> str | None:
+        """Such as int8, or fp16/int4."""
+        return "/".join(self.types) or None
+
+
+class BlockRecord(NamedTuple):
+    name: str
+    path: str
+    repeats: int
+    children: Sequence[BlockRecord]
+
+
+class RiskRecord(NamedTuple):
+    id: str
+    key: str
+    severity: str
+    title: str
+    is_settled: bool
+
+
+class ScenarioRecord(NamedTuple):
+    hardware: str
+    runtime: str
+    precision: str | None
+    batch_size: int | None
+    sequence: int | None
+    resolution: tuple[int, ...] | None
+
+    @property
+    def conditions(self) -> tuple[object, ...]:
+        """What must be equal for times and memory to be like for like."""
+        return self.hardware, self.batch_size, self.sequence, self.resolution
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    scenario: ScenarioRecord
+    totals: Mapping[str, float | None]  # by a figure's key
+    partial: frozenset[str]  # the totals that are lower bounds
+    is_costed: bool  # every node is
+    has_all_risks: bool  # its layers and its triage file could be read
+    layer_sum_ms: float | None  # with a profile
+    nodes: Sequence[NodeRecord]
+    blocks: Sequence[BlockRecord]
+    risks: Sequence[RiskRecord]
+    published: Mapping[str, Any]  # repeated unread in a comparison's JSON
+
+    def figure(self, key: str) -> float | None:
+        """Give a total, or None unless it is known in full."""
+        return None if key in self.partial else self.totals[key]
+
+    @cached_property
+    def types(self) -> tuple[str, ...]:
+        """Those of the layers that do most of its MACs."""
+        macs = Counter[tuple[str, ...]]()
+        for node in self.nodes:
+            if node.computes_in:
+                macs[node.types] += int(node.macs or 0)
+        return max(macs, key=macs.__getitem__, default=())
+
+    @property
+    def precision(self) -> str:
+        return "/".join(self.types) or text.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    snapshot: Snapshot
+    metrics: Mapping[str, float] = field(default_factory=dict)  # that the user measured

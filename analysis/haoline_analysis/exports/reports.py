@@ -1,0 +1,103 @@
+"""A Report as a document."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from haoline_analysis.base import figures, text
+from haoline_analysis.blocks.tree import PLUMBING, Block, Item
+from haoline_analysis.exports import outline
+from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow, TreeTable, left_out, sentences
+from haoline_analysis.report import Report
+
+if TYPE_CHECKING:
+    from haoline_analysis.exports.charts import Chart
+
+_MOST_CHILDREN = 300
+_MOST_OPS = 10
+_COUNTS = figures.select("parameters", "flops")
+
+
+def describe(report: Report, charts: Sequence[Chart] = ()) -> Document:
+    """Build the document that `inspect` prints and saves."""
+    sections = [
+        Section("", facts=outline.total_facts(report) + outline.model_facts(report)),
+        Section("Estimate", outline.scenario_line(report), outline.estimate_facts(report)),
+        Section("Measured", facts=outline.measured_facts(report) + outline.profile_facts(report)),
+        *(replace(section, files_only=True) for section in outline.profile_sections(report)),
+        _blocks(report),
+        _ops(report),
+        _risks(report),
+        Section("Charts", charts=charts, files_only=True),
+        *assumptions(report),
+    ]
+    return Document(report.model.graph.title, sections, outline.heading(report))
+
+
+def assumptions(report: Report) -> Iterator[Section]:
+    """List the assumptions. A section ends at each one that has a command to paste."""
+    title = "Assumptions"
+    lines = []
+    for sentence in report.assumptions:
+        prose, command = text.split_command(sentence)
+        lines.append(f"{prose}:" if command else prose)
+        if command:
+            yield replace(sentences(title, lines), command=command)
+            title = ""
+            lines = []
+    yield sentences(title, lines)
+
+
+def _row(report: Report, item: Item, depth: int) -> TreeRow:
+    keys = [*(figure.key for figure in _COUNTS), "time_ms"]
+    cells = [outline.figure(report, key, item) for key in keys]
+    share = report.share("time_ms", item)
+    is_open = isinstance(item, Block) and item.repeats == 1 and share > 0.5
+    return TreeRow(outline.label(report, item), depth, outline.kind_of(report, item), cells, share, is_open=is_open)
+
+
+def _rows_under(report: Report, block: Block, depth: int) -> Iterator[TreeRow]:
+    for child in block.children[:_MOST_CHILDREN]:
+        yield _row(report, child, depth)
+        if isinstance(child, Block) and child.kind != PLUMBING:
+            yield from _rows_under(report, child, depth + 1)
+    if len(block.children) > _MOST_CHILDREN:
+        yield left_out(len(block.children) - _MOST_CHILDREN, depth)
+
+
+def _blocks(report: Report) -> Section:
+    if not report.model.graph.nodes:
+        return Section("Main blocks")
+    time = figures.time_column(report.measured is not None)
+    header = ["Block", *(figure.column for figure in _COUNTS), time, "Share"]
+    main = [_row(report, line.item, line.depth) for line in outline.main_blocks(report)]
+    return Section("Main blocks", tree=TreeTable(header, main, lambda: _rows_under(report, report.model.tree.root, 0)))
+
+
+def _ops(report: Report) -> Section:
+    header = ["Op", "Count", "FLOPs", figures.time_column(report.measured is not None)]
+    rows = [
+        [share.op, f"{share.count:,}", text.count(share.flops), text.duration(share.time_ms)]
+        for share in report.by_op[:_MOST_OPS]
+    ]
+    return Section("Cost by op", header=header, rows=rows, files_only=True)
+
+
+def _risks(report: Report) -> Section:
+    alerts = [
+        Alert(
+            id=finding.id,
+            severity=finding.severity,
+            title=finding.title,
+            description=finding.description,
+            facts=outline.finding_facts(report, finding),
+            is_settled=report.decision(finding).state.settled,
+        )
+        for finding in report.risks
+    ]
+    remarks = [report.triage.problem] if report.triage.problem else []
+    if not alerts:
+        return Section("Risks", paragraphs=["No rule fired.", *remarks])
+    return Section("Risks", outline.risk_counts(report), alerts=alerts, paragraphs=remarks)
