@@ -64,13 +64,14 @@ class Function(StrEnum):
     MUL = auto()
     DIV = auto()
     POW = auto()
+    SQUARED_DIFFERENCE = auto()
     SQRT = auto()  # or its reciprocal
     RECIPROCAL = auto()
     NEG = auto()
     EXP = auto()
-    MAX = auto()  # element by element
+    MAX = auto()  # element by element; also ReLU, and a clip with no ceiling
     MIN = auto()
-    CLIP = auto()
+    CLIP = auto()  # with a ceiling
     WHERE = auto()
     ORDERING = auto()  # <, <=, > or >=
     ERF = auto()
@@ -96,6 +97,8 @@ class Function(StrEnum):
     DEQUANTIZE = auto()
     QUANTIZING_PRODUCT = auto()  # takes floats, and multiplies in 8 bits
     RANDOM = auto()
+    DATA_SIZED = auto()  # the size of its result depends on the values that it reads
+    UNREAD_CONTROL = auto()  # a branch or loop whose body is not written out
     LOOP_INPUT = auto()  # hands values to the body of a loop
     MODULE = auto()  # holds weights, in a file that has no data flow
     OTHER = auto()  # none of these, or hidden inside an opaque or compiled op
@@ -105,6 +108,8 @@ class Function(StrEnum):
 class NodeFacts:
     """A node's settings, in the same terms for every format."""
 
+    scalar: float | None = None  # a constant operand that is kept as an argument; of a power, only the exponent
+    activation: Function | None = None  # fused into the op, and applied to its result
     # Convolutions and pools
     groups: int = 1
     channel_axis: int = 1
@@ -190,7 +195,9 @@ class Port:
 
     @property
     def declared(self) -> list[int | str | None] | None:
-        return None if self.dims is None else [dim.name or None if isinstance(dim, Dim) else dim for dim in self.dims]
+        if self.dims is None:
+            return None
+        return [dim.name or None if isinstance(dim, Dim) else dim for dim in self.dims]
 
 
 @dataclass(frozen=True, slots=True)

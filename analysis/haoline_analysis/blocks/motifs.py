@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from haoline_analysis.blocks.attention import Attention, attentions
-from haoline_analysis.blocks.spelled import NORMS, spelled_out
+from haoline_analysis.blocks.spelled import BATCH_NORM, NORMS, spelled_batch_norm, spelled_out
 from haoline_analysis.blocks.walker import Motif, Walker
 from haoline_analysis.graph import ABSENT, PRODUCTS, Function, Kind, Node
 
 _LONGEST_SKIP = 400  # nodes
-_WORDS = {Function.BATCH_NORM: "bn", Function.SIGMOID: "sigmoid"}
+_WORDS = {Function.BATCH_NORM: BATCH_NORM, Function.SIGMOID: "sigmoid"}
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 
 
@@ -70,7 +70,12 @@ class _Finder:
             if self.walker.kind(index) not in (Kind.CONV, Kind.DECONV):
                 continue
             nodes, names = self.walker.with_bias(index), [str(self.walker.kind(index))]
-            for wanted in (self.is_norm, self.is_activation):
+            steps = [self.is_norm, self.is_activation]
+            if norm := spelled_batch_norm(self.walker, self.walker.only_next(nodes[-1])):
+                nodes += norm.nodes
+                names.append(norm.kind)
+                steps = [self.is_activation]
+            for wanted in steps:
                 unit = self.unit_after(max(nodes))
                 if unit and wanted(unit.last):
                     nodes += unit.nodes
@@ -90,7 +95,8 @@ class _Finder:
             ups = {index for index in ups if walker.is_projection(index)}
             ups = {index for index in ups if walker.operands(index)[:1] == walker.operands(max(ups))[:1]}
             nodes = walker.descendants(ups, seen)
-            if not 1 <= len(ups) <= 2 or ups & taken or not any(map(self.is_activation, nodes)):
+            is_activated = any(self.is_activation(index) or walker.nodes[index].facts.activation for index in nodes)
+            if not 1 <= len(ups) <= 2 or ups & taken or not is_activated:
                 continue
             if any(not nodes.issuperset(set(walker.following(index)) - {down}) for index in nodes):
                 continue  # something else reads the hidden layer

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterator
 
 from haoline_analysis.blocks.walker import Motif, Walker
-from haoline_analysis.graph import ABSENT, Function, Kind
+from haoline_analysis.graph import Function, Kind
 
+BATCH_NORM = "bn"
 NORMS = ("layernorm", "rmsnorm")
 _GATES = {
     Function.ERF: "gelu",
@@ -16,49 +18,51 @@ _GATES = {
     Function.CLIP: "hardswish",
 }
 _POINTWISE = (Kind.ELEMENTWISE, Kind.ACTIVATION)
+# What may stand between a norm's mean of squares and the step that applies it.
+_TO_SCALE = (Function.ADD, Function.MAX, Function.SQRT, Function.RECIPROCAL, Function.DIV, Function.POW, Function.MUL)
+SQUARING = (Function.POW, Function.MUL, Function.SQUARED_DIFFERENCE)
+_IN_A_NORM = {*_TO_SCALE, *SQUARING, Function.SUB, Function.NEG, Function.REDUCE_MEAN}
+_LONGEST_NORM = 16  # nodes
 
 
 def spelled_out(walker: Walker) -> Iterator[Motif]:
+    """Find each norm and activation that is spelled out. No two share a node."""
     taken: set[int] = set()
-    for index in walker.data:
-        function = walker.function(index)
-        if index in taken or not walker.inputs[index]:
-            continue
-        motif = (
-            _norm(walker, index)
-            if function is Function.REDUCE_MEAN
-            else _gated(walker, index)
-            if function in _GATES
-            else None
-        )
-        if motif and taken.isdisjoint(motif.nodes):
-            taken |= motif.nodes
-            yield motif
+    # The loose match goes last, so that it gets only the norms that the exact one does not know.
+    for match, anchors in ((_exact, {Function.REDUCE_MEAN, *_GATES}), (_norm_from_moments, {Function.REDUCE_MEAN})):
+        for index in walker.data:
+            if walker.nodes[index].function not in anchors or index in taken or not walker.inputs[index]:
+                continue
+            motif = match(walker, index)
+            if motif and taken.isdisjoint(motif.nodes):
+                taken |= motif.nodes
+                yield motif
+
+
+def _exact(walker: Walker, index: int) -> Motif | None:
+    return _gated(walker, index) if walker.function(index) in _GATES else _norm(walker, index)
+
+
+def _scale_and_shift(walker: Walker, step: int) -> list[int]:
+    """The multiplication and the addition by constants that follow a norm, as far as it has them."""
+    found = []
+    for function in (Function.MUL, Function.ADD):
+        after = walker.only_next(step)
+        if walker.with_constant(after, function):
+            found.append(after)
+            step = after
+    return found
 
 
 def _norm(walker: Walker, mean: int) -> Motif | None:
     """x / sqrt(mean(x²) + eps), with x first centred for a LayerNorm, then scaled and shifted."""
     square = walker.maker(walker.inputs[mean][0])
-    operands = walker.operands(square) if square != ABSENT else []
-    if not (
-        walker.with_constant(square, Function.POW) or (walker.function(square) is Function.MUL and _is_square(operands))
-    ):
+    if not (walker.with_constant(square, Function.POW) or walker.is_square(square)):
         return None
-    x, nodes = operands[0], [square, mean]
+    x = walker.operands(square)[0]
+    nodes = [square, mean]
     step = walker.only_next(mean)
-    while (
-        walker.with_constant(
-            step,
-            Function.ADD,
-            Function.MAX,
-            Function.SQRT,
-            Function.RECIPROCAL,
-            Function.DIV,
-            Function.POW,
-            Function.MUL,
-        )
-        and len(nodes) < 8
-    ):
+    while walker.with_constant(step, *_TO_SCALE) and len(nodes) < 8:
         nodes.append(step)
         step = walker.only_next(step)
     if len(nodes) < 3 or walker.function(step) not in (Function.DIV, Function.MUL):
@@ -71,9 +75,7 @@ def _norm(walker: Walker, mean: int) -> Motif | None:
     nodes.append(step)
     for found in centring:
         nodes += found[1:] if found else ()
-    for function in (Function.MUL, Function.ADD):
-        if walker.with_constant(after := walker.only_next(step), function):
-            nodes.append(step := after)
+    nodes += _scale_and_shift(walker, step)
     for tensor in walker.inputs[min(nodes)]:
         cast = walker.flow.producer[tensor]
         if walker.kind(cast) is Kind.CAST and set(nodes).issuperset(walker.following(cast)):
@@ -81,8 +83,44 @@ def _norm(walker: Walker, mean: int) -> Motif | None:
     return walker.motif("layernorm" if centring[0] else "rmsnorm", nodes, centring[0][0] if centring[0] else x)
 
 
-def _is_square(operands: list[int]) -> bool:
-    return len(operands) == 2 and operands[0] == operands[1]
+def _norm_from_moments(walker: Walker, mean: int) -> Motif | None:
+    """A LayerNorm as TensorFlow writes it, which differs with each version.
+
+    From the mean of x, arithmetic on x alone takes a second mean and a root, and comes together in one tensor.
+    """
+    x = walker.operands(mean)[0]
+    nodes = {mean}
+    pending = sorted(walker.following(mean))
+    while pending and len(nodes) < _LONGEST_NORM:
+        step = heapq.heappop(pending)
+        outside = {tensor for tensor in walker.operands(step) if walker.maker(tensor) not in nodes}
+        if walker.function(step) not in _IN_A_NORM or outside - {x}:
+            return None
+        nodes.add(step)
+        is_joined = not pending and len(set(walker.operands(step))) > 1
+        if is_joined and _takes_a_deviation([walker.function(index) for index in nodes]):
+            return walker.motif("layernorm", [*nodes, *_scale_and_shift(walker, step)], x)
+        for reader in set(walker.following(step)).difference(pending):
+            heapq.heappush(pending, reader)
+    return None
+
+
+def _takes_a_deviation(functions: list[Function]) -> bool:
+    squares = any(function in SQUARING for function in functions)
+    return squares and Function.SQRT in functions and functions.count(Function.REDUCE_MEAN) >= 2
+
+
+def spelled_batch_norm(walker: Walker, product: int) -> Motif | None:
+    """Match x * (gamma / sqrt(variance)) + shift from its product. With stored statistics, that is a BatchNorm."""
+    if not walker.with_constant(product, Function.MUL):
+        return None
+    flow = walker.flow
+    factors = [source for source in flow.sources(product) if flow.constant_node[source]]
+    factors += [source for factor in factors for source in flow.sources(factor)]
+    shift = walker.only_next(product)
+    if Function.SQRT in map(walker.function, factors) and walker.with_constant(shift, Function.ADD):
+        return walker.motif(BATCH_NORM, [product, shift])
+    return None
 
 
 def _centring(walker: Walker, tensor: int) -> tuple[int, int, int] | None:
@@ -115,14 +153,11 @@ def _gated(walker: Walker, gate: int) -> Motif | None:
                 return None
             nodes.add(maker)
             pending.append(maker)
-    if (
-        walker.with_constant(after := walker.only_next(product), Function.MUL, Function.DIV)
-        and walker.function(gate) is not Function.SIGMOID
-    ):
+    after = walker.only_next(product)
+    if walker.with_constant(after, Function.MUL, Function.DIV) and walker.function(gate) is not Function.SIGMOID:
         nodes.add(after)
-    kind = (
-        "mish" if any(walker.function(index) is Function.SOFTPLUS for index in nodes) else _GATES[walker.function(gate)]
-    )
+    is_mish = any(walker.function(index) is Function.SOFTPLUS for index in nodes)
+    kind = "mish" if is_mish else _GATES[walker.function(gate)]
     return walker.motif(kind, nodes, x)
 
 

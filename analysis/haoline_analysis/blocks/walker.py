@@ -83,6 +83,13 @@ class Walker:
         """Whether a node applies one of these functions to one tensor and a constant."""
         return self.function(index) in functions and len(self.inputs[index]) == 1
 
+    def is_square(self, index: int) -> bool:
+        """Tell whether a node multiplies a tensor by itself."""
+        if self.function(index) is not Function.MUL:
+            return False
+        operands = self.operands(index)
+        return len(operands) == 2 and operands[0] == operands[1]
+
     def is_projection(self, index: int) -> bool:
         """A matmul with a stored weight."""
         return self.kind(index) is Kind.MATMUL and self.flow.is_constant(self.nodes[index].operand("weight"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ from haoline_analysis.graph import (
     TensorType,
     Weight,
 )
+
+_FLOAT_CODES = {"fp16": "<e", "fp32": "<f", "fp64": "<d"}
 
 Sizes = Mapping[str, int]
 Size = int | str | Callable[[Sizes], int | None] | None  # a string names an input's dimension
@@ -57,11 +60,28 @@ def scope_of(dotted: str) -> tuple[str, ...]:
     return tuple(scope[:32])
 
 
+def scalar_in(dtype: str | None, raw: bytes) -> float | None:
+    """Decode little-endian bytes that hold exactly one float. Anything else gives None."""
+    if dtype == "bf16":
+        return scalar_in("fp32", bytes(2) + raw)
+    code = _FLOAT_CODES.get(dtype or "")
+    if code is None or len(raw) != struct.calcsize(code):
+        return None
+    return float(struct.unpack(code, raw)[0])
+
+
 def stored_bytes(dtype: str | None, shape: Sequence[int]) -> int:
     limits.check_rank(len(shape))
     if not all(isinstance(size, int) for size in shape):  # a string times a size would be repeated
         raise ValueError("a tensor has no valid shape")
     return (math.prod(shape) * DTYPE_BITS.get(dtype or "", 0) + 7) // 8
+
+
+def size_at(size: Size, sizes: Sizes) -> int | None:
+    """Work out a declared size for these input sizes."""
+    if isinstance(size, str):
+        return sizes.get(size)
+    return size(sizes) if callable(size) else size
 
 
 class Builder:
@@ -88,9 +108,19 @@ class Builder:
         self.inputs.append(Port(self.names[tensor], tensor, dtype, None if dims is None else tuple(dims)))
         return tensor
 
-    def weight(self, name: str, dtype: str | None, shape: Shape, learned: bool = True, value: Any = None) -> int:
-        tensor, size = self.tensor(name, dtype, shape, value), stored_bytes(dtype, shape)
-        self.weights[tensor] = Weight(dtype, shape, math.prod(shape) * learned, size)
+    def weight(
+        self,
+        name: str,
+        dtype: str | None,
+        shape: Shape,
+        learned: bool = True,
+        value: Any = None,
+        scalar: float | None = None,
+    ) -> int:
+        """Add a stored tensor. Shape rules are given its `value`; risk rules read `scalar`, if it is one float."""
+        tensor = self.tensor(name, dtype, shape, value)
+        size = stored_bytes(dtype, shape)
+        self.weights[tensor] = Weight(dtype, shape, math.prod(shape) if learned else 0, size, scalar)
         return tensor
 
     def node(
@@ -135,13 +165,12 @@ class Builder:
         sizes: dict[str, int] = {}
         for port in self.inputs:
             for dim, size in zip(port.dims or (), shapes.get(port.name, ()), strict=False):
-                sizes.update({dim.name: size} if isinstance(dim, Dim) else {})
+                if isinstance(dim, Dim):
+                    sizes[dim.name] = size
         filled: dict[Any, Any] = {None: None}
         for known in self.declared:
             if known.shape not in filled:
-                filled[known.shape] = tuple(
-                    sizes.get(d) if isinstance(d, str) else d(sizes) if callable(d) else d for d in known.shape
-                )
+                filled[known.shape] = tuple(size_at(size, sizes) for size in known.shape)
         state = [Known(known.dtype, filled[known.shape], known.value) for known in self.declared]
         for port in self.inputs:
             state[port.tensor] = Known(port.dtype, shapes.get(port.name))

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from haoline_analysis.base import text
-from haoline_analysis.blocks.spelled import NORMS
+from haoline_analysis.blocks.spelled import NORMS, SQUARING
+from haoline_analysis.blocks.walker import Walker
 from haoline_analysis.costs import products
 from haoline_analysis.graph import ABSENT, FP16_MAX, Function, Kind
 from haoline_analysis.hardware.workload import activation_type
@@ -18,6 +19,9 @@ from haoline_analysis.risks.evidence import names, nodes_doing, ops
 from haoline_analysis.structure.flow import distinct
 
 _KEEP_FP32 = "keep these nodes in fp32 (block them in the converter, or set their precision in TensorRT), or use bf16."
+_BOUNDING = (Function.SIGMOID, Function.HARD_SIGMOID, Function.TANH, Function.CLIP, Function.MIN, Function.NEG)
+# As a bound or in a comparison, infinity does the same job as a huge constant. In these it does not.
+_ARITHMETIC = (Function.MUL, Function.ADD, Function.SUB, Function.DIV, Function.WHERE)
 
 
 def _is_mixed(model: Model) -> bool:
@@ -40,10 +44,7 @@ def _in_fp16(report: Report, index: int) -> bool:
 
 def _squares(model: Model) -> list[int]:
     norms = [motif for motif in model.motifs.spelled if motif.kind in NORMS]
-    return [
-        min(index for index in motif.nodes if model.walker.function(index) in (Function.POW, Function.MUL))
-        for motif in norms
-    ]
+    return [min(index for index in motif.nodes if model.walker.function(index) in SQUARING) for motif in norms]
 
 
 def spelled_norms(report: Report) -> Iterator[Finding]:
@@ -80,24 +81,41 @@ def long_sums(report: Report) -> Iterator[Finding]:
         )
 
 
+def _is_bounded(walker: Walker, tensor: int) -> bool:
+    source = walker.maker(tensor)
+    if walker.with_constant(source, Function.MAX):  # some formats write a clip as a ceiling and then a floor
+        source = walker.maker(walker.inputs[source][0])
+    if source == ABSENT:
+        return False
+    node = walker.nodes[source]
+    if node.function in _BOUNDING or node.facts.activation in _BOUNDING or node.kind is Kind.SOFTMAX:
+        return True
+    if node.function is Function.SUB and walker.inputs[source]:
+        return walker.function(walker.maker(walker.inputs[source][-1])) is Function.REDUCE_MAX
+    return False
+
+
+def _is_root(model: Model, index: int) -> bool:
+    """Whether a node raises to a constant power of 1 or less."""
+    node = model.graph.nodes[index]
+    if node.function is not Function.POW:
+        return False
+    exponent = _stored_scalar(model, node.inputs[1]) if len(node.inputs) > 1 else node.facts.scalar
+    return exponent is not None and exponent <= 1
+
+
 def _growing(model: Model) -> list[int]:
     """Exponentials and powers of unbounded values. Those inside norms and activations are judged with them."""
-    inside, walker, found = {index for motif in model.motifs.spelled for index in motif.nodes}, model.walker, []
-    for index in nodes_doing(model, Function.EXP, Function.POW):
-        inputs = model.graph.nodes[index].inputs
-        if index in inside or not walker.inputs[index]:
-            continue
-        source = walker.maker(walker.inputs[index][0])
-        shifted = (
-            walker.function(source) is Function.SUB
-            and walker.function(walker.maker(walker.inputs[source][-1])) is Function.REDUCE_MAX
-        )
-        bounded = (
-            walker.function(source) in (Function.SIGMOID, Function.TANH, Function.CLIP, Function.MIN, Function.NEG)
-            or walker.kind(source) is Kind.SOFTMAX
-        )
-        exponent = _scalar(model, inputs[1]) if len(inputs) > 1 else None
-        if not (shifted or bounded or (exponent is not None and exponent <= 1)):
+    walker = model.walker
+    inside = {index for motif in model.motifs.spelled for index in motif.nodes}
+    candidates = nodes_doing(model, Function.EXP, Function.POW, Function.SQUARED_DIFFERENCE)
+    candidates += filter(walker.is_square, nodes_doing(model, Function.MUL))
+    found = []
+    for index in sorted(set(candidates) - inside):
+        operands = walker.inputs[index]
+        if walker.function(index) is not Function.SQUARED_DIFFERENCE:
+            operands = operands[:1]
+        if not (_is_root(model, index) or all(_is_bounded(walker, tensor) for tensor in operands)):
             found.append(index)
     return found
 
@@ -115,28 +133,28 @@ def exponentials(report: Report) -> Iterator[Finding]:
         )
 
 
-def _scalar(model: Model, tensor: int) -> float | None:
+def _stored_scalar(model: Model, tensor: int) -> float | None:
     if not model.flow.is_constant(tensor):
         return None
     values = [model.graph.weights[stored].value for stored in model.flow.stored_behind(tensor)]
     return values[0] if len(values) == 1 else None
 
 
+def _is_huge(value: float) -> bool:
+    return FP16_MAX < abs(value) < math.inf
+
+
 def _huge_constants(model: Model) -> dict[int, float]:
+    """The nodes that compute with a scalar beyond fp16's range, whether it is stored or is an argument."""
+    nodes = model.graph.nodes
     found = {}
     for tensor, weight in model.graph.weights.items():
-        if weight.value is not None and FP16_MAX < abs(weight.value) < math.inf and weight.dtype in ("fp32", "bf16"):
-            for index in model.ownership.users.get(tensor, ()):
-                # As a bound or in a comparison, infinity does the same job.
-                if model.graph.nodes[index].function in (
-                    Function.MUL,
-                    Function.ADD,
-                    Function.SUB,
-                    Function.DIV,
-                    Function.WHERE,
-                ):
-                    found[index] = weight.value
-    return found
+        if weight.value is not None and _is_huge(weight.value) and weight.dtype in ("fp32", "bf16"):
+            found.update(dict.fromkeys(model.ownership.users.get(tensor, ()), weight.value))
+    for index, node in enumerate(nodes):
+        if node.facts.scalar is not None and _is_huge(node.facts.scalar) and not model.flow.constant_node[index]:
+            found[index] = node.facts.scalar
+    return {index: value for index, value in found.items() if nodes[index].function in _ARITHMETIC}
 
 
 def huge_constants(report: Report) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from haoline_analysis.scenario import Scenario
 
 
 def control_flow(report: Report) -> Iterator[Finding]:
-    if nodes := nodes_doing(report.model, Kind.CONTROL):
+    if nodes := nodes_doing(report.model, Kind.CONTROL, Function.UNREAD_CONTROL):
         yield Finding(
             "control-flow",
             Severity.WARNING,
@@ -27,21 +27,23 @@ def control_flow(report: Report) -> Iterator[Finding]:
 
 
 def _data_dependent(model: Model) -> list[int]:
-    costs, found = model.default_costs, []
-    for index in model.walker.data if math.isnan(costs.elements.sum()) else ():
+    """Nodes whose inputs have known sizes and whose results do not."""
+    costs = model.default_costs
+    if model.graph.engine or not math.isnan(costs.elements.sum()):
+        return []
+    found = []
+    for index in model.walker.data:
         node = model.graph.nodes[index]
-        if (
-            index in costs.conflicts
-            or not costs.calls[index]
-            or node.kind is Kind.CONTROL
-            or node.function is Function.LOOP_INPUT
-        ):
+        if index in costs.conflicts or not costs.calls[index] or node.function is Function.LOOP_INPUT:
+            continue
+        # That the size of an op with no rule is unknown says nothing about the op.
+        is_understood = node.kind not in (Kind.OPAQUE, Kind.CONTROL) and not node.facts.custom
+        if not (is_understood or node.function is Function.DATA_SIZED):
             continue
         knows_inputs = all(costs.elements[tensor] >= 0 for tensor in node.inputs if tensor != ABSENT)
         results = [costs.types[tensor] for tensor in node.outputs if tensor != ABSENT]
-        # A known dtype shows that the op itself is understood.
         if knows_inputs and any(result.dtype and math.isnan(result.elements) for result in results):
-            found += [] if node.facts.custom or model.graph.engine else [index]
+            found.append(index)
     return found
 
 
@@ -60,18 +62,24 @@ def data_dependent_shapes(report: Report) -> Iterator[Finding]:
 
 def _baked_reshapes(model: Model) -> list[int]:
     """Reshapes to a constant that break, or swallow the batch, when it changes."""
-    flow, nodes = model.flow, model.graph.nodes
-    fixed = [
-        i
-        for i in nodes_doing(model, Function.RESHAPE)
-        if nodes[i].inputs and all(map(flow.is_constant, nodes[i].inputs[1:]))
-    ]
-    # One that does not lead with this batch, and causes no conflict, is not worth resolving the graph again for.
-    types = model.default_costs.types
-    fixed = [i for i in fixed if i in model.default_costs.conflicts or types[nodes[i].inputs[0]].dim(0) == 1]
-    if not fixed or Axis.BATCH not in model.dimensions.dynamic or model.graph.engine:
+    nodes = model.graph.nodes
+    dimensions = model.dimensions
+    can_vary = Axis.BATCH in dimensions.dynamic and all(dimensions.admits({Axis.BATCH: size}) for size in (1, 2))
+    if model.graph.engine or not can_vary:
         return []
-    one, two = model.default_costs, model.costs(model.dimensions.bind(Scenario(batch_size=2)).shapes)
+    # One that does not lead with this batch, and causes no conflict, is not worth resolving the graph again for.
+    usual = model.default_costs
+    batch = dimensions.bind(Scenario()).sizes[Axis.BATCH]
+    fixed = []
+    for index in nodes_doing(model, Function.RESHAPE):
+        inputs = nodes[index].inputs
+        is_fixed = inputs and all(map(model.flow.is_constant, inputs[1:]))
+        if is_fixed and (index in usual.conflicts or usual.types[inputs[0]].dim(0) == batch):
+            fixed.append(index)
+    if not fixed:
+        return []
+    one = model.costs(dimensions.bind(Scenario(batch_size=1)).shapes)
+    two = model.costs(dimensions.bind(Scenario(batch_size=2)).shapes)
     if refusing := [index for index in fixed if (index in one.conflicts) != (index in two.conflicts)]:
         return refusing
     scales = any(one.types[port.tensor].dim(0) * 2 == two.types[port.tensor].dim(0) for port in model.graph.outputs)

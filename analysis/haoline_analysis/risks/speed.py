@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from haoline_analysis.base import text
+from haoline_analysis.blocks.spelled import spelled_batch_norm
 from haoline_analysis.costs import products
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, Function, Kind
 from haoline_analysis.hardware.workload import LANES, profile_kernels
@@ -60,12 +61,15 @@ def misaligned_channels(report: Report) -> Iterator[Finding]:
 
 
 def _foldable_norms(model: Model) -> list[int]:
-    walker, found = model.walker, []
-    for index in nodes_doing(model, Function.BATCH_NORM):
-        source = walker.maker(walker.inputs[index][0]) if len(walker.inputs[index]) == 1 else ABSENT
-        if walker.kind(source) in (Kind.CONV, Kind.DECONV) and walker.only_next(source) == index:
-            found.append(index)
-    return found
+    walker = model.walker
+    found = []
+    for conv in nodes_doing(model, Kind.CONV, Kind.DECONV):
+        if model.graph.nodes[conv].facts.activation:
+            continue
+        after = walker.only_next(walker.with_bias(conv)[-1])
+        if walker.with_constant(after, Function.BATCH_NORM) or spelled_batch_norm(walker, after):
+            found.append(after)
+    return sorted(found)
 
 
 def unfolded_batch_norm(report: Report) -> Iterator[Finding]:

@@ -23,14 +23,13 @@ _FUNCTIONS = by_op(
         Function.ADD: "Add",
         Function.SUB: "Subtract",
         Function.MUL: "Multiply",
-        Function.DIV: "Divide TrueDivide",
         Function.EXP: "exponential",
-        Function.MAX: "Maximum",
+        Function.MAX: "Maximum ReLU relu",
         Function.MIN: "Minimum",
-        Function.CLIP: "Relu6 relu6 hard_tanh",
-        Function.TANH: "Tanh tanh",
-        Function.SIGMOID: "Sigmoid sigmoid",
-        Function.HARD_SIGMOID: "HardSigmoid hard_sigmoid",
+        Function.CLIP: "relu6 hard_tanh",
+        Function.TANH: "tanh",
+        Function.SIGMOID: "sigmoid",
+        Function.HARD_SIGMOID: "hard_sigmoid",
         Function.SOFTPLUS: "softplus",
         Function.BATCH_NORM: "BatchNormalization",
         Function.CONCAT: "Concatenate",
@@ -41,7 +40,7 @@ _FUNCTIONS = by_op(
 
 
 @dataclass(frozen=True)
-class Layer:
+class KerasLayer:
     """One call of one layer."""
 
     builder: Builder
@@ -59,6 +58,17 @@ class Layer:
     def channel_axis(self) -> int:
         return 1 if self["data_format"] == "channels_first" else -1
 
+    @property
+    def attributes(self) -> dict[str, str]:
+        """Pick the settings that are short enough to show."""
+        shown = {key: value for key, value in self.config.items() if key not in ("name", "trainable")}
+        return {text.clean(key): text.clean(str(value)) for key, value in shown.items() if _is_plain(value)}
+
+    def _function(self, op: str) -> Function:
+        if op == "ReLU" and self["max_value"] is not None:
+            return Function.CLIP
+        return _FUNCTIONS.get(op, Function.OTHER)
+
     def shape(self, weight: int) -> Shape:
         return self.builder.weights[weight].shape
 
@@ -71,15 +81,10 @@ class Layer:
         op: str = "",
         **rest: Any,
     ) -> int:
-        name, policy = "/".join(self.scope) + f"/{op}" * bool(op), str(self["dtype"])
-        dtype = next((ours for theirs, ours in _POLICY_TYPES.items() if theirs in policy), "fp32")
-        plain = {
-            text.clean(k): text.clean(str(v))
-            for k, v in self.config.items()
-            if k not in ("name", "trainable") and _is_plain(v)
-        }
+        name = "/".join((*self.scope, op) if op else self.scope)
+        dtype = next((ours for theirs, ours in _POLICY_TYPES.items() if theirs in str(self["dtype"])), "fp32")
         if kind is not Kind.OPAQUE:
-            rest.setdefault("function", _FUNCTIONS.get(op or self.op, Function.OTHER))
+            rest.setdefault("function", self._function(op or self.op))
         rest.setdefault("roles", {"x": 0, "weight": len(inputs), "bias": len(inputs) + 1})
 
         def infer(*operands: Known) -> list[Known]:
@@ -87,7 +92,15 @@ class Layer:
 
         output = self.builder.tensor(name, dtype)
         return self.builder.node(
-            name, op or self.op, kind, [*inputs, *weights], [output], infer, scope=self.scope, attributes=plain, **rest
+            name,
+            op or self.op,
+            kind,
+            [*inputs, *weights],
+            [output],
+            infer,
+            scope=self.scope,
+            attributes=self.attributes,
+            **rest,
         )
 
     def whole(self, kind: Kind, rule: ShapeRule | None, **rest: Any) -> int:
@@ -109,7 +122,7 @@ def _same(shape: Shape, *_: Shape) -> Shape:
     return shape
 
 
-def _spatial(layer: Layer, shape: Shape, side: Callable[[int, int], int], channels: int | None = None) -> Shape:
+def _spatial(layer: KerasLayer, shape: Shape, side: Callable[[int, int], int], channels: int | None = None) -> Shape:
     first = layer.channel_axis == 1
     sides = [side(size, n) for n, size in enumerate(shape[2:] if first else shape[1:-1])]
     channels = channels or shape[layer.channel_axis]
@@ -120,7 +133,7 @@ def _each(value: Any, position: int) -> Any:
     return value[position] if isinstance(value, list) else value
 
 
-def _sliding(layer: Layer, window: Any, channels: int | None = None) -> ShapeRule:
+def _sliding(layer: KerasLayer, window: Any, channels: int | None = None) -> ShapeRule:
     def side(size: int, n: int) -> int:
         steps = (_each(value, n) for value in (window, layer["strides"] or window, layer["dilation_rate"] or 1))
         return window_output(size, next(steps), next(steps), next(steps), layer["padding"])
@@ -128,7 +141,7 @@ def _sliding(layer: Layer, window: Any, channels: int | None = None) -> ShapeRul
     return lambda shape: _spatial(layer, shape, side, channels)
 
 
-def _conv(layer: Layer) -> int:
+def _conv(layer: KerasLayer) -> int:
     kernel, *rest = layer.weights.values()
     *window, inputs, outputs = layer.shape(kernel)
     is_depthwise = layer.op.startswith(("Depthwise", "Separable"))
@@ -141,7 +154,7 @@ def _conv(layer: Layer) -> int:
     return layer.activated(layer.emit(Kind.CONV, pointwise, [x], rest, "Pointwise", facts=replace(facts, groups=1)))
 
 
-def _transposed(layer: Layer) -> int:
+def _transposed(layer: KerasLayer) -> int:
     def side(size: int, n: int) -> int:
         kernel, stride = (
             ((_each(layer["kernel_size"], n) - 1) * _each(layer["dilation_rate"] or 1, n) + 1),
@@ -158,7 +171,7 @@ def _transposed(layer: Layer) -> int:
     )
 
 
-def _dense(layer: Layer) -> int:
+def _dense(layer: KerasLayer) -> int:
     inputs, outputs = layer.shape(next(iter(layer.weights.values())))
 
     def rule(shape: Shape) -> Shape:
@@ -169,7 +182,7 @@ def _dense(layer: Layer) -> int:
     return layer.activated(layer.whole(Kind.MATMUL, rule))
 
 
-def _recurrent(layer: Layer) -> int:
+def _recurrent(layer: KerasLayer) -> int:
     config = layer["layer"]["config"] if layer.op == "Bidirectional" else layer.config
     width = config["units"] * (2 if layer["merge_mode"] == "concat" else 1)
     # Each direction stores a kernel, a recurrent kernel and perhaps a bias.
@@ -182,7 +195,7 @@ def _recurrent(layer: Layer) -> int:
     )
 
 
-def _attention(layer: Layer) -> int:
+def _attention(layer: KerasLayer) -> int:
     """Called as (query, value, key, attention_mask), of which the last two are optional."""
     order = iter(("query", "value", "key"))
     given = {name or next(order, "mask"): x for name, x in zip_longest(layer.keywords, layer.inputs)}
@@ -218,35 +231,35 @@ def _attention(layer: Layer) -> int:
     return project("output", mixed)
 
 
-def _concatenated(layer: Layer, *shapes: Shape) -> Shape:
+def _concatenated(layer: KerasLayer, *shapes: Shape) -> Shape:
     result, axis = list(shapes[0]), layer.config.get("axis", -1)
     result[axis] = sum(shape[axis] for shape in shapes)
     return tuple(result)
 
 
-def _edges(layer: Layer, shape: Shape, key: str, sign: int) -> Shape:
+def _edges(layer: KerasLayer, shape: Shape, key: str, sign: int) -> Shape:
     pairs = layer[key] if len(shape) > 3 else [layer[key]]
     return _spatial(layer, shape, lambda size, n: size + sign * sum(pairs[n]))
 
 
-def _node(kind: Kind, rule: Callable[..., Any], **rest: Any) -> Callable[[Layer], int]:
+def _node(kind: Kind, rule: Callable[..., Any], **rest: Any) -> Callable[[KerasLayer], int]:
     return lambda layer: layer.whole(kind, lambda *shapes: rule(layer, *shapes), **rest)
 
 
-def _unchanged(layer: Layer, shape: Shape, *_: Shape) -> Shape:
+def _unchanged(layer: KerasLayer, shape: Shape, *_: Shape) -> Shape:
     return shape
 
 
-def _global_pool(layer: Layer, shape: Shape) -> Shape:
+def _global_pool(layer: KerasLayer, shape: Shape) -> Shape:
     return _spatial(layer, shape, lambda *_: 1) if layer["keepdims"] else (shape[0], shape[layer.channel_axis])
 
 
-def _embedding(layer: Layer) -> int:
+def _embedding(layer: KerasLayer) -> int:
     table = next(iter(layer.weights.values()))
     return layer.emit(Kind.LOOKUP, lambda rows, ids: (*ids, rows[-1]), [table, *layer.inputs])
 
 
-LAYERS: list[tuple[str, Callable[[Layer], int]]] = [
+LAYERS: list[tuple[str, Callable[[KerasLayer], int]]] = [
     (r"Conv\dDTranspose", _transposed),
     (r"(Depthwise|Separable)?Conv\dD", _conv),
     (r"Dense", _dense),

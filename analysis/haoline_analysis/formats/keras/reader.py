@@ -15,7 +15,8 @@ from haoline_analysis.base import child, limits, text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder
-from haoline_analysis.formats.keras.layers import LAYERS, Layer
+from haoline_analysis.formats.keras.layers import LAYERS, KerasLayer
+from haoline_analysis.formats.keras.operations import OPERATIONS, add_operation
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import dtype_named
 from haoline_analysis.formats.table import add_modules, in_order
@@ -67,7 +68,7 @@ def read(path: Path, options: Options) -> Graph:
             stored, config = _datasets(path, "model.weights.h5")[0], archives.whole(archive, "config.json")
     else:
         stored, config = _datasets(path)
-    model, walker = json.loads(config) if config else {}, _Walker(stored, is_zip)
+    model, walker = json.loads(config) if config else {}, _ConfigWalker(stored, is_zip)
     notes, outputs = [], {}
     if "layers" in model.get("config", {}):
         results = walker.model(model, None, (), "" if is_zip else "model_weights/")
@@ -116,26 +117,27 @@ def _snake_case(name: str) -> str:
 
 
 @dataclass
-class _Entry:
+class _LayerEntry:
     layer: Json
     prefix: str  # of its weights in the file
     weights: dict[str, int] | None = None
 
 
-class _Walker:
+class _ConfigWalker:
     def __init__(self, stored: Stored, by_class: bool) -> None:
         self.builder, self.stored = Builder(), stored
         self.by_class = by_class  # .keras files group weights by class and a counter; .h5 files by the layer's name
-        self._entries: dict[tuple[str, ...], _Entry] = {}
+        self._entries: dict[tuple[str, ...], _LayerEntry] = {}
 
     def model(self, model: Json, inputs: Sequence[int] | None, scope: tuple[str, ...], prefix: str) -> list[int]:
         limits.check_nesting(len(scope))
         layers, counts = model["config"]["layers"], Counter[str]()
         for layer in layers:
             kind, name = _snake_case(layer["class_name"]), layer.get("name") or layer["config"]["name"]
-            group = f"layers/{kind}{f'_{counts[kind]}' if counts[kind] else ''}" if self.by_class else name
+            numbered = f"{kind}_{counts[kind]}" if counts[kind] else kind
+            group = f"layers/{numbered}" if self.by_class else name
             counts[kind] += 1
-            self._entries.setdefault((*scope, name), _Entry(layer, f"{prefix}{group}/"))
+            self._entries.setdefault((*scope, name), _LayerEntry(layer, f"{prefix}{group}/"))
         if "input_layers" in model["config"]:
             return self._functional(model["config"], inputs, scope)
         current = list(inputs or [self._input(layers[0], model.get("build_config", {}).get("input_shape"))])
@@ -151,10 +153,11 @@ class _Walker:
     def _input(self, layer: Json, fallback: Any = None) -> int:
         config = layer["config"]
         shape = config.get("batch_shape") or config.get("batch_input_shape") or fallback
-        dims = shape and [Dim("" if n else "batch") if size is None else size for n, size in enumerate(shape)]
-        return self.builder.input(
-            config["name"], dtype_named(str(config["dtype"])) if isinstance(config.get("dtype"), str) else "fp32", dims
-        )
+        dims = shape and [Dim() if size is None else size for size in shape]
+        if shape and shape[0] is None:
+            dims[0] = Dim("batch")
+        dtype = dtype_named(config["dtype"]) if isinstance(config.get("dtype"), str) else "fp32"
+        return self.builder.input(config["name"], dtype, dims)
 
     def _hint(self, tensor: int, shape: Any) -> None:
         """What a reader says of its input stands in for the output shape of a layer that we have no rule for."""
@@ -181,23 +184,18 @@ class _Walker:
             ]
             return results[output]
 
-        waiting = [
-            (layer["name"], list(_references(node)))
-            for layer in config["layers"]
-            for node in layer.get("inbound_nodes", [])
-        ]
+        waiting = [(layer["name"], node) for layer in config["layers"] for node in layer.get("inbound_nodes", [])]
         while waiting:
             before, waiting = waiting, []
-            for name, references in before:
+            for name, call in before:
+                references = list(_references(call))
                 found = [tensor for reference, _, _ in references if (tensor := find(reference)) is not None]
                 if len(found) < len(references) or any(name == other for other, _ in waiting):
-                    waiting.append((name, references))  # a shared layer, called again further on
+                    waiting.append((name, call))  # a shared layer, called again further on
                     continue
                 for tensor, (_, shape, _) in zip(found, references, strict=True):
                     self._hint(tensor, shape)
-                calls.setdefault(name, []).append(
-                    self._apply((*scope, name), found, [each.keyword for each in references])
-                )
+                calls.setdefault(name, []).append(self._apply((*scope, name), found, call))
             if len(waiting) == len(before):
                 raise ValueError("a layer's input is never made")
         return [
@@ -212,7 +210,7 @@ class _Walker:
         tensor = self.builder.tensor(name, self.builder.declared[first].dtype)
         return self.builder.node(name, "Output", Kind.VIEW, [first], [tensor], scope=scope)
 
-    def _weights(self, entry: _Entry, name: str) -> dict[str, int]:
+    def _weights(self, entry: _LayerEntry, name: str) -> dict[str, int]:
         def order(path: str) -> tuple[bool, str, int, str]:
             folder, _, leaf = path.removesuffix(":0").rpartition("/")
             rank = int(leaf) if leaf.isdecimal() else next((n for n, word in enumerate(_ORDER) if leaf == word), -1)
@@ -234,19 +232,25 @@ class _Walker:
             }
         return entry.weights
 
-    def _apply(self, path: tuple[str, ...], inputs: Sequence[int], keywords: Sequence[str] = ()) -> list[int]:
+    def _apply(self, path: tuple[str, ...], inputs: Sequence[int], call: Any = ()) -> list[int]:
         entry = self._entries[path]
         op, config = entry.layer["class_name"], entry.layer["config"]
         if "layers" in config:
             return self.model(entry.layer, inputs, path, entry.prefix)
         if op == "TimeDistributed" and config["layer"]["class_name"] == "Dense":
             op, config = "Dense", config["layer"]["config"]
-        layer = Layer(
+        keywords = [argument.keyword for argument in _references(call)]
+        layer = KerasLayer(
             self.builder, op, config, tuple(map(text.clean, path)), inputs, self._weights(entry, path[-1]), keywords
         )
         # A user's class may reuse the name of a built-in one.
         is_own = not str(entry.layer.get("module") or "keras").startswith(("keras", "tf_keras", "tensorflow"))
-        build: Callable[[Layer], int] | None = next((b for p, b in LAYERS if re.fullmatch(p, op) and not is_own), None)
+        is_operation = isinstance(call, dict) and "trainable" not in config  # every layer has that setting
+        if is_operation and op in OPERATIONS and not is_own:
+            return [add_operation(layer, [*call["args"], *call["kwargs"].values()])]
+        build: Callable[[KerasLayer], int] | None = next(
+            (b for p, b in LAYERS if re.fullmatch(p, op) and not is_own), None
+        )
         if build is None or (op == "Reshape" and "target_shape" not in config):
             return [layer.whole(Kind.OPAQUE, None, facts=NodeFacts(custom="keras" if is_own else ""))]
         return [build(layer)]

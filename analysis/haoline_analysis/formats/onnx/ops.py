@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from haoline_analysis.formats.builder import by_op
@@ -11,7 +11,10 @@ from haoline_analysis.graph import NO_FACTS, Function, Kind, NodeFacts
 
 Attributes = Mapping[str, Any]
 
-STANDARD, CONTRIB, CLASSICAL = "", "com.microsoft", "ai.onnx.ml"
+STANDARD = ""
+CONTRIB = "com.microsoft"
+CLASSICAL = "ai.onnx.ml"
+_KNOWN_DOMAINS = (STANDARD, CONTRIB, CLASSICAL)
 
 _BY_KIND = {
     Kind.CONV: "Conv ConvInteger QLinearConv DeformConv FusedConv NhwcConv NhwcFusedConv",
@@ -62,7 +65,7 @@ _FUNCTIONS = by_op(
         Function.RECIPROCAL: "Reciprocal",
         Function.NEG: "Neg",
         Function.EXP: "Exp",
-        Function.MAX: "Max",
+        Function.MAX: "Max Relu",
         Function.MIN: "Min",
         Function.CLIP: "Clip",
         Function.WHERE: "Where QLinearWhere",
@@ -89,6 +92,7 @@ _FUNCTIONS = by_op(
         Function.CAST_LIKE: "CastLike",
         Function.DEQUANTIZE: "DequantizeLinear",
         Function.QUANTIZING_PRODUCT: "DynamicQuantizeMatMul DynamicQuantizeLSTM",
+        Function.DATA_SIZED: "NonZero NonMaxSuppression Unique Compress StringSplit StringNormalizer ImageDecoder",
         Function.RANDOM: "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     }
 )
@@ -129,10 +133,15 @@ _OPERANDS = {op: layout.split() for ops, layout in _LAYOUTS.items() for op in op
 
 def kind_of(domain: str, op: str) -> Kind:
     """An op of any other domain may share a standard name without sharing its meaning."""
-    return _KINDS.get(op, Kind.OPAQUE) if domain in (STANDARD, CONTRIB, CLASSICAL) else Kind.OPAQUE
+    return _KINDS.get(op, Kind.OPAQUE) if domain in _KNOWN_DOMAINS else Kind.OPAQUE
 
 
-def function_of(op: str) -> Function:
+def function_of(domain: str, op: str, attributes: Attributes, given: Sequence[bool]) -> Function:
+    """Look up an op's function. `given` says which of its inputs are present."""
+    if domain not in _KNOWN_DOMAINS:
+        return Function.OTHER
+    if op == "Clip" and "max" not in attributes and not any(given[2:]):
+        return Function.MAX
     return _FUNCTIONS.get(op, Function.OTHER)
 
 
@@ -155,15 +164,19 @@ def _attention(op: str, a: Attributes) -> NodeFacts:
     )
 
 
+def _activation(a: Attributes) -> Function | None:
+    return _FUNCTIONS.get(a["activation"], Function.OTHER) if "activation" in a else None
+
+
 def _matmul(op: str, a: Attributes) -> NodeFacts:
     if op == "Einsum":
         return NodeFacts(equation=a.get("equation", "").replace(" ", ""))
-    return NodeFacts(inner_axis=-2 if a.get("transA") else -1)
+    return NodeFacts(inner_axis=-2 if a.get("transA") else -1, activation=_activation(a))
 
 
 def _conv(op: str, a: Attributes) -> NodeFacts:
     channels_last = op.startswith("Nhwc") or a.get("channels_last")
-    return NodeFacts(groups=a.get("group", 1), channel_axis=-1 if channels_last else 1)
+    return NodeFacts(groups=a.get("group", 1), channel_axis=-1 if channels_last else 1, activation=_activation(a))
 
 
 def _pool(op: str, a: Attributes) -> NodeFacts:

@@ -156,7 +156,7 @@ class Program:
         name = text.clean(proto.name)
         is_constant = proto.op_type == "Constant" and proto.attribute and proto.output
         constant = self._store.constant(proto.attribute[0]) if is_constant else None
-        operation, template = self._template(proto, context, constant is not None)
+        operation, template = self._template(proto, context, inputs, constant is not None)
         bodies = None
         if operation.kind in (Kind.CONTROL, Kind.OPAQUE):
             inner_scope = (*scope, name.rpartition("/")[2] or f"{operation.op}_{len(self.nodes)}")
@@ -196,13 +196,16 @@ class Program:
                 self.tensors.append(f"{name}.{text.clean(attribute.name)}")
         return tuple(range(start, len(self.tensors)))
 
-    def _template(self, proto: NodeProto, context: _Context, is_constant: bool) -> tuple[Operation, Node]:
+    def _template(
+        self, proto: NodeProto, context: _Context, inputs: tuple[int, ...], is_constant: bool
+    ) -> tuple[Operation, Node]:
         """What nodes with the same op and attributes share, worked out once."""
         domain = proto.domain and _domain(proto.domain)
         version = context.opsets.get(domain, 1)
         own = [] if is_constant else [a for a in proto.attribute[:] if not a.HasField("g")]
         written = tuple(map(bool, proto.output[:]))
-        key = (domain, proto.op_type, version, len(proto.input), written, *[a.SerializeToString() for a in own])
+        given = tuple([tensor != ABSENT for tensor in inputs]) if ABSENT in inputs else (True,) * len(inputs)
+        key = (domain, proto.op_type, version, given, written, *[a.SerializeToString() for a in own])
         if key not in self._templates:
             op = text.clean(proto.op_type)
             settings = {text.clean(attribute.name): _python(attribute) for attribute in own}
@@ -218,8 +221,8 @@ class Program:
             operands = ops.operands_of(domain, op, len(proto.input))
             roles = {role: position for position, role in enumerate(operands) if role not in ("-", ".")}
             shown = ({"domain": domain} if domain else {}) | {key: _shown(value) for key, value in settings.items()}
-            function = Function.OTHER if kind is Kind.OPAQUE else ops.function_of(op)
-            bare = NodeProto(op_type=op, output=["y" * flag for flag in written], attribute=own)
+            function = ops.function_of(domain, op, settings, given)
+            bare = NodeProto(op_type=op, output=["y" if flag else "" for flag in written], attribute=own)
             template = Node("", op, kind, (), (), (), function, roles, facts, shown)
             self._templates[key] = Operation(domain, op, version, kind, bare, settings), template
         return self._templates[key]
@@ -240,7 +243,9 @@ def _shown(value: Any) -> str:
         return f"[{text.listing([_shown(item) for item in value[:9]] + [''] * len(value[9:]), 8)}]"
     if isinstance(value, onnx.TensorProto):
         return f"tensor {text.shape(list(value.dims))}"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)[:200] if isinstance(value, int | str) else "…"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return str(value)[:200] if isinstance(value, int | str) else "…"
 
 
 def _with_arguments(proto: NodeProto, arguments: Mapping[str, AttributeProto]) -> NodeProto:

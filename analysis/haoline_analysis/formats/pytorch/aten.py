@@ -33,7 +33,7 @@ _KINDS = [
     (r".*(layer|batch|group|instance|rms)_norm.*", Kind.NORM),
     (r".*softmax", Kind.SOFTMAX),
     (
-        r"(leaky_|p|r)?relu6?|gelu|silu|mish|[sc]?elu|glu|sigmoid|tanh|hard(tanh|swish|sigmoid)|softplus|clamp.*",
+        r"(leaky_|p|r)?relu6?|gelu|silu|mish|[sc]?elu|glu|sigmoid|tanh|hard(tanh|swish|sigmoid)|softplus|clamp.*|clip",
         Kind.ACTIVATION,
     ),
     (r".*pool\dd.*", Kind.POOL),
@@ -56,6 +56,7 @@ _KINDS = [
     (r"to|_to_copy|type_as", Kind.CAST),
     (r"(de)?quantize_per_.*", Kind.QUANTIZE),
 ]
+_NAMESPACES = ("aten", "prims", "quantized_decomposed")
 _FACTORIES = re.compile(r"(new_)?(zeros|ones|full|empty)(_like|_strided)?|arange|linspace|eye|scalar_tensor")
 _FUNCTIONS = by_op(
     {
@@ -67,8 +68,8 @@ _FUNCTIONS = by_op(
         Function.SQRT: "sqrt rsqrt",
         Function.RECIPROCAL: "reciprocal",
         Function.NEG: "neg negative",
-        Function.EXP: "exp",
-        Function.MAX: "max maximum clamp_min",
+        Function.EXP: "exp expm1",
+        Function.MAX: "max maximum clamp_min relu",
         Function.MIN: "min minimum clamp_max",
         Function.CLIP: "clamp clip hardtanh relu6",
         Function.WHERE: "where masked_fill",
@@ -87,10 +88,15 @@ _FUNCTIONS = by_op(
         Function.RANGE: "arange",
         Function.TRIANGLE: "tril triu",
         Function.CAST_LIKE: "type_as",
+        Function.DEQUANTIZE: "dequantize dequantize_per_tensor dequantize_per_channel",
+        Function.RANDOM: "rand randn randint randperm rand_like randn_like randint_like bernoulli multinomial normal",
+        Function.DATA_SIZED: "nonzero nonzero_numpy argwhere masked_select _unique2 unique_dim unique_consecutive",
     }
 )
 # max and min are reductions when they have one operand.
-_REDUCTIONS = by_op({Function.REDUCE_MEAN: "mean", Function.REDUCE_SUM: "sum", Function.REDUCE_MAX: "max amax"})
+_REDUCTIONS = by_op(
+    {Function.REDUCE_MEAN: "mean", Function.REDUCE_SUM: "sum norm linalg_vector_norm", Function.REDUCE_MAX: "max amax"}
+)
 _ROLES = {
     "addmm": {"mat1": "x", "mat2": "weight", "self": "bias"},
     "baddbmm": {"batch1": "x", "batch2": "weight", "self": "bias"},
@@ -104,19 +110,8 @@ def dtype_named(name: str) -> str:
     return "fp8" if plain.startswith("float8") else _DTYPES.get(plain, plain)
 
 
-def _function(op: str, kind: Kind) -> Function:
-    if kind is Kind.OPAQUE:
-        return Function.OTHER
-    if "batch_norm" in op:
-        return Function.BATCH_NORM
-    if op.startswith("rand"):
-        return Function.RANDOM
-    table = _REDUCTIONS if kind is Kind.REDUCE else _FUNCTIONS
-    return table.get(op, Function.OTHER)
-
-
 @dataclass(frozen=True)
-class Call:
+class AtenCall:
     target: str  # such as aten.conv2d.default
     name: str
     scope: tuple[str, ...]
@@ -125,10 +120,45 @@ class Call:
     outputs: Sequence[int]
 
 
+def _kind(call: AtenCall, namespace: str, op: str) -> Kind:
+    if _FACTORIES.fullmatch(op):
+        return Kind.MOVEMENT
+    if namespace not in _NAMESPACES:
+        return Kind.OPAQUE
+    if "upsample" in op:
+        return Kind.RESAMPLE
+    kind = next((kind for pattern, kind in _KINDS if re.fullmatch(pattern, op)), Kind.ELEMENTWISE)
+    if kind is Kind.CONV and call.settings.get("transposed"):
+        return Kind.DECONV
+    if op in ("max", "min") and len(call.tensors) == 2:
+        return Kind.ELEMENTWISE
+    return kind
+
+
+def _function(call: AtenCall, namespace: str, op: str, kind: Kind) -> Function:
+    if namespace == "higher_order" and op in ("while_loop", "scan", "map_impl"):
+        return Function.UNREAD_CONTROL
+    if namespace not in _NAMESPACES:
+        return Function.OTHER
+    if "batch_norm" in op:
+        return Function.BATCH_NORM
+    if op in ("clamp", "clip") and "max" not in call.settings and "max" not in dict(call.tensors):
+        return Function.MAX
+    table = _REDUCTIONS if kind is Kind.REDUCE else _FUNCTIONS
+    return table.get(op, Function.OTHER)
+
+
+def _number(settings: Mapping[str, Any], *names: str) -> float | None:
+    """The largest of these arguments, among those that are plain numbers."""
+    values = [settings[name] for name in names if isinstance(settings.get(name), int | float)]
+    return max(values, key=abs, default=None)
+
+
 class Translator:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self._sizes = ABSENT
+        self._scalars: dict[int, float] = {}  # the tensors that an op made from one number
 
     def _input_sizes(self) -> int:
         """What a tensor made from nothing depends on, so that it is neither data nor a constant."""
@@ -139,22 +169,19 @@ class Translator:
             )
         return self._sizes
 
-    def add(self, call: Call) -> None:
+    def add(self, call: AtenCall) -> None:
         namespace, op = [*call.target.removeprefix("torch.ops.").split("."), ""][:2]
         op = op if op.startswith("__") else op.removesuffix("_")
         if not call.outputs or op.startswith("_assert"):
             return
-        inputs, outputs = [tensor for _, tensor in call.tensors], list(call.outputs)
-        kind = (
-            Kind.RESAMPLE if "upsample" in op else next((k for p, k in _KINDS if re.fullmatch(p, op)), Kind.ELEMENTWISE)
-        )
-        kind = kind if namespace in ("aten", "prims", "quantized_decomposed") else Kind.OPAQUE
+        inputs = [tensor for _, tensor in call.tensors]
+        outputs = list(call.outputs)
+        kind = _kind(call, namespace, op)
         if _FACTORIES.fullmatch(op):
-            kind, inputs = Kind.MOVEMENT, [self._input_sizes()]
-        elif kind is Kind.CONV and call.settings.get("transposed"):
-            kind = Kind.DECONV
-        elif kind is Kind.REDUCE and op in ("max", "min") and len(inputs) == 2:
-            kind = Kind.ELEMENTWISE
+            inputs = [self._input_sizes()]
+            value = _number(call.settings, "s", "fill_value")
+            if value is not None and self.builder.declared[outputs[0]].shape == ():
+                self._scalars[outputs[0]] = value
         elif kind in (Kind.ATTENTION, Kind.NORM, Kind.POOL):
             outputs = outputs[:1]  # the rest are kept for training
         named = _ROLES.get(op, _USUAL_ROLES)
@@ -167,13 +194,13 @@ class Translator:
             inputs,
             outputs,
             scope=call.scope,
-            function=_function(op, kind),
+            function=_function(call, namespace, op, kind),
             roles=roles,
             facts=self._facts(call, namespace, op, kind, inputs),
             attributes={text.clean(name): text.clean(str(value))[:200] for name, value in call.settings.items()},
         )
 
-    def _facts(self, call: Call, namespace: str, op: str, kind: Kind, inputs: Sequence[int]) -> NodeFacts:
+    def _facts(self, call: AtenCall, namespace: str, op: str, kind: Kind, inputs: Sequence[int]) -> NodeFacts:
         shapes = [self.builder.declared[tensor].shape for tensor in inputs]
         if kind is Kind.OPAQUE and namespace != "aten":
             return NodeFacts(custom=namespace)
@@ -190,4 +217,13 @@ class Translator:
             return NodeFacts(pool_window=math.prod(window) ** (sides // len(window)))
         if op == "einsum":
             return NodeFacts(equation=call.settings["equation"].replace(" ", ""))
+        if kind is Kind.ELEMENTWISE:
+            return NodeFacts(scalar=self._scalar(call, op))
         return NO_FACTS
+
+    def _scalar(self, call: AtenCall, op: str) -> float | None:
+        if op == "square":
+            return 2
+        made = {name: self._scalars[tensor] for name, tensor in call.tensors if tensor in self._scalars}
+        names = ["exponent"] if op == "pow" else ["self", "other", "value"]
+        return _number({**call.settings, **made}, *names)

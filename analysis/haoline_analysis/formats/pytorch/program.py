@@ -13,9 +13,9 @@ from typing import IO, Any
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats import archives
-from haoline_analysis.formats.builder import Builder, Known, Size, Sizes, scope_of
+from haoline_analysis.formats.builder import Builder, Known, Size, Sizes, scalar_in, scope_of
 from haoline_analysis.formats.options import Options
-from haoline_analysis.formats.pytorch.aten import Call, Translator
+from haoline_analysis.formats.pytorch.aten import AtenCall, Translator
 from haoline_analysis.formats.pytorch.inert import Pickles
 from haoline_analysis.formats.pytorch.symbols import formula
 from haoline_analysis.graph import FLOAT_BITS, Dim, Graph, Kind, Region
@@ -23,6 +23,7 @@ from haoline_analysis.graph import FLOAT_BITS, Dim, Graph, Kind, Region
 _DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "fp16", 7: "fp32", 8: "fp64", 10: "complex64"}
 _DTYPES |= {12: "bool", 13: "bf16", 28: "uint16", 34: "uint32", 35: "uint64"} | dict.fromkeys(range(29, 34), "fp8")
 _ANY_SIZE = 2**31 - 1
+_SCALAR_BYTES = 8
 
 Json = Mapping[str, Any]
 
@@ -49,7 +50,12 @@ def read(path: Path, options: Options) -> Graph:
             if name.rpartition("/")[2] in pickled or re.search(r"sample_inputs/.*\.pt$", name):
                 with archives.opened(archive, name) as member:
                     _scan(member, pickles)
-    reader = _Reader(document, {name: entry["path_name"] for name, entry in stored.items()})
+        tiny = {
+            member.filename.rpartition("/")[2]: archives.whole(archive, member.filename)
+            for member in archive.infolist()
+            if member.file_size <= _SCALAR_BYTES and re.search("data/(weights|constants)/", member.filename)
+        }
+    reader = _ProgramReader(document, {name: entry["path_name"] for name, entry in stored.items()}, tiny)
     version = text.clean(str(document.get("torch_version", "")))
     return reader.builder.graph(
         path,
@@ -58,7 +64,7 @@ def read(path: Path, options: Options) -> Graph:
         reader.outputs,
         top_level_nodes=len(document["graph_module"]["graph"]["nodes"]),
         metadata={"producer": f"torch {version}"},
-        notes=[f"The archive holds {len(programs)} programs, and the first is shown."] * (len(programs) > 1),
+        notes=[f"The archive holds {len(programs)} programs, and the first is shown."] if len(programs) > 1 else [],
         rules=[pickles] if pickles.suspects else [],
     )
 
@@ -92,8 +98,9 @@ def _scope(node: Json, outer: tuple[str, ...]) -> tuple[str, ...]:
     return scope_of(paths[-1]) if paths else outer
 
 
-class _Reader:
-    def __init__(self, document: Json, storage: Mapping[str, str]) -> None:
+class _ProgramReader:
+    def __init__(self, document: Json, storage: Mapping[str, str], tiny: Mapping[str, bytes]) -> None:
+        """`storage` gives the file of each stored tensor, and `tiny` the bytes of the files that may be a scalar."""
         self.builder = Builder()
         self.translator = Translator(self.builder)
         self.ranges: Json = document.get("range_constraints", {})
@@ -115,7 +122,8 @@ class _Reader:
                 place = f"{storage.get(dotted, dotted)} {shape} {meta.get('storage_offset')}"  # tied weights share it
                 learned = role == "parameter" or ((dtype in FLOAT_BITS or dtype == "int8") and shape not in ((), (1,)))
                 if place not in by_storage:
-                    by_storage[place] = self.builder.weight(dotted, dtype, shape, learned)
+                    scalar = scalar_in(dtype, tiny.get(storage.get(dotted, ""), b""))
+                    by_storage[place] = self.builder.weight(dotted, dtype, shape, learned, scalar=scalar)
                 known[name] = by_storage[place]
         self._graph(graph, known, ())
         self.outputs = {name: known[name] for name in _names(graph["outputs"])}
@@ -128,9 +136,12 @@ class _Reader:
         if not isinstance(symbol, str):
             return self._derived(expression, hint)
         bounds = self.ranges.get(symbol, {})
-        # torch writes a minimum of 2 for any free size, and runs 1 all the same.
-        low, high = bounds.get("min_val") or 0, bounds.get("max_val") or _ANY_SIZE
-        return Dim(symbol, hint, (low if low > 2 else min(low, 1), high) if low > 2 or high < _ANY_SIZE else None)
+        low = bounds.get("min_val") or 0
+        high = bounds.get("max_val") or _ANY_SIZE
+        if low <= 2:  # torch writes a minimum of 2 for any free size, and runs 1 all the same
+            low = min(low, 1)
+        is_limited = low > 2 or high < _ANY_SIZE
+        return Dim(symbol, hint, (low, high) if is_limited else None)
 
     def _derived(self, expression: str, hint: int | None) -> Dim:
         """An input size such as 32 × s0, from which the symbol is worked out again."""
@@ -181,7 +192,7 @@ class _Reader:
                 continue
             plain = ("as_int", "as_ints", "as_float", "as_bool", "as_string")
             settings = {key: value for key, argument in arguments for kind, value in argument.items() if kind in plain}
-            self.translator.add(Call(node["target"], label, scope, tensors, settings, outputs))
+            self.translator.add(AtenCall(node["target"], label, scope, tensors, settings, outputs))
 
     def _inline(self, body: Json, operands: Sequence[int], scope: tuple[str, ...]) -> list[int]:
         formals = list(_names(body["inputs"]))

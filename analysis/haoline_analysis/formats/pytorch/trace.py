@@ -10,7 +10,7 @@ from haoline_analysis.base import child, text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.builder import Builder, scope_of
 from haoline_analysis.formats.options import Options
-from haoline_analysis.formats.pytorch.aten import Call, Translator, dtype_named
+from haoline_analysis.formats.pytorch.aten import AtenCall, Translator, dtype_named
 from haoline_analysis.graph import FLOAT_BITS, Graph
 
 _TRACER = f"{__package__}.tracer"
@@ -65,7 +65,8 @@ def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
         if role == "input":
             builder.input(name, dtype, shape)
         elif role:
-            builder.weight(name, dtype, shape, role == "parameter" or (dtype in FLOAT_BITS and shape not in ((), (1,))))
+            learned = role == "parameter" or (dtype in FLOAT_BITS and shape not in ((), (1,)))
+            builder.weight(name, dtype, shape, learned, scalar=tensor["scalar"])
         else:
             builder.tensor(name, dtype, shape)
     translator, has_scopes = Translator(builder), any(call["scope"] for call in recorded["calls"])
@@ -76,7 +77,9 @@ def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
         scope = call["scope"] if has_scopes else next((owners[t] for _, t in tensors if t in owners), "")
         if tensors and all(tensor in owners for _, tensor in tensors):
             owners.update(dict.fromkeys(call["outputs"], scope))
-        translator.add(Call(call["target"], call["name"], scope_of(scope), tensors, call["settings"], call["outputs"]))
+        translator.add(
+            AtenCall(call["target"], call["name"], scope_of(scope), tensors, call["settings"], call["outputs"])
+        )
     shapes = text.listing([text.shape(port.declared) for port in builder.inputs])
     return builder.graph(
         path,

@@ -10,13 +10,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from haoline_analysis.base.errors import HaolineError
 
 Json = dict[str, Any]
+
+
+def _scalar(tensor: Any) -> float | None:
+    """The value of a real tensor that holds one float."""
+    if isinstance(tensor, FakeTensor):
+        return None
+    with _disable_current_modes():
+        if tensor.is_meta or tensor.numel() != 1 or not tensor.is_floating_point():
+            return None
+        return float(tensor.item())
 
 
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -32,7 +42,13 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._ids[id(tensor)] = len(self.tensors)
         self._alive.append(tensor)
         self.tensors.append(
-            {"name": name, "role": role, "dtype": str(tensor.dtype), "shape": list(map(int, tensor.shape))}
+            {
+                "name": name,
+                "role": role,
+                "dtype": str(tensor.dtype),
+                "shape": list(map(int, tensor.shape)),
+                "scalar": _scalar(tensor),
+            }
         )
         return len(self.tensors) - 1
 
@@ -174,8 +190,9 @@ def answer(request: Json) -> Json:
 
 
 def split_examples(examples: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    return (
-        ((), dict(examples))
-        if isinstance(examples, Mapping)
-        else ([examples] if torch.is_tensor(examples) else list(examples), {})
-    )
+    """Split example inputs into positional and keyword arguments."""
+    if isinstance(examples, Mapping):
+        return (), dict(examples)
+    if torch.is_tensor(examples):
+        return [examples], {}
+    return list(examples), {}

@@ -93,9 +93,14 @@ def _strided_slice(a: Attributes, x: Known, begin: Known, end: Known, strides: K
             if a.get(f"{name}_mask", 0) >> n & 1
         }
         span = slice(None if "begin" in masks else start, None if "end" in masks else stop, step)
-        index.append(
-            ... if "ellipsis" in masks else None if "new_axis" in masks else start if "shrink_axis" in masks else span
-        )
+        if "ellipsis" in masks:
+            index.append(...)
+        elif "new_axis" in masks:
+            index.append(None)
+        elif "shrink_axis" in masks:
+            index.append(start)
+        else:
+            index.append(span)
     return _viewed(x, lambda array: array[tuple(index)])
 
 
@@ -169,15 +174,17 @@ def _unpack(a: Attributes, x: Known) -> list[Known]:
 
 def _cast(a: Attributes, x: Known) -> Known:
     dtype = DTYPES.get(a["DstT"], "")
-    return Known(dtype, x.shape, None if x.value is None else x.value.astype(int if "int" in dtype else float))
+    if x.value is None:
+        return Known(dtype, x.shape)
+    return Known(dtype, x.shape, x.value.astype(int if "int" in dtype else float))
 
 
-_POINTWISE = """Add AddV2 AddN Sub Mul RealDiv Div DivNoNan FloorDiv FloorMod Pow Square Sqrt Rsqrt Exp Log Log1p Neg
-    Abs Sign Floor Ceil Round Maximum Minimum SquaredDifference Erf Erfc Sin Cos Reciprocal Equal NotEqual Less
-    LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot IsNan Select SelectV2 ClipByValue"""
+_POINTWISE = """Add AddV2 AddN Sub Mul RealDiv Div DivNoNan FloorDiv FloorMod Pow Square Sqrt Rsqrt Exp Expm1 Log
+    Log1p Neg Abs Sign Floor Ceil Round Maximum Minimum SquaredDifference Erf Erfc Sin Cos Reciprocal Equal NotEqual
+    Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot IsNan Select SelectV2 ClipByValue"""
 _TABLE: list[tuple[str, Kind, Rule]] = [
     *((op, Kind.ELEMENTWISE, pointwise(op)) for op in _POINTWISE.split()),
-    ("BiasAdd Cumsum", Kind.ELEMENTWISE, _same),
+    ("BiasAdd Cumsum MatrixBandPart", Kind.ELEMENTWISE, _same),
     ("Relu Relu6 LeakyRelu Elu Selu Sigmoid Tanh Softplus Softsign", Kind.ACTIVATION, _same),
     ("Softmax LogSoftmax", Kind.SOFTMAX, _same),
     ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 LRN", Kind.NORM, _same),
@@ -259,11 +266,12 @@ FUNCTIONS = by_op(
         Function.MUL: "Mul",
         Function.DIV: "Div RealDiv DivNoNan",
         Function.POW: "Pow Square",
+        Function.SQUARED_DIFFERENCE: "SquaredDifference",
         Function.SQRT: "Sqrt Rsqrt",
         Function.RECIPROCAL: "Reciprocal",
         Function.NEG: "Neg",
-        Function.EXP: "Exp",
-        Function.MAX: "Maximum",
+        Function.EXP: "Exp Expm1",
+        Function.MAX: "Maximum Relu",
         Function.MIN: "Minimum",
         Function.CLIP: "ClipByValue Relu6",
         Function.WHERE: "Select SelectV2",
@@ -283,6 +291,9 @@ FUNCTIONS = by_op(
         Function.SPLIT: "Split SplitV Unpack",
         Function.EXPAND: "BroadcastTo",
         Function.RANGE: "Range",
+        Function.TRIANGLE: "MatrixBandPart",
+        Function.DATA_SIZED: "Where Unique UniqueV2 NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV5",
+        Function.UNREAD_CONTROL: "Merge Case StatelessCase",  # freezing turns a branch or loop into Switch and Merge
         Function.RANDOM: "RandomUniform RandomStandardNormal",
     }
 )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from haoline_analysis.base import limits
+from haoline_analysis.formats.builder import scalar_in
 
 DTYPES = {1: "fp32", 2: "fp64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string", 8: "complex64", 9: "int64"}
 DTYPES |= {10: "bool", 11: "int8", 12: "uint8", 13: "int32", 14: "bf16", 19: "fp16", 22: "uint32", 23: "uint64"}
@@ -105,6 +106,19 @@ def tensor_of(message: Message) -> tuple[str | None, tuple[int, ...], Any]:
     return dtype, shape, np.array((values + (values[-1:] or [0]) * count)[:count], code).reshape(shape)
 
 
+def scalar_of(message: Message) -> float | None:
+    """Read the value of a tensor that holds one float."""
+    dtype = DTYPES.get(message.integer(1))
+    if math.prod(shape_of(message[2]) or ()) != 1:
+        return None
+    if 4 in message.fields:
+        return scalar_in(dtype, bytes(message[4]))
+    if dtype in ("fp16", "bf16"):  # kept as the integer with the same bits
+        bits = next(iter(message.integers(13)), 0)
+        return scalar_in(dtype, (bits & 0xFFFF).to_bytes(2, "little"))
+    return scalar_in(dtype, bytes(message[6 if dtype == "fp64" else 5]))
+
+
 def attribute(message: Message) -> Any:
     """A plain value; a dtype's number; a function's name; or None for anything else."""
     kind = next(iter(message.fields), None)
@@ -112,4 +126,8 @@ def attribute(message: Message) -> Any:
         return message[1].integers(3) or message[1].texts(2)
     if kind == 4:
         return struct.unpack("<f", bytes(message[4]))[0]
-    return message.integer(kind) if kind in (3, 5, 6) else message.text(2) if kind == 2 else message[10].text(1) or None
+    if kind in (3, 5, 6):
+        return message.integer(kind)
+    if kind == 2:
+        return message.text(2)
+    return message[10].text(1) or None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import mmap
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,81 +12,14 @@ from typing import Any
 import tflite
 
 from haoline_analysis.base import limits, text
-from haoline_analysis.formats.builder import Builder, Size, Sizes, by_op
+from haoline_analysis.formats.builder import Builder, Size, Sizes, scalar_in
 from haoline_analysis.formats.options import Options
-from haoline_analysis.formats.tflite import edgetpu
+from haoline_analysis.formats.tflite import edgetpu, ops
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, NO_FACTS, Dim, Function, Graph, Kind, Location, NodeFacts
 
 _DTYPES = {0: "fp32", 1: "fp16", 2: "int32", 3: "uint8", 4: "int64", 5: "string", 6: "bool", 7: "int16", 8: "complex64"}
 _DTYPES |= {9: "int8", 10: "fp64", 17: "int4", 18: "bf16"}
-_NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
-_KINDS = [
-    (r"TRANSPOSE_CONV", Kind.DECONV),
-    (r"(DEPTHWISE_)?CONV_\dD", Kind.CONV),
-    (r"FULLY_CONNECTED|BATCH_MATMUL", Kind.MATMUL),
-    (r"(\w+_SEQUENCE_)?(LSTM|RNN)", Kind.RECURRENT),
-    (r"\w+_POOL_2D", Kind.POOL),
-    (r"(LOG_)?SOFTMAX", Kind.SOFTMAX),
-    (r"\w+_NORMALIZATION", Kind.NORM),
-    (r"RELU\w*|LEAKY_RELU|PRELU|LOGISTIC|TANH|ELU|GELU|HARD_SWISH", Kind.ACTIVATION),
-    (r"MEAN|SUM|REDUCE_\w+|ARG_M..|TOPK_V2", Kind.REDUCE),
-    (r"RESIZE_\w+", Kind.RESAMPLE),
-    (r"GATHER\w*|(STRIDED_)?SLICE|EMBEDDING_LOOKUP", Kind.LOOKUP),
-    (r"RESHAPE|SQUEEZE|EXPAND_DIMS", Kind.VIEW),
-    (
-        r"CONCATENATION|(UN)?PACK|SPLIT\w*|TRANSPOSE|\w*PAD\w*|TILE|FILL|RANGE"
-        r"|BROADCAST_TO|REVERSE_V2|(SPACE|BATCH|DEPTH)_TO_\w+",
-        Kind.MOVEMENT,
-    ),
-    (r"(DE)?QUANTIZE", Kind.QUANTIZE),
-    (r"CAST", Kind.CAST),
-    (r"SHAPE|RANK|ZEROS_LIKE", Kind.SHAPE),
-    (
-        r"ADD\w*|SUB|MUL|DIV|POW|R?SQRT|SQUARE\w*|EXP|LOG|NEG|ABS|SIN|COS|FLOOR\w*"
-        r"|CEIL|ROUND|M..IMUM|\w*EQUAL|LESS|GREATER|LOGICAL_\w+|SELECT\w*|CUMSUM",
-        Kind.ELEMENTWISE,
-    ),
-]
-_FUNCTIONS = by_op(
-    {
-        Function.ADD: "ADD ADD_N",
-        Function.SUB: "SUB",
-        Function.MUL: "MUL",
-        Function.DIV: "DIV",
-        Function.POW: "POW SQUARE",
-        Function.SQRT: "SQRT RSQRT",
-        Function.NEG: "NEG",
-        Function.EXP: "EXP",
-        Function.MAX: "MAXIMUM",
-        Function.MIN: "MINIMUM",
-        Function.CLIP: "RELU6 RELU_N1_TO_1 RELU_0_TO_1",
-        Function.WHERE: "SELECT SELECT_V2",
-        Function.ORDERING: "LESS LESS_EQUAL GREATER GREATER_EQUAL",
-        Function.TANH: "TANH",
-        Function.SIGMOID: "LOGISTIC",
-        Function.REDUCE_MEAN: "MEAN",
-        Function.REDUCE_SUM: "SUM",
-        Function.REDUCE_MAX: "REDUCE_MAX",
-        Function.CONCAT: "CONCATENATION",
-        Function.RESHAPE: "RESHAPE",
-        Function.TRANSPOSE: "TRANSPOSE",
-        Function.SLICE: "SLICE STRIDED_SLICE",
-        Function.SPLIT: "SPLIT SPLIT_V UNPACK",
-        Function.RANGE: "RANGE",
-        Function.DEQUANTIZE: "DEQUANTIZE",
-    }
-)
-_OPTIONS = {
-    "CONV_2D": (tflite.Conv2DOptions, "DilationHFactor DilationWFactor StrideH StrideW FusedActivationFunction"),
-    "DEPTHWISE_CONV_2D": (
-        tflite.DepthwiseConv2DOptions,
-        "DilationHFactor DilationWFactor StrideH StrideW FusedActivationFunction",
-    ),
-    "AVERAGE_POOL_2D": (tflite.Pool2DOptions, "FilterHeight FilterWidth FusedActivationFunction"),
-    "MAX_POOL_2D": (tflite.Pool2DOptions, "FilterHeight FilterWidth FusedActivationFunction"),
-    "CONCATENATION": (tflite.ConcatenationOptions, "Axis FusedActivationFunction"),
-    "BATCH_MATMUL": (tflite.BatchMatMulOptions, "AdjX AdjY"),
-}
+_SCALAR_BYTES = 8
 
 
 def _vector(item: Any, field: str) -> list[int]:
@@ -96,22 +28,28 @@ def _vector(item: Any, field: str) -> list[int]:
     return [int(getattr(item, field)(position)) for position in range(length)]
 
 
+def _scalar(dtype: str | None, buffer: Any) -> float | None:
+    if buffer.DataLength() > _SCALAR_BYTES:
+        return None
+    return scalar_in(dtype, bytes(_vector(buffer, "Data")))
+
+
 def read(path: Path, options: Options) -> Graph:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         model = tflite.Model.GetRootAs(data, 0)
-        reader = _Reader(model, path, len(data))
+        reader = _FlatbufferReader(model, path, len(data))
         others = model.SubgraphsLength() - 1
     builder = reader.builder
     verdicts = edgetpu.predict(builder)
     builder.nodes[:] = [
         replace(n, attributes={**n.attributes, "Edge TPU": v}) for n, v in zip(builder.nodes, verdicts, strict=True)
     ]
-    notes = [f"Only the first of {others + 1} subgraphs is counted."] * (others > 0)
+    notes = [f"Only the first of {others + 1} subgraphs is counted."] if others > 0 else []
     rules = [edgetpu.Prediction(verdicts, edgetpu.read_log(options.compiler_log) if options.compiler_log else None)]
     return builder.graph(path, "tflite", "TFLite", reader.outputs, notes=notes + reader.notes, rules=rules)
 
 
-class _Reader:
+class _FlatbufferReader:
     def __init__(self, model: Any, path: Path, file_bytes: int) -> None:
         self.path = path
         self.model, self.graph, self.builder, self.file_bytes = model, model.Subgraphs(0), Builder(), file_bytes
@@ -120,8 +58,9 @@ class _Reader:
         self._tensors: dict[object, int] = {-1: ABSENT}
         for index in _vector(self.graph, "Inputs"):
             name, dtype, shape, signature = self._described(index)
+            labels = ["batch", *(f"{name}[{axis}]" for axis in range(1, len(shape)))]
             dims = [
-                size if open_ >= 0 else Dim(f"{name}[{n}]" if n else "batch", size)
+                size if open_ >= 0 else Dim(labels[n], size)
                 for n, (size, open_) in enumerate(zip(shape, signature, strict=True))
             ]
             self._stored_sizes |= {dim.name: dim.default or 1 for dim in dims if isinstance(dim, Dim)}
@@ -174,7 +113,9 @@ class _Reader:
                 key = ("buffer", number, tuple(shape))  # tensors can share one
                 if key not in self._tensors:
                     learned = math.prod(shape) > 1 and (dtype in FLOAT_BITS or dtype in ("int8", "uint8", "int4"))
-                    self._tensors[key] = self.builder.weight(name, dtype, tuple(shape), learned)
+                    self._tensors[key] = self.builder.weight(
+                        name, dtype, tuple(shape), learned, scalar=_scalar(dtype, buffer)
+                    )
                     # The bindings give a vector's contents but not its position.
                     offset = buffer._tab.Vector(buffer._tab.Offset(4)) if buffer.DataLength() else buffer.Offset()
                     location = Location(self.path, offset, tuple(shape), len(shape) == 4 and shape[0] == 1)
@@ -192,14 +133,10 @@ class _Reader:
     def _operator(self, operator: Any) -> None:
         code, builder = self.model.OperatorCodes(operator.OpcodeIndex()), self.builder
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-        op = text.clean(code.CustomCode() or b"") or _NAMES.get(number, f"BUILTIN_{number}")
-        kind = next((kind for pattern, kind in _KINDS if re.fullmatch(pattern, op)), Kind.OPAQUE)
+        op = text.clean(code.CustomCode() or b"") or ops.NAMES.get(number, f"BUILTIN_{number}")
+        kind = ops.kind_of(op)
         inputs, outputs = ([self._tensor(index) for index in _vector(operator, side)] for side in ("Inputs", "Outputs"))
-        settings: dict[str, int] = {}
-        if op in _OPTIONS and (table := operator.BuiltinOptions()):
-            parsed = _OPTIONS[op][0]()
-            parsed.Init(table.Bytes, table.Pos)
-            settings = {field: int(getattr(parsed, field)()) for field in _OPTIONS[op][1].split()}
+        settings = ops.settings_of(op, operator)
         roles = {"x": 2, "weight": 1, "bias": 3} if kind is Kind.DECONV else {"x": 0, "weight": 1, "bias": 2}
         if kind in (Kind.CONV, Kind.DECONV, Kind.MATMUL, Kind.RECURRENT):
             for tensor in inputs[1:]:  # integer biases and lone ones are parameters too
@@ -207,6 +144,10 @@ class _Reader:
                     builder.weights[tensor] = replace(
                         builder.weights[tensor], parameters=math.prod(builder.weights[tensor].shape)
                     )
+        function = ops.FUNCTIONS.get(op, Function.OTHER)
+        if function is Function.DATA_SIZED:
+            for tensor in outputs:
+                self._forget_open_sizes(tensor)
         # Ops have no names. An output is named after the ops that were fused into it.
         name = builder.names[outputs[0]].partition(";")[0] if outputs else op
         builder.node(
@@ -216,16 +157,23 @@ class _Reader:
             inputs,
             outputs,
             scope=tuple(name.split("/")[:-1])[:32],
-            function=_FUNCTIONS.get(op, Function.OTHER),
+            function=function,
             roles=roles,
-            facts=self._facts(op, kind, inputs, settings),
+            facts=replace(self._facts(op, kind, inputs, settings), activation=ops.fused_activation(op, operator)),
             attributes={field: str(value) for field, value in settings.items()},
         )
+
+    def _forget_open_sizes(self, tensor: int) -> None:
+        known = self.builder.declared[tensor]
+        shape = tuple(size if isinstance(size, int) else None for size in known.shape or ())
+        self.builder.declared[tensor] = known._replace(shape=shape)
 
     def _facts(self, op: str, kind: Kind, inputs: Sequence[int], settings: dict[str, int]) -> NodeFacts:
         shapes = [None if tensor == ABSENT else self.builder.declared[tensor].shape for tensor in inputs]
         if kind in (Kind.CONV, Kind.DECONV):
-            return NodeFacts(channel_axis=-1, groups=shapes[1][-1] if op.startswith("DEPTHWISE") and shapes[1] else 1)
+            return NodeFacts(channel_axis=-1, groups=ops.groups_of(op, *shapes[:2]))
+        if op == "SQUARE":
+            return NodeFacts(scalar=2)
         if op == "FULLY_CONNECTED" and shapes[1] and isinstance(shapes[1][-1], int):
             return NodeFacts(inner=shapes[1][-1])
         if kind is Kind.RECURRENT:
