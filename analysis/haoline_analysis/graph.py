@@ -161,7 +161,7 @@ class TensorType:
         object.__setattr__(self, "elements", count if count < _ABSURD_ELEMENTS else math.nan)
 
     def dim(self, axis: int) -> float:
-        """One size, or NaN, so that arithmetic on an unknown stays unknown."""
+        """Return one size, or NaN, so that arithmetic on an unknown stays unknown."""
         if self.shape is None or not -len(self.shape) <= axis < len(self.shape):
             return math.nan
         size = self.shape[axis]

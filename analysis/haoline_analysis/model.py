@@ -69,7 +69,7 @@ class Model:
 
     @functools.cached_property
     def keys(self) -> Sequence[str]:
-        """Each node's identity across files: its scope, its kind, and its place among like siblings."""
+        """List each node's identity across files: its scope, its kind, and its place among like siblings."""
         seen: Counter[str] = Counter()
         keys = []
         for node in self.graph.nodes:
@@ -79,5 +79,5 @@ class Model:
         return keys
 
     def name_of(self, index: int) -> str:
-        """A name that the user can find in the file."""
+        """Give a node a name that the user can find in the file."""
         return self.graph.nodes[index].name or self.tree.labels[index]

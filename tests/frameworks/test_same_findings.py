@@ -3,6 +3,8 @@
 import keras
 import pytest
 import tensorflow as tf
+import torch
+from torch.ao.quantization.fx import _decomposed  # noqa: F401 (it registers the quantized_decomposed ops)
 
 from haoline_analysis import Scenario, analyze, load
 from haoline_analysis.config.settings import Settings
@@ -16,7 +18,7 @@ IMAGE = (1, 8, 8, 8)
 KERAS = ("keras", "keras_export")
 SETTINGS = Settings({"thresholds.dense_parameters": 100_000})
 # Graded by estimated time, which differs with each format's kernels.
-BY_TIME = {"misaligned-channels", "unfolded-batchnorm", "cast-churn", "transpose-churn"}
+BY_TIME = {"misaligned-channels", "unfolded-batchnorm", "cast-churn", "transpose-churn", "qdq-islands"}
 
 
 def rms_norm(m, x):
@@ -132,6 +134,28 @@ def test_findings(format, network, shape, expected):
 def test_float64(format):
     model = EXPORTS[format](lambda m, x: m.cast(x, "float64"), ROWS)
     assert findings(model, precision=None) == {"float64 warning"}
+
+
+def in_int8(format, x):
+    """Each exporter takes its own form of quantize and dequantize."""
+    if format == "onnx":
+        return torch.fake_quantize_per_tensor_affine(x, 0.1, 0, -128, 127)
+    settings = (0.1, 0, -128, 127, torch.int8)
+    ops = torch.ops.quantized_decomposed
+    return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *settings), *settings)
+
+
+@pytest.mark.parametrize("format", ["onnx", "pt2"])
+@pytest.mark.parametrize("float_layer", [0, 1])
+def test_a_float_layer_among_quantized_ones(format, float_layer):
+    def network(m, x):
+        for layer in range(3):
+            weight = m.weight(16, 16)
+            x = x @ weight if layer == float_layer else in_int8(format, x) @ in_int8(format, weight)
+        return x
+
+    found = findings(EXPORTS[format](network, ROWS), precision=None)
+    assert found == ({"qdq-islands"} if float_layer == 1 else set())
 
 
 MOTIFS = [

@@ -25,10 +25,15 @@ class Attention(NamedTuple):
     window: int | None = None  # how far back a token can look
 
     def __str__(self) -> str:
-        heads, size = self.heads or "?", self.head_size or "?"
-        shared = f", {self.kv_heads} KV heads" if self.kv_heads not in (None, self.heads) else ""
-        window = f", window {self.window:,}" if self.window else ""
-        return f"{heads} head{'s' * (heads != 1)} of {size}{shared}{', causal' * self.causal}{window}"
+        noun = "head" if self.heads == 1 else "heads"
+        parts = [f"{self.heads or '?'} {noun} of {self.head_size or '?'}"]
+        if self.kv_heads not in (None, self.heads):
+            parts.append(f"{self.kv_heads} KV heads")
+        if self.causal:
+            parts.append("causal")
+        if self.window:
+            parts.append(f"window {self.window:,}")
+        return ", ".join(parts)
 
 
 def _whole(value: float) -> int | None:
@@ -56,9 +61,8 @@ def _causal_tensors(walker: Walker) -> set[int]:
     for index, node in enumerate(walker.nodes):
         if node.kind in PRODUCTS or node.kind is Kind.SOFTMAX or not (inputs := flow.value_inputs(index)):
             continue
-        if node.function is Function.RANGE or (
-            flow.node_origin[index] is not Origin.DATA and positions.intersection(inputs)
-        ):
+        follows_range = flow.node_origin[index] is not Origin.DATA and positions.intersection(inputs)
+        if node.function is Function.RANGE or follows_range:
             positions.update(node.outputs)
         compares = node.function is Function.ORDERING and positions.issuperset(inputs)
         if compares or node.function is Function.TRIANGLE or found.intersection(inputs):
@@ -73,7 +77,8 @@ def _is_data_product(walker: Walker, index: int) -> bool:
 def _spelled(walker: Walker, softmax: int, causal: set[int]) -> Attention | None:
     before, stops = walker.upstream(walker.inputs[softmax], lambda index: walker.kind(index) not in _BETWEEN, 24)
     scores = max((index for index in stops if _is_data_product(walker, index)), default=ABSENT)
-    after, mixing = [softmax], ABSENT
+    after = [softmax]
+    mixing = ABSENT
     for index in after:
         for reader in walker.readers[index]:
             if _is_data_product(walker, reader):
@@ -84,10 +89,10 @@ def _spelled(walker: Walker, softmax: int, causal: set[int]) -> Attention | None
         return None
     core = walker.descendants([scores], before) | {index for index in after if index < mixing} | {mixing}
     makers = [walker.maker(tensor) for tensor in walker.inputs[scores]]
-    core.update(
-        maker for maker in makers if walker.with_constant(maker, Function.MUL, Function.DIV)
-    )  # the scale, split in two
-    query, key = walker.nodes[scores].operand("x"), walker.nodes[scores].operand("weight")
+    # The scale may be split in two, with a factor on each side.
+    core.update(maker for maker in makers if walker.with_constant(maker, Function.MUL, Function.DIV))
+    query = walker.nodes[scores].operand("x")
+    key = walker.nodes[scores].operand("weight")
     values = [tensor for tensor in walker.inputs[mixing] if walker.flow.producer[tensor] not in core]
     block, projections = _with_projections(walker, core, [query, key, *values], mixing)
     heads, head_size, kv_heads = _spelled_heads(walker, scores, projections)
@@ -96,8 +101,10 @@ def _spelled(walker: Walker, softmax: int, causal: set[int]) -> Attention | None
 
 
 def _spelled_heads(walker: Walker, scores: int, projections: list[int]) -> tuple[int | None, int | None, int | None]:
-    node, types = walker.nodes[scores], walker.types
-    result, head_size = products.result(node, types), products.operand(node, "x", types).dim(-1)
+    node = walker.nodes[scores]
+    types = walker.types
+    result = products.result(node, types)
+    head_size = products.operand(node, "x", types).dim(-1)
     query_width, key_width = (
         math.nan if index == ABSENT else products.result(walker.nodes[index], types).dim(-1)
         for index in projections[:2]
@@ -114,7 +121,8 @@ def _spelled_heads(walker: Walker, scores: int, projections: list[int]) -> tuple
 
 
 def _fused(walker: Walker, index: int, causal: set[int]) -> Attention:
-    node, types = walker.nodes[index], walker.types
+    node = walker.nodes[index]
+    types = walker.types
     own_projection = node.operand("weight") != ABSENT
     sides = [] if own_projection else [node.operand(role) for role in ("query", "key", "value")]
     block, _ = _with_projections(walker, {index}, sides, index)
@@ -130,18 +138,24 @@ def _fused(walker: Walker, index: int, causal: set[int]) -> Attention:
 
 def _with_projections(walker: Walker, core: set[int], sides: list[int], last: int) -> tuple[Motif, list[int]]:
     """The core with what lies between it and its projections, and the projection of each side."""
-    nodes, projections = set(core), []
+    nodes = set(core)
+    projections = []
     for tensor in sides:
-        seen, stops = walker.upstream([tensor] * (tensor != ABSENT), lambda i: walker.kind(i) in PRODUCTS, 64)
+        if tensor == ABSENT:
+            projections.append(ABSENT)
+            continue
+        seen, stops = walker.upstream([tensor], lambda i: walker.kind(i) in PRODUCTS, 64)
         nearest = max((i for i in stops if walker.is_projection(i) or walker.kind(i) is Kind.CONV), default=ABSENT)
         projections.append(nearest if walker.is_projection(nearest) else ABSENT)
         if nearest != ABSENT:
             nodes |= walker.descendants([nearest], seen)
-    tail, step = list[int](), walker.only_next(last)
+    tail = list[int]()
+    step = walker.only_next(last)
     while walker.kind(step) is Kind.MOVEMENT and len(tail) < 4:
         tail.append(step)
         step = walker.only_next(step)
-    following = [step] if step != ABSENT else walker.following(tail[-1] if tail else last)
+    end = tail[-1] if tail else last
+    following = [step] if step != ABSENT else walker.following(end)
     if len(found := [index for index in following if walker.is_projection(index)]) == 1:
         nodes.update(tail, walker.with_bias(found[0]))
     return walker.motif("attention", nodes), projections

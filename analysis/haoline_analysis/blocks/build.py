@@ -22,7 +22,7 @@ Scope = Sequence[str]
 
 
 def build_tree(walker: Walker, motifs: Motifs, ownership: Ownership) -> Tree:
-    return _Builder(walker, motifs, ownership).tree()
+    return _TreeBuilder(walker, motifs, ownership).tree()
 
 
 def _is_plumbing(walker: Walker, index: int, ownership: Ownership) -> bool:
@@ -48,9 +48,11 @@ def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-class _Builder:
+class _TreeBuilder:
     def __init__(self, walker: Walker, motifs: Motifs, ownership: Ownership) -> None:
-        self.walker, self.motifs, self.ownership = walker, motifs, ownership
+        self.walker = walker
+        self.motifs = motifs
+        self.ownership = ownership
         self.nodes = walker.nodes
         self.hidden = [_is_plumbing(walker, index, ownership) for index in range(len(self.nodes))]
         self.labels = [self._label(index) for index in range(len(self.nodes))]
@@ -67,8 +69,10 @@ class _Builder:
 
     def _neighbours(self) -> tuple[list[int], list[int]]:
         """For each node, the nearest visible node before it and after it."""
-        flow, count = self.walker.flow, len(self.nodes)
-        before, after = [ABSENT] * count, [ABSENT] * count
+        flow = self.walker.flow
+        count = len(self.nodes)
+        before = [ABSENT] * count
+        after = [ABSENT] * count
         sources = [flow.producer[tensor] for tensor in flow.read.tolist()]
         edges = [edge for edge in zip(sources, flow.reader.tolist(), strict=True) if edge[0] != ABSENT]
         for source, reader in edges:
@@ -109,12 +113,14 @@ class _Builder:
         ):
             self.drafts.group(motif.kind, sorted(motif.nodes))
         self._classify()
-        top, path = self.drafts.root, ""
+        top = self.drafts.root
+        path = ""
         # A wrapper around the whole model says nothing.
         while len(top.children) == 1 and isinstance(only := next(iter(top.children)), Draft) and only.named:
             if not any(isinstance(child, Draft) for child in only.children):
                 break
-            top, path = only, _join(path, only.name)
+            top = only
+            path = _join(path, only.name)
         root = Block("", "", "model", attention=self._attention(top))
         self._fill(root, top, path)
         self._tuck(root)
@@ -131,7 +137,8 @@ class _Builder:
             for draft in set(self.drafts.ancestors(min(members))) & set(self.drafts.ancestors(max(members))):
                 feeds.setdefault(draft, []).append(len(members))
         for draft in {*self.attentions, *feeds}:
-            attends, fed = len(self.attentions.get(draft, ())), feeds.get(draft, [])
+            attends = len(self.attentions.get(draft, ()))
+            fed = feeds.get(draft, [])
             if draft.kind not in (MODULE, "residual") or attends > 2 or len(fed) > 1:
                 continue
             count = sum(self.nodes[index].kind in PRODUCTS for index in draft.nodes())
@@ -149,29 +156,36 @@ class _Builder:
     def _fill(self, block: Block, draft: Draft, path: str) -> None:
         members = sorted(draft.children, key=lambda child: min(child.nodes()) if isinstance(child, Draft) else child)
         unnamed = [member for member in members if isinstance(member, Draft) and not member.named]
-        totals, seen = Counter(member.kind for member in unnamed), Counter[str]()
+        totals = Counter(member.kind for member in unnamed)
+        seen = Counter[str]()
         for member in unnamed:
             member.name = member.kind if totals[member.kind] == 1 else f"{member.kind} {seen[member.kind]}"
             seen[member.kind] += 1
         items = [self._item(member, path) if isinstance(member, Draft) else member for member in members]
-        block.children = fold(items, f"{path}." * bool(path), self._signature)
+        block.children = fold(items, f"{path}." if path else "", self._signature)
         only = block.children[0] if len(block.children) == 1 else None
         if isinstance(only, Block) and only.kind == STACK and block.name:
             if not (block.name.endswith(only.name) or only.name[0].isdecimal()):
                 block.name = _join(block.name, only.name)
-            block.kind, block.repeats, block.children = STACK, only.repeats, only.children
+            block.kind = STACK
+            block.repeats = only.repeats
+            block.children = only.children
         self.home.update((item, block) for item in items if isinstance(item, int))
 
     def _item(self, draft: Draft, path: str) -> Item:
-        name, path, kind = draft.name, _join(path, draft.name), draft.kind
+        name = draft.name
+        path = _join(path, draft.name)
+        kind = draft.kind
         while len(draft.children) == 1:
             only = next(iter(draft.children))
             if isinstance(only, int):
                 self.labels[only] = name  # a module of one node is shown as that node
                 return only
             if only.named:
-                name, path = _join(name, only.name), _join(path, only.name)
-            draft, kind = only, kind if only.kind == MODULE else only.kind
+                name = _join(name, only.name)
+                path = _join(path, only.name)
+            draft = only
+            kind = kind if only.kind == MODULE else only.kind
         self.paths[path] += 1
         unique = path if self.paths[path] == 1 else f"{path} ({self.paths[path]})"
         block = Block(name, unique, kind, attention=self._attention(draft))
@@ -180,7 +194,8 @@ class _Builder:
 
     def _signature(self, block: Block) -> Hashable:
         """Compute ops and weight shapes only: first and last layers often differ in plumbing and quantizing."""
-        weights, found = self.walker.flow.graph.weights, Counter[Hashable]()
+        weights = self.walker.flow.graph.weights
+        found = Counter[Hashable]()
         pending: list[Item] = [block]
         while pending:
             item = pending.pop()

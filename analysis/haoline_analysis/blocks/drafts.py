@@ -40,7 +40,7 @@ class Drafts:
             self.home[index] = draft
 
     def ancestors(self, index: int) -> list[Draft]:
-        """From the root down to the node's own block."""
+        """List the blocks around a node, from the root down to its own."""
         chain: list[Draft] = []
         draft: Draft | None = self.home[index]
         while draft is not None:

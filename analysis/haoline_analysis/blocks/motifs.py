@@ -58,7 +58,7 @@ class _Finder:
         return spelled.kind not in NORMS if spelled else self.walker.kind(index) is Kind.ACTIVATION
 
     def unit_after(self, index: int) -> Motif | None:
-        """The one op, spelled out or not, that reads a node's result."""
+        """Find the one op, spelled out or not, that reads a node's result."""
         following = self.walker.following(index)
         motif = self.spelled.get(following[0]) if following else None
         if motif and index not in motif.nodes and motif.nodes.issuperset(following):
@@ -69,7 +69,8 @@ class _Finder:
         for index in self.walker.data:
             if self.walker.kind(index) not in (Kind.CONV, Kind.DECONV):
                 continue
-            nodes, names = self.walker.with_bias(index), [str(self.walker.kind(index))]
+            nodes = self.walker.with_bias(index)
+            names = [str(self.walker.kind(index))]
             steps = [self.is_norm, self.is_activation]
             if norm := spelled_batch_norm(self.walker, self.walker.only_next(nodes[-1])):
                 nodes += norm.nodes
@@ -84,8 +85,9 @@ class _Finder:
                 yield self.walker.motif("-".join(names), nodes)
 
     def feed_forwards(self) -> Iterator[Motif]:
-        """One or two projections of the same tensor, an activation, and a projection back."""
-        walker, taken = self.walker, set[int]()
+        """Find each MLP: one or two projections of the same tensor, an activation, and a projection back."""
+        walker = self.walker
+        taken = set[int]()
 
         def stop(index: int) -> bool:
             return walker.kind(index) in PRODUCTS or walker.kind(index) is Kind.SOFTMAX or self.is_norm(index)
@@ -104,8 +106,10 @@ class _Finder:
             yield walker.motif("feed-forward", [*nodes, *walker.with_bias(down)])
 
     def mask(self, cores: set[int]) -> Motif:
-        """What turns the mask input into the tensor that every attention layer reads."""
-        walker, weighted, found = self.walker, set[int](), set[int]()
+        """Find the nodes that turn the mask input into the tensor that every attention layer reads."""
+        walker = self.walker
+        weighted = set[int]()
+        found = set[int]()
         for index in walker.data if cores else ():
             is_layer = walker.kind(index) in PRODUCTS or walker.is_embedding(index) or self.is_norm(index)
             if is_layer or any(walker.flow.producer[tensor] in weighted for tensor in walker.inputs[index]):
@@ -120,11 +124,8 @@ class _Finder:
         walker = self.walker
         for index in walker.data:
             operands = list(dict.fromkeys(walker.operands(index)))
-            if (
-                walker.function(index) in (Function.ADD, Function.ADD_NORM)
-                and len(operands) == 2
-                and index not in excluded
-            ):
+            is_sum = walker.function(index) in (Function.ADD, Function.ADD_NORM)
+            if is_sum and len(operands) == 2 and index not in excluded:
                 motif = self._residual(index, operands)
                 if motif and any(walker.kind(member) in PRODUCTS for member in motif.nodes):
                     yield motif
@@ -139,11 +140,8 @@ class _Finder:
             _, tensor = heapq.heappop(heap)
             maker = walker.maker(tensor)
             # A fused add-and-norm has two outputs: the branch reads one and the skip the other.
-            siblings = (
-                walker.nodes[maker].outputs
-                if walker.function(maker) in (Function.ADD_NORM, Function.EMBED_NORM)
-                else ()
-            )
+            is_fused = walker.function(maker) in (Function.ADD_NORM, Function.EMBED_NORM)
+            siblings = walker.nodes[maker].outputs if is_fused else ()
             if sides[tensor] == 3 or {sides.get(sibling) for sibling in siblings} >= {1, 2}:
                 starts = [index for index in passed if {tensor, *siblings}.intersection(walker.operands(index))]
                 nodes = {*walker.descendants(starts, passed), add}
@@ -161,7 +159,7 @@ class _Finder:
     def layers(
         self, residuals: Sequence[Motif], found: Sequence[Attention], feed_forwards: Sequence[Motif]
     ) -> Iterator[Motif]:
-        """One or two residual attentions and then a residual feed-forward, with their norms."""
+        """Find transformer layers: one or two residual attentions and a residual feed-forward, with their norms."""
         scores = {attention.scores for attention in found}
         downs = {motif.last for motif in feed_forwards}
         waiting: list[set[int]] = []
@@ -175,7 +173,8 @@ class _Finder:
                 nodes -= {index for index in nodes if self.is_norm(index) and index != residual.last}
             if waiting and self.walker.maker(residual.source) not in waiting[-1]:
                 waiting = []
-            attends, feeds = len(scores & nodes), len(downs & nodes)
+            attends = len(scores & nodes)
+            feeds = len(downs & nodes)
             if attends == 1 and not feeds:
                 waiting = [*waiting[-1:], nodes]
             elif feeds and (waiting or attends == 1):

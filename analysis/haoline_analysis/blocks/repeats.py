@@ -19,7 +19,7 @@ def _parts(block: Block) -> tuple[str, str, str]:
 
 
 def fold(children: Sequence[Item], prefix: str, signature: Callable[[Block], Hashable]) -> list[Item]:
-    """Siblings fold when their names differ only by a number, so that q, k and v stay three things."""
+    """Fold runs of like blocks into stacks. Their names may differ only by a number, so q, k and v stay apart."""
     blocks = [child for child in children if isinstance(child, Block)]
     stems = Counter(_parts(block)[0] for block in blocks)
     stacks: dict[Item, Block | None] = {}

@@ -143,7 +143,8 @@ def _gated(walker: Walker, gate: int) -> Motif | None:
         return None
     # The ungated side may be 0.5 * x.
     x = min((_before_factor(walker, tensor, product) for tensor in operands), key=walker.maker)
-    nodes, pending = {product}, [product]
+    nodes = {product}
+    pending = [product]
     while pending:
         for tensor in walker.operands(pending.pop()):
             maker = walker.maker(tensor)

@@ -11,7 +11,8 @@ import numpy as np
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.structure.flow import Floats, Ints
 
-PLUMBING, STACK = "plumbing", "stack"
+PLUMBING = "plumbing"
+STACK = "stack"
 
 
 @dataclass(eq=False)
@@ -66,7 +67,8 @@ class Tree:
         self._bounds = np.array([(block.start, block.stop) for block in self.blocks], dtype=np.intp)
 
     def _number(self, block: Block, order: list[int]) -> None:
-        block.number, block.start = len(self.blocks), len(order)
+        block.number = len(self.blocks)
+        block.start = len(order)
         self.blocks.append(block)
         for child in block.children:
             if isinstance(child, Block):

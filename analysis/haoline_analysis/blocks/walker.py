@@ -37,7 +37,8 @@ class Walker:
         scales: set[int] = set()
         self.rescaling: set[int] = set()  # nodes that only combine such scales
         for index in self.data:
-            node, read = self.nodes[index], flow.data_inputs(index)
+            node = self.nodes[index]
+            read = flow.data_inputs(index)
             inputs = self.inputs[index] = [tensor for tensor in read if tensor not in scales]
             if node.kind is Kind.QUANTIZE:
                 scales.update(node.outputs[1:])
@@ -60,14 +61,15 @@ class Walker:
         return None if index == ABSENT else self.nodes[index].kind
 
     def operands(self, index: int) -> list[int]:
-        """The tensors that a node's data inputs really are."""
+        """List a node's data inputs as they were before any views, casts or quantizing."""
         return [self.root[tensor] for tensor in self.inputs[index]]
 
     def maker(self, tensor: int) -> int:
         return self.flow.producer[self.root[tensor]]
 
     def following(self, index: int) -> list[int]:
-        found, pending = dict[int, None](), list(self.readers[index])
+        found = dict[int, None]()
+        pending = list(self.readers[index])
         while pending:
             reader = pending.pop()
             if reader not in found and self.passive[reader]:
@@ -80,7 +82,7 @@ class Walker:
         return following[0] if len(following) == 1 else ABSENT
 
     def with_constant(self, index: int, *functions: Function) -> bool:
-        """Whether a node applies one of these functions to one tensor and a constant."""
+        """Tell whether a node applies one of these functions to one tensor and a constant."""
         return self.function(index) in functions and len(self.inputs[index]) == 1
 
     def is_square(self, index: int) -> bool:
@@ -91,22 +93,23 @@ class Walker:
         return len(operands) == 2 and operands[0] == operands[1]
 
     def is_projection(self, index: int) -> bool:
-        """A matmul with a stored weight."""
+        """Tell whether a node is a matmul with a stored weight."""
         return self.kind(index) is Kind.MATMUL and self.flow.is_constant(self.nodes[index].operand("weight"))
 
     def is_embedding(self, index: int) -> bool:
         return self.kind(index) is Kind.LOOKUP and any(map(self.flow.is_constant, self.nodes[index].inputs[:1]))
 
     def with_bias(self, index: int) -> list[int]:
-        """A product with the rescaling and the bias that complete it."""
-        nodes, after = [index], self.only_next(index)
+        """List a product with the rescaling and the bias that complete it."""
+        nodes = [index]
+        after = self.only_next(index)
         if self.with_constant(after, Function.MUL) and self.rescaling.intersection(self.flow.sources(after)):
             nodes.append(after)
             after = self.only_next(after)
         return [*nodes, after] if self.with_constant(after, Function.ADD) else nodes
 
     def upstream(self, tensors: Iterable[int], stop: Callable[[int], bool], limit: int) -> tuple[set[int], set[int]]:
-        """The nodes before some tensors, up to and including those that `stop` names; and those, apart."""
+        """Walk back from some tensors as far as the nodes that `stop` names. Return all that were seen, and those."""
         seen: set[int] = set()
         stops: set[int] = set()
         pending = [self.flow.producer[tensor] for tensor in tensors]
@@ -130,7 +133,7 @@ class Walker:
         return found
 
     def motif(self, kind: str, nodes: Iterable[int], source: int = ABSENT) -> Motif:
-        """With the passive nodes that lie between the given ones."""
+        """Make a motif of these nodes and the passive ones that lie between them."""
         members = set(nodes)
         for index in list(members):
             for tensor in self.inputs[index]:

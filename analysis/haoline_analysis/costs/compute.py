@@ -120,7 +120,8 @@ def _calls(graph: Graph, regions: Sequence[Region], flops: Floats) -> tuple[Floa
     by_owner: dict[int, list[Region]] = {}
     for region in regions:
         by_owner.setdefault(region.owner, []).append(region)
-    open_loops, assumptions = [], {}
+    open_loops = []
+    assumptions = {}
     # An owner follows its bodies, so inner regions are settled first.
     for owner, own in sorted(by_owner.items()):
         name = graph.nodes[owner].name or graph.nodes[owner].op

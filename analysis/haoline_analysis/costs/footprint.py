@@ -54,7 +54,7 @@ def live_curve(first: Ints, last: Ints, sizes: Floats, steps: int) -> Floats:
 
 
 def stored_bytes(ownership: Ownership, precision: str | None) -> Floats:
-    """Of each owned weight."""
+    """Work out the bytes of each owned weight at a precision."""
     if precision is None:
         return ownership.stored_bytes
     matrix, vector, _ = PRECISION_BITS[precision]

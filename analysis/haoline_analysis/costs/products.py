@@ -48,7 +48,7 @@ def _conv(node: Node, types: Types) -> tuple[float, float]:
 
 
 def inner_size(node: Node, types: Types) -> float:
-    """The size that a matmul sums over, or the input channels of a convolution."""
+    """Find the size that a matmul sums over, or the input channels of a convolution."""
     axis = node.facts.inner_axis if node.kind is Kind.MATMUL else node.facts.channel_axis
     return node.facts.inner or operand(node, "x", types).dim(axis)
 
@@ -75,24 +75,35 @@ def _einsum(node: Node, equation: str, types: Types) -> tuple[float, float]:
             sizes[label] = max(sizes.get(label, 0), tensor.dim(axis))
     kept = set(output) if arrow else {label for label in sizes if terms.count(label) == 1}
     kept |= set("0123456789")
-    macs, other, held = 0.0, 0.0, labelled[0] if labelled else set()
+    macs = 0.0
+    other = 0.0
+    held = labelled[0] if labelled else set()
     for position, labels_now in enumerate(labelled[1:], 2):
         held = held | labels_now
         work = math.prod(sizes[label] for label in held)
         remaining = held & kept.union(*labelled[position:])
-        macs, other = (macs + work, other) if remaining != held else (macs, other + work)
+        if remaining != held:
+            macs += work
+        else:
+            other += work
         held = remaining
     return macs, other if len(operands) != 1 else operands[0].elements
 
 
+def _length(side: TensorType) -> float:
+    """Rank 4 is batch, heads, length, head size. Every other layout has the length second."""
+    return side.dim(2 if side.rank == 4 else 1)
+
+
 def attention_sizes(node: Node, types: Types) -> AttentionSizes:
-    query, key, past, output = (*(operand(node, role, types) for role in ("query", "key", "past")), result(node, types))
-    # Rank 4 is batch, heads, length, head size. Every other layout has the length second.
-    batch, queries = query.dim(0), query.dim(2 if query.rank == 4 else 1)
+    query, key, past = (operand(node, role, types) for role in ("query", "key", "past"))
+    output = result(node, types)
+    batch = query.dim(0)
+    queries = _length(query)
     has_key = node.operand("key") != ABSENT
     keys = result(node, types, 1).dim(-2)
     if math.isnan(keys):
-        keys = key.dim(2 if key.rank == 4 else 1) if has_key else queries
+        keys = _length(key) if has_key else queries
         keys += 0 if node.operand("past") == ABSENT else past.dim(-2)
     value_width = ratio(output.elements, batch * queries)
     if node.operand("weight") != ABSENT:
@@ -117,7 +128,8 @@ def _attention(node: Node, types: Types) -> tuple[float, float]:
 
 
 def _recurrent(node: Node, types: Types) -> tuple[float, float]:
-    x, weight = operand(node, "x", types), operand(node, "weight", types)
+    x = operand(node, "x", types)
+    weight = operand(node, "weight", types)
     steps = ratio(x.elements, x.dim(-1))
     if node.facts.matrices is not None:  # of every gate, layer and direction
         matrices = [types[node.inputs[position]] for position in node.facts.matrices]

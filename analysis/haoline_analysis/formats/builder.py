@@ -50,7 +50,7 @@ def by_op(table: Mapping[Function, str]) -> dict[str, Function]:
 
 
 def scope_of(dotted: str) -> tuple[str, ...]:
-    """model.layers.0.mlp becomes (model, layers.0, mlp)."""
+    """Split a dotted name into a scope: model.layers.0.mlp becomes (model, layers.0, mlp)."""
     scope: list[str] = []
     for part in filter(None, text.clean(dotted).split(".")):
         if part.isdecimal() and scope and not scope[-1][-1].isdecimal():
@@ -217,7 +217,7 @@ class Builder:
 
 
 def window_output(size: int, kernel: int, stride: int, dilation: int, padding: str) -> int:
-    """One side of a convolution or pool, with TensorFlow's paddings."""
+    """Work out one side of a convolution's or pool's result, with TensorFlow's paddings."""
     reach = (kernel - 1) * dilation + 1 if padding.lower() == "valid" else 1
     if size < reach:
         raise ValueError(f"{size} is smaller than its window of {reach}")
@@ -225,7 +225,8 @@ def window_output(size: int, kernel: int, stride: int, dilation: int, padding: s
 
 
 def reshaped(shape: Shape, target: Sequence[int]) -> Shape:
-    total, rest = math.prod(shape), math.prod(size for size in target if size != -1)
+    total = math.prod(shape)
+    rest = math.prod(size for size in target if size != -1)
     result = tuple(total // max(rest, 1) if size == -1 else size for size in target)
     if math.prod(result) != total:
         raise ValueError(f"{text.shape(shape)} cannot be reshaped to {text.shape(target)}")

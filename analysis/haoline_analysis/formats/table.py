@@ -23,7 +23,7 @@ def in_order(table: Table) -> dict[str, Weight]:
 def add_modules(
     builder: Builder, table: Table, classes: Mapping[str, str] = {}, ties: Iterable[tuple[str, str]] = ()
 ) -> None:
-    """One node for each module that owns tensors. A tie is a second name for a tensor of the table."""
+    """Add one node for each module that owns tensors. A tie is a second name for a tensor of the table."""
     tensors = {}
     for name, weight in table.items():
         tensors[name] = builder.tensor(name, weight.dtype, weight.shape)

@@ -25,13 +25,14 @@ class Decoder(NamedTuple):
     cache_tensors: tuple[int, ...]  # past inputs and present outputs, which are the cache and not activations
 
     def elements(self, context: int) -> int:
-        """In the cache of one sequence."""
+        """Count the elements in the cache of one sequence."""
         return sum(layer.kv_width * layer.tokens(context) for layer in self.layers)
 
 
 def find_decoder(model: Model) -> Decoder | None:
-    """A model with a past input, or with causal attention over token ids. An encoder has neither."""
-    graph, types = model.graph, model.default_costs.types
+    """Describe the model as a decoder, if it has a past input or causal attention over token ids."""
+    graph = model.graph
+    types = model.default_costs.types
     past = {slot.port for slot in model.dimensions.slots if slot.axis is Axis.PAST}
     attentions = list(model.motifs.attentions)
     cache = [port.tensor for port in graph.inputs if port.name in past]
@@ -55,7 +56,8 @@ def find_decoder(model: Model) -> Decoder | None:
 
 
 def _reads(model: Model, attention: Attention, tensors: set[int]) -> bool:
-    nodes, walker = model.graph.nodes, model.walker
+    nodes = model.graph.nodes
+    walker = model.walker
     inputs = [tensor for index in attention.block.nodes for tensor in nodes[index].inputs if tensor != ABSENT]
     feeders = [maker for tensor in inputs if (maker := walker.maker(tensor)) != ABSENT]
     return bool(tensors.intersection(walker.root[t] for t in inputs + [t for i in feeders for t in walker.inputs[i]]))

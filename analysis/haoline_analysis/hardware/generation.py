@@ -53,7 +53,9 @@ def _decode_step(
     except HaolineError:
         return None, None  # exported for one length only
     work = workload(model, model.costs(binding.shapes), estimate.runtime, estimate.device, estimate.precision)
-    flops, traffic, outputs = work.product_flops.copy(), work.bytes.copy(), work.outputs.copy()
+    flops = work.product_flops.copy()
+    traffic = work.bytes.copy()
+    outputs = work.outputs.copy()
     for layer in decoder.layers:
         kernel = work.kernels.of_node[layer.attention.scores]
         cached = (estimate.batch or 1) * layer.tokens(context - binding.sizes.get(Axis.PAST, 0))

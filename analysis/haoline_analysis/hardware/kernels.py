@@ -62,8 +62,11 @@ def group_kernels(model: Model, runtime: str) -> Kernels:
 
 class _Grouper:
     def __init__(self, model: Model, runtime: str) -> None:
-        self.model, self.flow, self.walker = model, model.flow, model.walker
-        self.nodes, self.types = model.graph.nodes, model.default_costs.types
+        self.model = model
+        self.flow = model.flow
+        self.walker = model.walker
+        self.nodes = model.graph.nodes
+        self.types = model.default_costs.types
         self.runtime = "built" if model.graph.engine else runtime  # an engine's layers are its kernels
         self.of_node = [FREE] * len(self.nodes)
         self.lead: list[int] = []
@@ -102,7 +105,8 @@ class _Grouper:
         return Family.POINTWISE if node.function is Function.BATCH_NORM else _FAMILIES.get(node.kind, Family.POINTWISE)
 
     def _is_free(self, index: int) -> bool:
-        node, origin = self.nodes[index], self.flow.node_origin[index]
+        node = self.nodes[index]
+        origin = self.flow.node_origin[index]
         if origin is Origin.CONSTANT or node.kind in (Kind.VIEW, Kind.SHAPE, Kind.CONTROL, Kind.CONSTANT):
             return True
         if self.runtime == "built":
@@ -130,14 +134,16 @@ class _Grouper:
         latest = max(map(self._source, self.flow.value_inputs(index)), default=FREE)
         if latest != FREE and self._fuses(lead, family, latest):
             if family is Family.NORM:
-                self.lead[latest], self.family[latest] = lead, family
+                self.lead[latest] = lead
+                self.family[latest] = family
             return latest
         self.lead.append(lead)
         self.family.append(family)
         return len(self.lead) - 1
 
     def _fuses(self, lead: int, family: Family, kernel: int) -> bool:
-        node, host = self.nodes[lead], self.nodes[self.lead[kernel]]
+        node = self.nodes[lead]
+        host = self.nodes[self.lead[kernel]]
         if self.runtime in ("eager", "built") or Kind.OPAQUE in (node.kind, host.kind) or node.kind in PRODUCTS:
             return False
         if family is Family.NORM:

@@ -51,7 +51,8 @@ def vector_peak(device: Device) -> float:
 
 def _product_rates(work: Workload, device: Device, constants: Constants) -> Floats:
     """TFLOPS that each kernel's products would sustain on a full device."""
-    family, tops = work.kernels.family, device.peak_tops
+    family = work.kernels.family
+    tops = device.peak_tops
     peaks = np.array([tops[device.runs_as(lane)] for lane in LANES])[work.lane]
     # GeForce cards halve the rate of floats that accumulate in fp32. The rest of the chip is built for the full
     # rate, so kernels come much closer to the halved peak.

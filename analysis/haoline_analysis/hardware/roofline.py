@@ -30,7 +30,9 @@ class Roofline:
 
 
 def roofline(estimate: Estimate) -> Roofline | None:
-    work, device, timing = estimate.work, estimate.device, estimate.timing
+    work = estimate.work
+    device = estimate.device
+    timing = estimate.timing
     flops = work.product_flops + work.vector_flops
     known = (flops > 0) & (work.bytes > 0) & (timing.device > 0)
     if device.bandwidth_gbs is None or not known.any():

@@ -23,7 +23,7 @@ def _index(model: Model) -> dict[Function | Kind, list[int]]:
 
 
 def nodes_doing(model: Model, *what: Function | Kind) -> list[int]:
-    """The data nodes with one of these functions or kinds, in order."""
+    """List the data nodes with one of these functions or kinds, in order."""
     index = model.once(_index)
     return sorted({n for label in what for n in index.get(label, ())})
 

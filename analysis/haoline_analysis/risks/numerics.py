@@ -33,7 +33,8 @@ def _is_mixed(model: Model) -> bool:
 
 
 def _in_fp16(report: Report, index: int) -> bool:
-    dtype, estimate = products.result(report.model.graph.nodes[index], report.costs.types).dtype, report.estimate
+    dtype = products.result(report.model.graph.nodes[index], report.costs.types).dtype
+    estimate = report.estimate
     if report.model.graph.engine:
         return False  # its layers are fused, and their inner precision cannot be seen
     if estimate.precision is None:
@@ -176,7 +177,8 @@ def huge_constants(report: Report) -> Iterator[Finding]:
 
 
 def _doubles(model: Model) -> list[int]:
-    types, flow = model.default_costs.types, model.flow
+    types = model.default_costs.types
+    flow = model.flow
     is_double = np.array([tensor.dtype == "fp64" and flow.is_data(n) for n, tensor in enumerate(types)], dtype=bool)
     touching = distinct(flow.reader[is_double[flow.read]], flow.writer[is_double[flow.written]]).tolist()
     return [index for index in touching if index != ABSENT and model.graph.nodes[index].kind is not Kind.SHAPE]

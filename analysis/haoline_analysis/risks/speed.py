@@ -23,7 +23,8 @@ _FEWEST_KERNELS = 8  # in a smaller model some layer has to dominate
 
 def _channels(model: Model) -> dict[int, tuple[int, ...]]:
     """The input and output widths of each dense convolution and projection."""
-    types, found = model.default_costs.types, {}
+    types = model.default_costs.types
+    found = {}
     for index in nodes_doing(model, Kind.CONV, Kind.DECONV, Kind.MATMUL):
         node = model.graph.nodes[index]
         if (
@@ -40,7 +41,8 @@ def _channels(model: Model) -> dict[int, tuple[int, ...]]:
 
 
 def misaligned_channels(report: Report) -> Iterator[Finding]:
-    device, work = report.estimate.device, report.estimate.work
+    device = report.estimate.device
+    work = report.estimate.work
     if device.vendor != "NVIDIA" or device.peak_tops.get("fp16", 0) < 1.9 * device.peak_tops.get("fp32", 0):
         return
     odd: dict[int, str] = {}
@@ -90,7 +92,9 @@ def _churn(model: Model) -> tuple[list[int], list[int]]:
     """Casts and transposes, apart from those that norms and attention need."""
     needed = {index for motif in model.motifs.spelled for index in motif.nodes}
     needed |= {index for attention in model.motifs.attentions for index in attention.block.nodes}
-    types, nodes, casts = model.default_costs.types, model.graph.nodes, []
+    types = model.default_costs.types
+    nodes = model.graph.nodes
+    casts = []
     for index in nodes_doing(model, Kind.CAST):
         pair = {
             types[tensor].dtype for tensor in (*nodes[index].inputs[:1], *nodes[index].outputs[:1]) if tensor != ABSENT
@@ -137,7 +141,8 @@ def _islands(model: Model) -> list[int]:
         zip(profile.kernels.lead[profile.has_weights].tolist(), profile.lane[profile.has_weights], strict=True)
     )
     narrow = {index for index, lane in lanes.items() if LANES[lane] in ("int8", "fp8")}
-    after, before = model.walker.descendants(narrow, model.walker.data), set(narrow)
+    after = model.walker.descendants(narrow, model.walker.data)
+    before = set(narrow)
     for index in reversed(model.walker.data):
         if before.intersection(model.walker.readers[index]):
             before.add(index)
@@ -162,8 +167,11 @@ def qdq_islands(report: Report) -> Iterator[Finding]:
 
 
 def quadratic_attention(report: Report) -> Iterator[Finding]:
-    model, types = report.model, report.costs.types
-    nodes, macs, scores = [], 0.0, 0.0
+    model = report.model
+    types = report.costs.types
+    nodes = []
+    macs = 0.0
+    scores = 0.0
     for attention in model.motifs.attentions:
         node = model.graph.nodes[attention.scores]
         nodes.append(attention.scores)
@@ -210,7 +218,9 @@ def dominant_layer(report: Report) -> Iterator[Finding]:
 
 def _unreached(model: Model) -> tuple[list[int], list[int]]:
     """Data nodes, and stored tensors, that no output depends on."""
-    graph, live, dead = model.graph, {port.tensor for port in model.graph.outputs}, []
+    graph = model.graph
+    live = {port.tensor for port in model.graph.outputs}
+    dead = []
     for index in reversed(range(len(graph.nodes))):
         node = graph.nodes[index]
         if live.intersection(node.outputs) - {ABSENT}:

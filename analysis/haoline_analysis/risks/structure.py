@@ -16,7 +16,8 @@ from haoline_analysis.report import Finding, Report, Severity
 
 def _longest_plain_run(model: Model) -> tuple[int, int]:
     """The most weighted layers in a row with no branch rejoining, and the last of them."""
-    walker, run = model.walker, [0] * len(model.graph.nodes)
+    walker = model.walker
+    run = [0] * len(model.graph.nodes)
     for index in walker.data:
         makers = {walker.maker(tensor) for tensor in walker.inputs[index]}
         may_hide_a_sum = model.graph.engine is not None or walker.kind(index) is Kind.OPAQUE
@@ -50,13 +51,15 @@ def _is_dense(report: Report, index: int) -> bool:
 
 
 def oversized_dense(report: Report) -> Iterator[Finding]:
-    model, total = report.model, report.totals.parameters or 0
+    model = report.model
+    total = report.totals.parameters or 0
     counts = model.ownership.parameters
     least = max(report.settings["thresholds.dense_parameters"], report.settings["thresholds.dense_share"] * total, 1)
     large = np.flatnonzero(counts >= least).tolist()
     nodes = tuple(index for index in large if _is_dense(report, index))
     if nodes:
-        held, stored = counts[list(nodes)].sum(), report.footprint.weight_bytes[list(nodes)].sum()
+        held = counts[list(nodes)].sum()
+        stored = report.footprint.weight_bytes[list(nodes)].sum()
         yield Finding(
             "oversized-dense",
             Severity.WARNING,
@@ -70,7 +73,7 @@ def oversized_dense(report: Report) -> Iterator[Finding]:
 
 
 def dynamic_shapes(report: Report) -> Iterator[Finding]:
-    """A dynamic batch or sequence is routine, and an engine's profile already bounds its sizes."""
+    """Report open image and feature sizes. A dynamic batch or sequence is routine, and so is a bounded size."""
     model = report.model
     slots = [s for s in model.dimensions.slots if s.axis in (Axis.HEIGHT, Axis.WIDTH, Axis.OTHER) and not s.limits]
     shapeless = [port for port in model.graph.inputs if port.dims is None and port.dtype]

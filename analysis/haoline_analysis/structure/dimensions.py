@@ -61,8 +61,10 @@ def _is_image(port: Port) -> bool:
 
 def _spatial(dims: Sequence[int | Dim]) -> tuple[int, int]:
     """Positions of height and width."""
-    last, second = dims[-1], dims[1]
-    few_last, few_second = isinstance(last, int) and last <= 4, isinstance(second, int) and second <= 4
+    last = dims[-1]
+    second = dims[1]
+    few_last = isinstance(last, int) and last <= 4
+    few_second = isinstance(second, int) and second <= 4
     open_middle = isinstance(last, int) and isinstance(dims[-3], Dim) and isinstance(dims[-2], Dim)
     end = len(dims) - 1 if (few_last and not few_second) or open_middle else len(dims)
     return end - 2, end - 1
@@ -127,7 +129,7 @@ class Dimensions:
         return next((slot.limits for slot in self.slots if slot.axis is axis and slot.limits), None)
 
     def resized(self, scenario: Scenario, changes: Mapping[Axis, int]) -> Scenario:
-        """The scenario with some axes changed, in its explicit shapes too."""
+        """Return the scenario with some axes changed, in its explicit shapes too."""
         before = self.bind(scenario).sizes
         sizes = {**before, **changes}
         if Axis.TOTAL in self.dynamic and changes.keys() & {Axis.SEQUENCE, Axis.PAST}:
@@ -149,12 +151,12 @@ class Dimensions:
         )
 
     def is_image(self) -> bool:
-        """Whether a resolution can be chosen."""
+        """Tell whether a resolution can be chosen."""
         sides = {Axis.HEIGHT, Axis.WIDTH}
         return bool(sides & self.dynamic) and sides <= self.dynamic | self.fixed.keys()
 
     def at_height(self, native: Mapping[Axis, int], height: int, multiple: int = 32) -> dict[Axis, int]:
-        """An image of this height, with the native aspect ratio as nearly as whole multiples allow."""
+        """Size an image to this height, with the native aspect ratio as nearly as whole multiples allow."""
         width = max(multiple, round(native[Axis.WIDTH] * height / native[Axis.HEIGHT] / multiple) * multiple)
         wanted = {Axis.HEIGHT: height, Axis.WIDTH: native[Axis.WIDTH] if height == native[Axis.HEIGHT] else width}
         return {axis: size for axis, size in wanted.items() if axis in self.dynamic}

@@ -34,7 +34,7 @@ def sum_by(groups: Ints | NDArray[np.int32], values: Floats, size: int) -> Float
 
 
 def distinct(*arrays: Ints) -> Ints:
-    """np.unique, without the import of numpy.ma that it brings to every start-up."""
+    """Sort the distinct values, as np.unique does, but without its import of numpy.ma at every start-up."""
     return np.array(sorted(set(np.concatenate(arrays).tolist())), dtype=np.intp)
 
 
@@ -49,28 +49,32 @@ class Flow:
         self.node_origin: list[Origin] = []
         self._same_as: dict[int, int] = {}  # a constant made from one other, and the first of that chain
         self._value_inputs: list[list[int]] = []
-        reads, writes = [], []
+        reads = []
+        writes = []
         for index, node in enumerate(graph.nodes):
             given = (
                 [tensor for tensor in node.inputs if tensor != ABSENT] if ABSENT in node.inputs else list(node.inputs)
             )
             inputs = list(dict.fromkeys(given)) if len(given) > 1 else given
             origin = max(map(self.origin.__getitem__, inputs)) if inputs else Origin.CONSTANT
+            read = given
             if node.kind is Kind.SHAPE:
                 origin = min(origin, Origin.SHAPE)
+                read = []
             elif node.function in _MAKE_DATA or (not inputs and node.kind is not Kind.CONSTANT):
                 origin = Origin.DATA
             elif node.function is Function.CAST_LIKE and inputs:
                 origin = self.origin[inputs[0]]
+                read = given[:1]
             self.node_origin.append(origin)
-            read = [] if node.kind is Kind.SHAPE else given[:1] if node.function is Function.CAST_LIKE else given
             self._value_inputs.append(read)
             for tensor in inputs:
                 self.consumers[tensor].append(index)
                 reads.append((index, tensor))
             for tensor in node.outputs:
                 if tensor != ABSENT:
-                    self.producer[tensor], self.origin[tensor] = index, origin
+                    self.producer[tensor] = index
+                    self.origin[tensor] = origin
                     writes.append((index, tensor))
             if origin is Origin.CONSTANT and len(read) == 1:
                 first = self._same_as.get(read[0], read[0])
@@ -87,21 +91,23 @@ class Flow:
         return tensor != ABSENT and self.origin[tensor] is Origin.CONSTANT
 
     def value_inputs(self, index: int) -> list[int]:
-        """The inputs that a node reads, rather than only asking their shape or type."""
+        """List the inputs that a node reads, rather than only asking their shape or type."""
         return self._value_inputs[index]
 
     def data_inputs(self, index: int) -> list[int]:
         return [tensor for tensor in self.value_inputs(index) if self.origin[tensor] is Origin.DATA]
 
     def sources(self, index: int) -> list[int]:
-        """The nodes that produce this one's inputs."""
+        """List the nodes that produce this one's inputs."""
         found = (self.producer[tensor] for tensor in self.graph.nodes[index].inputs if tensor != ABSENT)
         return [source for source in dict.fromkeys(found) if source != ABSENT]
 
     def stored_behind(self, tensor: int) -> list[int]:
-        """The stored tensors that a constant is computed from."""
+        """List the stored tensors that a constant is computed from."""
         tensor = self._same_as.get(tensor, tensor)
-        found, pending, seen = [], [tensor], {tensor}
+        found = []
+        pending = [tensor]
+        seen = {tensor}
         while pending:
             current = pending.pop()
             if current in self.graph.weights:

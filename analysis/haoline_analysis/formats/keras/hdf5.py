@@ -14,7 +14,7 @@ from haoline_analysis.formats import archives
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
-    """Links to other files are not followed."""
+    """List an HDF5 file's datasets and configuration. Links to other files are not followed."""
     datasets: dict[str, tuple[str, tuple[int, ...]]] = {}
 
     def note(name: str, item: Any) -> None:

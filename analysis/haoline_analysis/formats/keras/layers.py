@@ -104,7 +104,7 @@ class KerasLayer:
         )
 
     def whole(self, kind: Kind, rule: ShapeRule | None, **rest: Any) -> int:
-        """The layer as one node."""
+        """Add the layer as one node, and return its result."""
         return self.emit(kind, rule, self.inputs, list(self.weights.values()), **rest)
 
     def activated(self, x: int) -> int:
@@ -156,10 +156,8 @@ def _conv(layer: KerasLayer) -> int:
 
 def _transposed(layer: KerasLayer) -> int:
     def side(size: int, n: int) -> int:
-        kernel, stride = (
-            ((_each(layer["kernel_size"], n) - 1) * _each(layer["dilation_rate"] or 1, n) + 1),
-            _each(layer["strides"], n),
-        )
+        kernel = (_each(layer["kernel_size"], n) - 1) * _each(layer["dilation_rate"] or 1, n) + 1
+        stride = _each(layer["strides"], n)
         if layer["output_padding"] is not None:
             trimmed = 2 * (kernel // 2) if layer["padding"] == "same" else 0
             return int((size - 1) * stride + kernel - trimmed + _each(layer["output_padding"], n))
@@ -201,7 +199,8 @@ def _attention(layer: KerasLayer) -> int:
     given = {name or next(order, "mask"): x for name, x in zip_longest(layer.keywords, layer.inputs)}
     query = given.pop("query")
     value = given.pop("value", query)
-    key, axes = given.pop("key", value), layer["attention_axes"] or [1]
+    key = given.pop("key", value)
+    axes = layer["attention_axes"] or [1]
     axes = axes if isinstance(axes, list) else [axes]
 
     def project(part: str, x: int) -> int:
@@ -211,7 +210,7 @@ def _attention(layer: KerasLayer) -> int:
         return layer.emit(Kind.MATMUL, lambda shape: (*shape[:-1], width), [x], stored, part)
 
     def as_sequence(shape: Shape) -> Shape:
-        """The axes that are attended over become one; any others join the batch."""
+        """Merge the axes that are attended over into one; any others join the batch."""
         length = math.prod(shape[axis] for axis in axes)
         return math.prod(shape[:-1]) // max(length, 1), length, shape[-1]
 
@@ -232,7 +231,8 @@ def _attention(layer: KerasLayer) -> int:
 
 
 def _concatenated(layer: KerasLayer, *shapes: Shape) -> Shape:
-    result, axis = list(shapes[0]), layer.config.get("axis", -1)
+    result = list(shapes[0])
+    axis = layer.config.get("axis", -1)
     result[axis] = sum(shape[axis] for shape in shapes)
     return tuple(result)
 

@@ -30,7 +30,8 @@ Reference = tuple[str, int, int]  # a layer, which call of it, and which output
 
 _NOT_THE_MODEL = re.compile(r"^(optimizer|metrics|loss)|seed_generator")
 _RUNS_CODE = ("Lambda", "TorchModuleWrapper", "TFSMLayer")
-_PATIENCE_S, _SLOWEST_BYTES_PER_S = 15, 10**6
+_PATIENCE_S = 15
+_SLOWEST_BYTES_PER_S = 10**6
 _ORDER = ("kernel", "recurrent_kernel", "bias")
 
 
@@ -65,11 +66,14 @@ def read(path: Path, options: Options) -> Graph:
                 raise HaolineError(
                     f"{path} has no model.weights.h5, so it is no Keras model. Unpack it, and name the model."
                 )
-            stored, config = _datasets(path, "model.weights.h5")[0], archives.whole(archive, "config.json")
+            stored = _datasets(path, "model.weights.h5")[0]
+            config = archives.whole(archive, "config.json")
     else:
         stored, config = _datasets(path)
-    model, walker = json.loads(config) if config else {}, _ConfigWalker(stored, is_zip)
-    notes, outputs = [], {}
+    model = json.loads(config) if config else {}
+    walker = _ConfigWalker(stored, is_zip)
+    notes = []
+    outputs = {}
     if "layers" in model.get("config", {}):
         results = walker.model(model, None, (), "" if is_zip else "model_weights/")
         outputs = {walker.builder.names[tensor]: tensor for tensor in results}
@@ -78,7 +82,8 @@ def read(path: Path, options: Options) -> Graph:
             "The file has no graph of layers, so FLOPs and latency are unknown. Export a SavedModel to get them."
         )
     # Whatever no layer claimed still counts.
-    rest, table = Builder(), {}
+    rest = Builder()
+    table = {}
     for name, (dtype, shape) in walker.stored.items():
         if not _NOT_THE_MODEL.search(name):
             table[re.sub(r"/vars/|/", ".", name)] = rest.weights[rest.weight(name, dtype, shape, dtype in FLOAT_BITS)]
@@ -125,15 +130,18 @@ class _LayerEntry:
 
 class _ConfigWalker:
     def __init__(self, stored: Stored, by_class: bool) -> None:
-        self.builder, self.stored = Builder(), stored
+        self.builder = Builder()
+        self.stored = stored
         self.by_class = by_class  # .keras files group weights by class and a counter; .h5 files by the layer's name
         self._entries: dict[tuple[str, ...], _LayerEntry] = {}
 
     def model(self, model: Json, inputs: Sequence[int] | None, scope: tuple[str, ...], prefix: str) -> list[int]:
         limits.check_nesting(len(scope))
-        layers, counts = model["config"]["layers"], Counter[str]()
+        layers = model["config"]["layers"]
+        counts = Counter[str]()
         for layer in layers:
-            kind, name = _snake_case(layer["class_name"]), layer.get("name") or layer["config"]["name"]
+            kind = _snake_case(layer["class_name"])
+            name = layer.get("name") or layer["config"]["name"]
             numbered = f"{kind}_{counts[kind]}" if counts[kind] else kind
             group = f"layers/{numbered}" if self.by_class else name
             counts[kind] += 1
@@ -186,7 +194,8 @@ class _ConfigWalker:
 
         waiting = [(layer["name"], node) for layer in config["layers"] for node in layer.get("inbound_nodes", [])]
         while waiting:
-            before, waiting = waiting, []
+            before = waiting
+            waiting = []
             for name, call in before:
                 references = list(_references(call))
                 found = [tensor for reference, _, _ in references if (tensor := find(reference)) is not None]
@@ -206,7 +215,8 @@ class _ConfigWalker:
 
     def _further_output(self, path: tuple[str, ...], first: int) -> int:
         """A recurrent layer's state, or attention's scores. It costs nothing more, and its reader notes its shape."""
-        name, scope = f"{'/'.join(path)}/output", tuple(map(text.clean, path))
+        name = f"{'/'.join(path)}/output"
+        scope = tuple(map(text.clean, path))
         tensor = self.builder.tensor(name, self.builder.declared[first].dtype)
         return self.builder.node(name, "Output", Kind.VIEW, [first], [tensor], scope=scope)
 
@@ -234,11 +244,13 @@ class _ConfigWalker:
 
     def _apply(self, path: tuple[str, ...], inputs: Sequence[int], call: Any = ()) -> list[int]:
         entry = self._entries[path]
-        op, config = entry.layer["class_name"], entry.layer["config"]
+        op = entry.layer["class_name"]
+        config = entry.layer["config"]
         if "layers" in config:
             return self.model(entry.layer, inputs, path, entry.prefix)
         if op == "TimeDistributed" and config["layer"]["class_name"] == "Dense":
-            op, config = "Dense", config["layer"]["config"]
+            op = "Dense"
+            config = config["layer"]["config"]
         keywords = [argument.keyword for argument in _references(call)]
         layer = KerasLayer(
             self.builder, op, config, tuple(map(text.clean, path)), inputs, self._weights(entry, path[-1]), keywords

@@ -29,7 +29,7 @@ class Source:
 
 
 def build_decoder(shape: Shape, source: Source) -> tuple[Builder, int]:
-    """The graph so far, and its logits. Tensors that belong to no slot become modules of unknown cost."""
+    """Build a decoder, and return it with its logits. Tensors that fit no slot become modules of unknown cost."""
     decoder = _Decoder(shape, source)
     logits = decoder.build()
     add_modules(decoder.builder, {name: weight for held in decoder.unused.values() for name, weight in held.items()})
@@ -38,7 +38,9 @@ def build_decoder(shape: Shape, source: Source) -> tuple[Builder, int]:
 
 class _Decoder:
     def __init__(self, shape: Shape, source: Source) -> None:
-        self.shape, self.source, self.builder = shape, source, Builder()
+        self.shape = shape
+        self.source = source
+        self.builder = Builder()
         self.prefix = ""  # of the layer being built
         self.rotary = True
         self.unused: dict[str, dict[str, Weight]] = {}
@@ -53,20 +55,20 @@ class _Decoder:
         return slot in self.source.names and (self.source.table is None or self.path(slot) in self.unused)
 
     def store(self, name: str, dims: tuple[int, ...], held: Sequence[Weight], share: float = 1) -> int:
-        """A weight in its logical shape, with the bytes that the file spends on it."""
-        tensor, count, bits = (
-            self.builder.tensor(name, self.source.dtype, dims),
-            math.prod(dims),
-            self.source.matrix_bits,
-        )
-        dtype, size = self.source.dtype, stored_bytes(self.source.dtype, dims)
+        """Add a weight in its logical shape, with the bytes that the file spends on it."""
+        tensor = self.builder.tensor(name, self.source.dtype, dims)
+        count = math.prod(dims)
+        bits = self.source.matrix_bits
+        dtype = self.source.dtype
+        size = stored_bytes(self.source.dtype, dims)
         if self.source.table is not None:
             if round(share * sum(weight.parameters for weight in held)) != count:
                 raise MismatchError("its tensors do not match its configuration")
             dtype = max(held, key=lambda weight: weight.parameters).dtype or dtype
             size = round(share * sum(weight.bytes for weight in held))
         elif bits and self.prefix and len(dims) > 1:
-            dtype, size = f"int{int(bits)}", math.ceil(count * bits / 8)
+            dtype = f"int{int(bits)}"
+            size = math.ceil(count * bits / 8)
         location = held[0].location if len(held) == 1 and share == 1 else None
         if location and len(dims) == 2 and ".c_" in name:
             location = replace(location, channels_last=True)  # GPT-2 stores its matrices transposed
@@ -74,8 +76,9 @@ class _Decoder:
         return tensor
 
     def weights(self, slot: str, *dims: int) -> list[int]:
-        """A module's weight, and its bias if it has one."""
-        path, held = self.path(slot), self.unused.pop(self.path(slot), {})
+        """Add a module's weight, and its bias if it has one."""
+        path = self.path(slot)
+        held = self.unused.pop(self.path(slot), {})
         bias = held.pop(f"{path}.bias", None)
         found = [self.store(f"{path}.weight", dims, list(held.values()))]
         if bias or (self.source.table is None and slot in self.source.biased):
@@ -114,11 +117,13 @@ class _Decoder:
         return self.op(self.prefix + name, "Add", Kind.ELEMENTWISE, terms, self.shape.width, function=Function.ADD)
 
     def beside(self, slot: str, name: str) -> str:
-        """A name in the same module as a slot."""
+        """Make a name in the same module as a slot."""
         return f"{self.path(slot).rpartition('.')[0]}.{name}"
 
     def build(self) -> int:
-        shape, builder, (batch, length) = self.shape, self.builder, self.source.limits
+        shape = self.shape
+        builder = self.builder
+        batch, length = self.source.limits
         ids = builder.input(
             "input_ids",
             "int64",
@@ -184,7 +189,8 @@ class _Decoder:
         return self.linear("o", mixed, widths[0], shape.width)
 
     def mlp(self, x: int, group: str, hidden: int) -> int:
-        width, down = self.shape.width, f"{group}down"
+        width = self.shape.width
+        down = f"{group}down"
         # GGUF stores a fused gate and up projection under the name of the up projection alone.
         held = sum(weight.parameters for weight in self.unused.get(self.path(f"{group}up"), {}).values())
         if self.has("gate_up") or held == 2 * hidden * width:
@@ -209,8 +215,11 @@ class _Decoder:
         return self.linear(down, active, hidden, width)
 
     def experts(self, x: int) -> int:
-        shape, path = self.shape, self.path("experts")
-        count, chosen, hidden = shape.experts, shape.active_experts, shape.expert_hidden
+        shape = self.shape
+        path = self.path("experts")
+        count = shape.experts
+        chosen = shape.active_experts
+        hidden = shape.expert_hidden
         routes = self.op(
             self.beside("router", "top_k"), "TopK", Kind.REDUCE, [self.linear("router", x, shape.width, count)], chosen
         )

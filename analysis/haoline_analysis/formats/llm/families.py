@@ -38,7 +38,7 @@ GGUF_NAMES = {
 
 
 @dataclass(frozen=True)
-class Family:
+class ModelFamily:
     names: Names
     biased: tuple[str, ...] = ()  # the slots with a bias, where no tensor table says
     tied: bool = False  # the head is the embedding, unless the config says otherwise
@@ -48,26 +48,26 @@ class Family:
 
 _QKV = ("q", "k", "v")
 FAMILIES = {
-    "llama": Family(_LLAMA),
-    "mistral": Family(_LLAMA),
-    "mixtral": Family(_LLAMA | {"router": "block_sparse_moe.gate", "experts": "block_sparse_moe.experts"}),
-    "qwen2": Family(_LLAMA, _QKV),
-    "qwen3": Family(_LLAMA | _QK_NORMS),
-    "qwen2_moe": Family(_LLAMA | _EXPERTS | _SHARED | {"shared_router": "mlp.shared_expert_gate"}, _QKV),
-    "qwen3_moe": Family(_LLAMA | _QK_NORMS | _EXPERTS),
-    "gemma": Family(_LLAMA, tied=True, defaults={"head_dim": 256}),
-    "gemma2": Family(_GEMMA2, tied=True, full_attention_every=2, defaults={"head_dim": 256}),
-    "gemma3_text": Family(
+    "llama": ModelFamily(_LLAMA),
+    "mistral": ModelFamily(_LLAMA),
+    "mixtral": ModelFamily(_LLAMA | {"router": "block_sparse_moe.gate", "experts": "block_sparse_moe.experts"}),
+    "qwen2": ModelFamily(_LLAMA, _QKV),
+    "qwen3": ModelFamily(_LLAMA | _QK_NORMS),
+    "qwen2_moe": ModelFamily(_LLAMA | _EXPERTS | _SHARED | {"shared_router": "mlp.shared_expert_gate"}, _QKV),
+    "qwen3_moe": ModelFamily(_LLAMA | _QK_NORMS | _EXPERTS),
+    "gemma": ModelFamily(_LLAMA, tied=True, defaults={"head_dim": 256}),
+    "gemma2": ModelFamily(_GEMMA2, tied=True, full_attention_every=2, defaults={"head_dim": 256}),
+    "gemma3_text": ModelFamily(
         _GEMMA2 | _QK_NORMS,
         tied=True,
         full_attention_every=6,
         defaults={"head_dim": 256, "vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4},
     ),
-    "phi": Family(
+    "phi": ModelFamily(
         _PHI | {"up": "mlp.fc1", "down": "mlp.fc2"}, (*_QKV, "o", "up", "down", "head", "norm1", "final_norm")
     ),
-    "phi3": Family(_PHI3 | {"down": "mlp.down_proj"}),
-    "gpt2": Family(_GPT2, ("qkv", "o", "up", "down", "norm1", "norm2", "final_norm"), tied=True),
+    "phi3": ModelFamily(_PHI3 | {"down": "mlp.down_proj"}),
+    "gpt2": ModelFamily(_GPT2, ("qkv", "o", "up", "down", "norm1", "norm2", "final_norm"), tied=True),
 }
 
 
@@ -96,7 +96,7 @@ class MismatchError(Exception):
     """The configuration does not describe a decoder that can be built. The message says why."""
 
 
-def shape_of(config: Mapping[str, Any], family: Family) -> Shape:
+def shape_of(config: Mapping[str, Any], family: ModelFamily) -> Shape:
     def number(*keys: str, default: int | None = None) -> int:
         given = [value for key in keys if (value := config.get(key)) is not None] or [
             family.defaults.get(keys[0], default)
@@ -109,7 +109,8 @@ def shape_of(config: Mapping[str, Any], family: Family) -> Shape:
             raise MismatchError(f"its configuration has no valid {keys[0]}")
         return value
 
-    layers, width = number("num_hidden_layers", "n_layer"), number("hidden_size", "n_embd")
+    layers = number("num_hidden_layers", "n_layer")
+    width = number("hidden_size", "n_embd")
     heads = number("num_attention_heads", "n_head")
     if layers > 4096:
         raise MismatchError(f"{layers:,} layers is not credible")

@@ -23,7 +23,8 @@ from haoline_analysis.formats.table import Table, add_modules, in_order
 from haoline_analysis.graph import Graph, Location, Weight
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-_STRING, _ARRAY = 8, 9
+_STRING = 8
+_ARRAY = 9
 _MOST_TOKENS = 10_000_000
 # Number, name, and elements and bytes of a block.
 _TYPES = """0 fp32 1 4, 1 fp16 1 2, 2 Q4_0 32 18, 3 Q4_1 32 20, 6 Q5_0 32 22, 7 Q5_1 32 24, 8 Q8_0 32 34, 9 Q8_1 32 40,
@@ -51,7 +52,8 @@ _KEYS = {
 
 class _Header:
     def __init__(self, data: mmap.mmap) -> None:
-        self.data, self.at = data, 4
+        self.data = data
+        self.at = 4
 
     def take(self, code: str) -> Any:
         (value,) = struct.unpack_from(f"<{code}", self.data, self.at)
@@ -64,16 +66,19 @@ class _Header:
         return self.data[self.at - length : min(self.at, self.at - length + 1000)].decode("utf-8", "replace")
 
     def value(self, kind: int) -> Any:
-        """Arrays are skipped: the only large ones are the tokenizer's."""
+        """Read one metadata value. Arrays are skipped: the only large ones are the tokenizer's."""
         if kind != _ARRAY:
             return self.string() if kind == _STRING else self.take(_SCALARS[kind])
-        inner, count = self.take("I"), self.take("Q")
+        inner = self.take("I")
+        count = self.take("Q")
         if inner in _SCALARS:
             self.at += count * struct.calcsize(_SCALARS[inner])
         elif count > _MOST_TOKENS:
             raise limits.LimitError("A list in its header", f"{_MOST_TOKENS:,} items")
         elif inner == _STRING:
-            at, data, length = self.at, self.data, struct.Struct("<Q").unpack_from
+            at = self.at
+            data = self.data
+            length = struct.Struct("<Q").unpack_from
             for _ in range(count):
                 at += 8 + length(data, at)[0]
             self.at = at
@@ -91,18 +96,25 @@ def _read_one(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
         header = _Header(data)
         if header.take("I") not in (2, 3):
             raise HaolineError(f"{path} is of a GGUF version or byte order that cannot be read. Convert it again.")
-        tensors, keys = header.take("Q"), header.take("Q")
+        tensors = header.take("Q")
+        keys = header.take("Q")
         limits.check_count(max(tensors, keys), "tensors or keys")
         fields = {header.string(): header.value(header.take("I")) for _ in range(keys)}
-        table, offsets, end = {}, {}, 0
+        table = {}
+        offsets = {}
+        end = 0
         for _ in range(tensors):
-            name, rank = header.string(), header.take("I")
+            name = header.string()
+            rank = header.take("I")
             limits.check_rank(rank)
             shape = tuple(header.take("Q") for _ in range(rank))[::-1]
-            code, offset, count = header.take("I"), header.take("Q"), math.prod(shape)
+            code = header.take("I")
+            offset = header.take("Q")
+            count = math.prod(shape)
             dtype, elements, size = BLOCKS.get(code, (None, 1, 0))
             table[name] = Weight(dtype, shape, 0 if name.startswith("rope_") else count, count // elements * size)
-            offsets[name], end = offset, max(end, offset + table[name].bytes)
+            offsets[name] = offset
+            end = max(end, offset + table[name].bytes)
         if header.at + end > file_bytes:
             raise HaolineError(f"{path} is truncated: it ends inside its weights. Download it again.")
     alignment = fields.get("general.alignment") or 32
@@ -114,17 +126,20 @@ def _read_one(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
 
 def read(path: Path, options: Options) -> Graph:
     parts = [_read_one(shard) for shard in shards_of(path)]
-    fields, table = parts[0][0], in_order({name: weight for _, own in parts for name, weight in own.items()})
+    fields = parts[0][0]
+    table = in_order({name: weight for _, own in parts for name, weight in own.items()})
     if fields.get("split.count", 1) > len(parts):
         raise HaolineError(
             f"{path} is one of {fields['split.count']} shards. Keep their names, and keep them together."
         )
-    kind, notes = text.clean(str(fields.get("general.architecture", ""))), []
+    kind = text.clean(str(fields.get("general.architecture", "")))
+    notes = []
     try:
         builder, logits = _decoder(fields, kind, table)
         outputs = {"logits": logits}
     except MismatchError as error:
-        builder, outputs = Builder(), {}
+        builder = Builder()
+        outputs = {}
         add_modules(builder, table)
         notes.append(f"Only weights are shown, since {error}, so FLOPs, latency and the KV cache are unknown.")
     sizes: Counter[str] = Counter()

@@ -47,7 +47,7 @@ def read_json(path: Path) -> Json:
 
 
 def shards_of(path: Path) -> list[Path]:
-    """A partial sum would pass for a small model, so a missing shard is an error."""
+    """List every shard of a file. A missing one is an error, since a partial sum would pass for a small model."""
     found = _SHARD.fullmatch(path.name)
     names = (
         [f"{found[1]}-{n:05}-of-{found[3]}{found[4]}" for n in range(1, int(found[3]) + 1)] if found else [path.name]
@@ -102,40 +102,45 @@ def _folder_name(folder: Path) -> str:
 
 
 def read(path: Path, options: Options) -> Graph:
-    folder, pickles = path if path.is_dir() else path.parent, Pickles()
+    folder = path if path.is_dir() else path.parent
+    pickles = Pickles()
     named = read_json(path) if path.is_file() and formats.head_of(path)[4:8] != bytes(4) else {}
     is_config = bool(named) and "weight_map" not in named
     # A config.json says nothing of an adapter or any other file that happens to lie beside it.
     is_main = path.is_dir() or bool(named) or path in _weight_files(folder)
-    config = (
-        named
-        if is_config
-        else read_json(folder / "config.json")
-        if is_main and (folder / "config.json").exists()
-        else {}
-    )
+    config = named if is_config else {}
+    if is_main and not is_config and (folder / "config.json").exists():
+        config = read_json(folder / "config.json")
     for index in sorted(folder.glob("*.index*.json")) if is_main and not is_config else ():
         _check_index(index)
     if options.trace:
         return trace.of_folder(path, path if is_config else folder, options)
     table: dict[str, Weight] = {}
-    for file in [] if is_config else _weight_files(folder) if is_main else shards_of(path):
+    if is_config:
+        files = []
+    elif is_main:
+        files = _weight_files(folder)
+    else:
+        files = shards_of(path)
+    for file in files:
         if file.suffix == ".bin":
-            contents = checkpoint.Contents()
+            contents = checkpoint.CheckpointContents()
             contents.collect(checkpoint.unpickled(file, pickles)[0])
             table |= contents.table
         else:
             table |= safetensors.read_table(file)
     inner = {**config, **config["text_config"]} if isinstance(config.get("text_config"), dict) else config
     table = in_order(_unpacked(table, inner.get("quantization_config") or {}))
-    kind, notes = text.clean(str(inner.get("model_type", ""))).strip().lower(), []
+    kind = text.clean(str(inner.get("model_type", ""))).strip().lower()
+    notes = []
     try:
         builder, logits = _decoder(inner, kind, table)
         outputs = {"logits": logits}
     except MismatchError as error:
         if not table:
             raise HaolineError(f"{path} has no weights with it, and {error}. Add the weights, or --trace.") from None
-        builder, outputs = Builder(), {}
+        builder = Builder()
+        outputs = {}
         add_modules(builder, table)
         remedy = (
             "Add --trace to get them through transformers." if config else "Open it with its config.json to get them."
@@ -163,7 +168,8 @@ def _decoder(config: Json, kind: str, table: Table) -> tuple[Builder, int]:
         raise MismatchError(
             "its model type is not a decoder family that HaoLine knows" if config else "there is no configuration"
         )
-    family, quantization = FAMILIES[kind], config.get("quantization_config") or {}
+    family = FAMILIES[kind]
+    quantization = config.get("quantization_config") or {}
     if not all(re.search("CausalLM|LMHead|ConditionalGeneration", name) for name in config.get("architectures") or ()):
         raise MismatchError("it is not a language model with a head")
     shape = shape_of(config, family)
@@ -171,13 +177,13 @@ def _decoder(config: Json, kind: str, table: Table) -> tuple[Builder, int]:
         weight.dtype for weight in table.values() if weight.dtype in ("fp32", "fp16", "bf16") and weight.parameters
     )
     stated = dtype_named(str(config.get("dtype") or config.get("torch_dtype") or "float32").strip())
-    dtype = floats.most_common(1)[0][0] if floats else stated if stated in FLOAT_BITS else "fp32"
+    dtype = stated if stated in FLOAT_BITS else "fp32"
+    if floats:
+        dtype = floats.most_common(1)[0][0]
     switches = {"attention_bias": "q k v o", "mlp_bias": "gate up down"}
     biased = [*family.biased, *(slot for key, slots in switches.items() if config.get(key) for slot in slots.split())]
-    bits, group = (
-        quantization.get("bits") or (8 if quantization.get("quant_method") == "fp8" else 0),
-        quantization.get("group_size") or 0,
-    )
+    bits = quantization.get("bits") or (8 if quantization.get("quant_method") == "fp8" else 0)
+    group = quantization.get("group_size") or 0
     plain = {_WRAPPERS.sub("", name): weight for name, weight in table.items() if not _BUFFERS.search(name)}
     if shape.tied:
         plain.pop("lm_head.weight", None)  # a second copy, which loading discards

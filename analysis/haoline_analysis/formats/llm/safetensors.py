@@ -30,9 +30,10 @@ def _dtype(code: str) -> str:
 
 
 def read_table(path: Path) -> dict[str, Weight]:
-    """Every element counts as a parameter here; `hub` knows which tensors are packed or are bookkeeping."""
+    """Read a file's tensor table. Every element counts as a parameter; `hub` corrects that for packed tensors."""
     length = int.from_bytes(formats.head_of(path)[:8], "little")
-    size, truncated = path.stat().st_size, HaolineError(f"{path} is truncated or damaged. Copy or download it again.")
+    size = path.stat().st_size
+    truncated = HaolineError(f"{path} is truncated or damaged. Copy or download it again.")
     if length > min(size - 8, _LONGEST_HEADER):
         raise truncated
     with path.open("rb") as stream:
@@ -42,7 +43,8 @@ def read_table(path: Path) -> dict[str, Weight]:
     limits.check_count(len(header), "tensors")
     table = {}
     for name, entry in header.items():
-        (start, end), shape = map(operator.index, entry["data_offsets"]), tuple(map(operator.index, entry["shape"]))
+        start, end = map(operator.index, entry["data_offsets"])
+        shape = tuple(map(operator.index, entry["shape"]))
         limits.check_rank(len(shape))
         if not 0 <= start <= end <= size - 8 - length or min(shape, default=0) < 0:
             raise truncated

@@ -132,15 +132,19 @@ _RULES: dict[str, Rule] = {
 
 
 def fold(op: str, attributes: Attributes, inputs: Sequence[Value | None], output: Value) -> Array | None:
-    """The output's value, if its operands are known and it is small."""
+    """Compute the output's value, if its operands are known and it is small."""
     if op not in _RULES or not output.code or output.shape is None or not output.type.elements <= LARGEST:
         return None
-    operands = []
+    operands: list[Any] = []
     for position, value in enumerate(inputs[:1] if op == "CastLike" else inputs):
         holes_pass = op == "Concat" or (op in _REARRANGING and position == 0)
-        operands.append(None if value is None else value.partial if holes_pass else value.array)
-        if value is not None and operands[-1] is None:
+        if value is None:
+            operands.append(None)
+            continue
+        array = value.partial if holes_pass else value.array
+        if array is None:
             return None
+        operands.append(array)
     try:
         with np.errstate(all="ignore"):
             result = _RULES[op](attributes, output.shape, *operands)
@@ -153,7 +157,7 @@ def fold(op: str, attributes: Attributes, inputs: Sequence[Value | None], output
 
 
 def fold_shape(op: str, attributes: Attributes, x: Value) -> Array | None:
-    """The result of Shape or Size, which need no values."""
+    """Compute the result of Shape or Size, which need no values."""
     if x.shape is None:
         return None
     if op == "Size":
@@ -163,6 +167,6 @@ def fold_shape(op: str, attributes: Attributes, x: Value) -> Array | None:
 
 
 def split_sizes(length: int, parts: int | None = None, chunk: int | None = None) -> list[int]:
-    """Even pieces with a shorter last one, by their number or their size."""
+    """Divide a length into even pieces with a shorter last one, by their number or their size."""
     size = chunk or math.ceil(length / (parts or 1)) or 1
     return [min(size, length - start) for start in range(0, length, size)]

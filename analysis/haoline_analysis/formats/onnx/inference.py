@@ -48,7 +48,8 @@ def infer(operation: Operation, inputs: Sequence[Value | None], values: Values) 
     except (shape_inference.InferenceError, _MismatchError) as error:
         # With an input unknown, the fault cannot be laid on the sizes that the user gave.
         is_certain = all(value is None or value.type.elements >= 0 for value in inputs)
-        return Inferred((values.unknown,) * count, text.clean(_PREFIXES.sub("", str(error).strip())) * is_certain)
+        fault = text.clean(_PREFIXES.sub("", str(error).strip())) if is_certain else ""
+        return Inferred((values.unknown,) * count, fault)
     except (onnx.checker.ValidationError, defs.SchemaError, ArithmeticError, LookupError, TypeError, ValueError):
         # An op that this onnx does not define, or a node that breaks its op's definition.
         outputs = None
@@ -61,7 +62,8 @@ class _MismatchError(Exception):
 
 
 def _outputs(operation: Operation, inputs: Sequence[Value | None], values: Values) -> Sequence[Value] | None:
-    op, attributes = operation.op, operation.attributes
+    op = operation.op
+    attributes = operation.attributes
 
     def standard(twin: str, operands: Sequence[Value], settings: Mapping[str, Any]) -> Value:
         node = helper.make_node(twin, [], ["y"], **settings)
@@ -105,7 +107,8 @@ def _completed(
     operation: Operation, inputs: Sequence[Value | None], first: Value, outputs: list[Value], values: Values
 ) -> list[Value]:
     """Add what onnx's inference leaves out, and catch the mismatches that it lets through."""
-    op, output = operation.op, outputs[0]
+    op = operation.op
+    output = outputs[0]
     # An unknown size is NaN, which fails each comparison below.
     if op == "Reshape" and abs(first.type.elements - output.type.elements) > 0:
         raise _MismatchError(f"{text.shape(first.shape)} cannot be reshaped to {text.shape(output.shape)}")

@@ -132,7 +132,7 @@ _OPERANDS = {op: layout.split() for ops, layout in _LAYOUTS.items() for op in op
 
 
 def kind_of(domain: str, op: str) -> Kind:
-    """An op of any other domain may share a standard name without sharing its meaning."""
+    """Look up an op's kind. One of an unknown domain is opaque, even under a standard name."""
     return _KINDS.get(op, Kind.OPAQUE) if domain in _KNOWN_DOMAINS else Kind.OPAQUE
 
 

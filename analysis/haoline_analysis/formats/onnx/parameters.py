@@ -52,12 +52,14 @@ class _Uses:
                 self.scales.update(node.outputs[1:])
 
     def ends(self, tensor: int) -> Iterator[tuple[int, str]]:
-        """The nodes that put a constant to work, with the role that it has in each."""
-        pending, seen = [tensor], {tensor, ABSENT}
+        """Yield the nodes that put a constant to work, with the role that it has in each."""
+        pending = [tensor]
+        seen = {tensor, ABSENT}
         while pending:
             current = pending.pop()
             for index, position in self.readers.get(current, ()):
-                node, operation = self.program.nodes[index], self.program.operations[index]
+                node = self.program.nodes[index]
+                operation = self.program.operations[index]
                 operands = ops.operands_of(operation.domain, operation.op, len(node.inputs))
                 role = operands[position] if position < len(operands) else "."
                 is_index = position > 0 and node.kind in (Kind.VIEW, Kind.LOOKUP)
@@ -92,7 +94,8 @@ class _Uses:
         return Weight(value.type.dtype, shape, self._count(tensor, value, shape), byte_size(value.code, shape), scalar)
 
     def _count(self, tensor: int, value: Value, shape: tuple[int, ...]) -> int:
-        elements, dtype = math.prod(shape), value.type.dtype
+        elements = math.prod(shape)
+        dtype = value.type.dtype
         if dtype in ("int64", "bool", "string"):
             return 0
         found = 0

@@ -28,11 +28,11 @@ class Step:
     operation: Operation
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    bodies: Mapping[str, Body] | None = None
+    bodies: Mapping[str, Subgraph] | None = None
 
 
 @dataclass(slots=True)
-class Body:
+class Subgraph:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     steps: list[Step]
@@ -91,7 +91,7 @@ class Program:
         found = context.names.get(name)
         return self._new(name, context) if found is None else found
 
-    def _graph(self, graph: onnx.GraphProto, context: _Context, feeds: tuple[int, ...] | None = None) -> Body:
+    def _graph(self, graph: onnx.GraphProto, context: _Context, feeds: tuple[int, ...] | None = None) -> Subgraph:
         start = len(self.nodes)
         own = set()
         for tensor in (*graph.initializer, *map(stored.dense, graph.sparse_initializer)):
@@ -112,7 +112,7 @@ class Program:
         for port in (*graph.value_info, *graph.output):
             if port.name in context.names:
                 self.declared[context.names[port.name]] = port.type
-        return Body(inputs, outputs, steps, range(start, len(self.nodes)))
+        return Subgraph(inputs, outputs, steps, range(start, len(self.nodes)))
 
     def _add(self, node: Node, operation: Operation) -> int:
         self.nodes.append(node)
@@ -171,12 +171,13 @@ class Program:
         if constant is None:
             return Step(index, operation, inputs, outputs, bodies or None)
         if outputs[0] != ABSENT:
-            self.stored[outputs[0]], self.protos[outputs[0]] = constant, proto.attribute[0].t
+            self.stored[outputs[0]] = constant
+            self.protos[outputs[0]] = proto.attribute[0].t
         return None
 
     def _bodies(
         self, proto: NodeProto, context: _Context, scope: tuple[str, ...], feeds: tuple[int, ...]
-    ) -> dict[str, Body]:
+    ) -> dict[str, Subgraph]:
         bodies = {}
         for attribute in proto.attribute:
             if attribute.HasField("g"):
@@ -213,7 +214,8 @@ class Program:
             try:
                 facts = ops.facts_of(kind, op, settings)
             except (TypeError, AttributeError):
-                kind, facts = Kind.OPAQUE, NO_FACTS  # an attribute of the wrong type
+                kind = Kind.OPAQUE  # an attribute of the wrong type
+                facts = NO_FACTS
             if not defs.has(op, domain):
                 # ONNX Runtime writes a few of its own ops into the standard domain.
                 is_contrib = not domain and kind is not Kind.OPAQUE
@@ -286,7 +288,8 @@ def _in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     for position, sources in enumerate(waiting):
         for source in sources:
             followers[source].append(position)
-    ready, ordered = [position for position, sources in enumerate(waiting) if not sources], []
+    ready = [position for position, sources in enumerate(waiting) if not sources]
+    ordered = []
     while ready:
         position = heapq.heappop(ready)
         ordered.append(nodes[position])

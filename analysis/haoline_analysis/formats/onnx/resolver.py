@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from haoline_analysis.formats.onnx.inference import Inferred, infer
-from haoline_analysis.formats.onnx.program import Body, Program, Step
+from haoline_analysis.formats.onnx.program import Program, Step, Subgraph
 from haoline_analysis.formats.onnx.values import Value, Values
 from haoline_analysis.graph import ABSENT, Dim, Kind, Port, Region, Resolution, Shape
 
@@ -29,7 +29,8 @@ class Resolver:
         for tensor, value in program.stored.items():
             self._start[tensor] = value
         known = {ABSENT, *program.stored}
-        fixed, self._varying = [], []
+        fixed = []
+        self._varying = []
         for step in program.main.steps:
             if not step.bodies and known.issuperset(step.inputs):
                 known.update(step.outputs)
@@ -47,7 +48,8 @@ class Resolver:
         if len(self.memo) > _MEMO_LIMIT:
             self.memo = {}
             self.values.forget()
-        state, symbols = list(self._start), {}
+        state = list(self._start)
+        symbols = {}
         for port, code in self._ports:
             shape = shapes.get(port.name)
             state[port.tensor] = self.values.tensor(code, shape)
@@ -73,7 +75,9 @@ class _Walk:
         return self.state[tensor] or self.values.unknown
 
     def run(self, steps: Sequence[Step]) -> None:
-        state, read, memo = self.state, self.state.__getitem__, self.resolver.memo
+        state = self.state
+        read = self.state.__getitem__
+        memo = self.resolver.memo
         for step in steps:
             outputs: Sequence[Value]
             if step.bodies:
@@ -104,17 +108,17 @@ class _Walk:
         dims = [dim.dim_value if dim.dim_value > 0 else self.symbols.get(dim.dim_param) for dim in declared.shape.dim]
         return self.values.tensor(declared.elem_type, dims if declared.HasField("shape") else None)
 
-    def _enter(self, body: Body, inputs: Sequence[Value]) -> list[Value]:
+    def _enter(self, body: Subgraph, inputs: Sequence[Value]) -> list[Value]:
         for tensor, value in zip(body.inputs, inputs, strict=False):
             if tensor != ABSENT:
                 self.state[tensor] = value
         self.run(body.steps)
         return [self.get(tensor) for tensor in body.outputs]
 
-    def _record(self, step: Step, label: str, body: Body, calls: int | None, exclusive: bool = False) -> None:
+    def _record(self, step: Step, label: str, body: Subgraph, calls: int | None, exclusive: bool = False) -> None:
         self.regions[step.index, label] = Region(step.index, label, body.nodes, calls, exclusive)
 
-    def _control(self, step: Step, bodies: Mapping[str, Body]) -> Sequence[Value]:
+    def _control(self, step: Step, bodies: Mapping[str, Subgraph]) -> Sequence[Value]:
         op = step.operation.op if step.operation.kind is Kind.CONTROL else ""
         if op == "If" and step.inputs and set(bodies) == {"then", "else"}:
             return self._branch(step, bodies)
@@ -127,20 +131,23 @@ class _Walk:
             self._record(step, label, body, None)
         return [self._declared(tensor) for tensor in step.outputs]
 
-    def _branch(self, step: Step, bodies: Mapping[str, Body]) -> Sequence[Value]:
+    def _branch(self, step: Step, bodies: Mapping[str, Subgraph]) -> Sequence[Value]:
         condition = self.get(step.inputs[0]).scalar()
-        possible = list(bodies) if condition is None else ["then" if condition else "else"]
+        taken = "then" if condition else "else"
+        possible = list(bodies) if condition is None else [taken]
         results = {label: self._enter(bodies[label], []) for label in possible}
         # A branch that cannot take these shapes is not the one that runs.
         working = [label for label in possible if not any(index in bodies[label].nodes for index in self.conflicts)]
         possible = working or possible
         for label, body in bodies.items():
+            calls = 1 if len(possible) == 1 else None
             if label not in possible:
+                calls = 0
                 self.conflicts = {index: why for index, why in self.conflicts.items() if index not in body.nodes}
-            self._record(step, label, body, 0 if label not in possible else 1 if len(possible) == 1 else None, True)
+            self._record(step, label, body, calls, True)
         return list(map(self.values.common, results[possible[0]], results[possible[-1]]))
 
-    def _iterate(self, body: Body, before: list[Value], carried: list[Value], after: list[Value]) -> list[Value]:
+    def _iterate(self, body: Subgraph, before: list[Value], carried: list[Value], after: list[Value]) -> list[Value]:
         """Run a body until the shapes that it carries are ones that hold on every pass."""
         skip = min(len(before), 1)  # a Loop's body returns its condition first
         carried = [self.values.type_of(value) for value in carried]
@@ -158,19 +165,21 @@ class _Walk:
         at = axis % (len(value.shape) + 1)
         return self.values.tensor(value.code, (*value.shape[:at], length, *value.shape[at:]))
 
-    def _loop(self, step: Step, body: Body) -> Sequence[Value]:
+    def _loop(self, step: Step, body: Subgraph) -> Sequence[Value]:
         count, condition, *initial = [self.get(tensor) for tensor in step.inputs]
         true = self.values.constant(TensorProto.BOOL, np.array(True))
         counter = self.values.tensor(TensorProto.INT64, ())
         results = self._iterate(body, [counter, true], initial, [])
         goes_on = results[0].scalar() if results else None
         unconditional = step.inputs[1] == ABSENT or (condition.scalar() == 1 and goes_on == 1)
-        trips = count.scalar() if unconditional else 0 if condition.scalar() == 0 else None
+        trips = 0 if condition.scalar() == 0 else None
+        if unconditional:
+            trips = count.scalar()
         trips = None if trips is None or trips >= _ENDLESS else max(trips, 0)
         self._record(step, "body", body, trips)
         return results[1 : 1 + len(initial)] + [self._stacked(value, trips) for value in results[1 + len(initial) :]]
 
-    def _scan(self, step: Step, body: Body) -> Sequence[Value]:
+    def _scan(self, step: Step, body: Subgraph) -> Sequence[Value]:
         attributes = step.operation.attributes
         inputs = [self.get(tensor) for tensor in step.inputs]
         batched = step.operation.version < 9  # the first Scan took lengths first, and a batch axis on every tensor

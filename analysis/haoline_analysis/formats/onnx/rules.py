@@ -109,7 +109,8 @@ def _embed_norm(call: Call) -> list[Value]:
 
 
 def _projected_attention(call: Call) -> list[Value]:
-    x, heads = call[0], call.attributes["num_heads"]
+    x = call[0]
+    heads = call.attributes["num_heads"]
     width = call.attributes.get("qkv_hidden_sizes", [_part(call[1].dim(1), 3)])[-1]
     past_at, code = (8, call[2].code) if call.op == "QAttention" else (4, x.code)
     length = _add(x.dim(1), call[past_at].dim(3) if call.has(past_at) else 0)
@@ -120,8 +121,16 @@ def _projected_attention(call: Call) -> list[Value]:
 
 
 def _multi_head_attention(call: Call) -> list[Value]:
-    query, key, value, heads = call[0], call[1], call[2], call.attributes["num_heads"]
-    source = value if call.has(2) else key if call.has(1) else query
+    query = call[0]
+    key = call[1]
+    value = call[2]
+    heads = call.attributes["num_heads"]
+    if call.has(2):
+        source = value
+    elif call.has(1):
+        source = key
+    else:
+        source = query
     head = _part(source.dim(2), heads) if source.type.rank == 3 else source.dim(-1)
     length = _add(source.dim(2 if source.type.rank == 4 else 1), call[6].dim(2) if call.has(6) else 0)
     present = call.tensor((query.dim(0), heads, length, head))
@@ -129,7 +138,9 @@ def _multi_head_attention(call: Call) -> list[Value]:
 
 
 def _grouped_attention(call: Call) -> list[Value]:
-    query, heads, kv_heads = call[0], call.attributes["num_heads"], call.attributes["kv_num_heads"]
+    query = call[0]
+    heads = call.attributes["num_heads"]
+    kv_heads = call.attributes["kv_num_heads"]
     head = _part(query.dim(2), heads if call.has(1) else heads + 2 * kv_heads)
     past = call[3].dim(2) if call.has(3) else 0
     total = call[6].scalar()
@@ -139,7 +150,8 @@ def _grouped_attention(call: Call) -> list[Value]:
 
 
 def _quantized_gather(call: Call) -> list[Value]:
-    table, axis = call[0].shape, call.attributes.get("gather_axis", 0)
+    table = call[0].shape
+    axis = call.attributes.get("gather_axis", 0)
     if table and call[0].code == TensorProto.UINT8 and table[-1] is not None:
         table = (*table[:-1], table[-1] * 8 // call.attributes.get("bits", 4))
     output = call.standard("Gather", [call.tensor(table, TensorProto.FLOAT), call[1]], {"axis": axis})
@@ -170,11 +182,14 @@ def _nonzero(call: Call) -> list[Value]:
 
 
 def _split_to_sequence(call: Call) -> list[Value]:
-    axis, split = call.attributes.get("axis", 0), call[1].array
-    length, shape = call[0].dim(axis), call[0].shape
+    axis = call.attributes.get("axis", 0)
+    split = call[1].array
+    length = call[0].dim(axis)
+    shape = call[0].shape
     if length is None or shape is None or length > folding.LARGEST * 16 or (call.has(1) and split is None):
         return []
-    before, after = shape[: axis % len(shape)], shape[axis % len(shape) + 1 :]
+    before = shape[: axis % len(shape)]
+    after = shape[axis % len(shape) + 1 :]
     if split is None:
         kept: Dims = (1,) if call.attributes.get("keepdims", 1) else ()
         return [call.values.sequence([call.tensor(before + kept + after)] * length)]

@@ -15,7 +15,8 @@ from haoline_analysis.bench.inputs import prepared
 from haoline_analysis.weights.statistics import Array, decibels
 
 DIVERGED_DB = 30
-_MOST_PROBES, _TOP = 400, 5
+_MOST_PROBES = 400
+_TOP = 5
 
 
 def answer(request: dict[str, Any]) -> Any:
@@ -23,7 +24,9 @@ def answer(request: dict[str, Any]) -> Any:
 
 
 def _write(request: dict[str, Any]) -> None:
-    source, target, recipe = request["source"], request["target"], request["recipe"]
+    source = request["source"]
+    target = request["target"]
+    recipe = request["recipe"]
     if recipe == "int8":
         from onnxruntime.quantization import QuantType, quantize_dynamic
 
@@ -52,7 +55,8 @@ def _run(path: str, inputs: list[Array], names: list[str], probes: list[str]) ->
     results = [port.name for port in model.graph.output]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in probes if name not in results)
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    by_name, feeds = dict(zip(names, inputs, strict=True)), {}
+    by_name = dict(zip(names, inputs, strict=True))
+    feeds = {}
     for port, value in zip(session.get_inputs(), inputs, strict=True):
         value = by_name.get(port.name, value)
         floats = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
@@ -70,7 +74,8 @@ def _snr(base: Any, other: Any) -> float | None:
     ):
         return None
     usable = np.abs(base) < 1e30  # not a mask's stand-in for infinity
-    ours, theirs = base[usable].astype(np.float64), other[usable].astype(np.float64)
+    ours = base[usable].astype(np.float64)
+    theirs = other[usable].astype(np.float64)
     noise = float(np.square(ours - theirs).sum())
     return decibels(float(np.square(ours).sum()), math.inf if math.isnan(noise) else noise)
 
@@ -86,7 +91,7 @@ def _ranks(rows: Array) -> Array:
 
 
 def output_agreement(base: Array, other: Array) -> dict[str, float | None]:
-    """Rankings are along the last axis."""
+    """Measure how closely two runs of one output agree. Rankings are along the last axis."""
     found = dict.fromkeys(("top1_agreement", "spearman", "top5_overlap")) | {"snr_db": _snr(base, other)}
     if found["snr_db"] is not None and base.ndim and base.shape[-1] > 1:
         ours, theirs = (values.reshape(-1, base.shape[-1]).astype(np.float64) for values in (base, other))
@@ -102,7 +107,8 @@ def output_agreement(base: Array, other: Array) -> dict[str, float | None]:
 def _agreement(request: dict[str, Any]) -> list[dict[str, Any]]:
     base, *others = request["paths"]
     feeds = prepared(request["ports"], [Path(request["inputs"])] if request["inputs"] else [], "imagenet")
-    inputs, names = list(feeds.values()), list(feeds)
+    inputs = list(feeds.values())
+    names = list(feeds)
 
     def layers(path: str) -> dict[str, str]:
         nodes = onnx.load(path, load_external_data=False).graph.node
@@ -112,7 +118,8 @@ def _agreement(request: dict[str, Any]) -> list[dict[str, Any]]:
             if node.output and node.output[0] in request["probes"]
         }
 
-    ours, results = layers(base), []
+    ours = layers(base)
+    results = []
     for other in others:
         theirs = layers(other)
         shared = [name for name in ours if name in theirs][:_MOST_PROBES]

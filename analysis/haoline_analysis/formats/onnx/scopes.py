@@ -25,7 +25,8 @@ def scope_of(node: NodeProto) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=1024)
 def _from_modules(listed: str) -> tuple[str, ...]:
     """['', 'model', 'model.layers.0'] becomes ('model', 'layers.0')."""
-    scope, parent = [], ""
+    scope = []
+    parent = ""
     for module in _QUOTED.findall(listed):
         if module and module != parent:
             scope.append(module.removeprefix(f"{parent}."))

@@ -16,9 +16,11 @@ _DEFAULTS = ("CUDA", "MIGraphX", "ROCM", "Dml", "CPU")
 _ON_GPU = ("Tensorrt", "NvTensorRTRTX", *_DEFAULTS[:-1])
 
 
-class Session(runtimes.Session):
+class OnnxSession(runtimes.Session):
     def __init__(self, path: Path, provider: str | None, threads: int | None) -> None:
-        self.path, self.threads, self.runtime = path, threads, f"ONNX Runtime {onnxruntime.__version__}"
+        self.path = path
+        self.threads = threads
+        self.runtime = f"ONNX Runtime {onnxruntime.__version__}"
         # The Azure provider sends a model's inputs to a web service.
         self.installed = [n.removesuffix(_SUFFIX) for n in onnxruntime.get_available_providers() if "Azure" not in n]
         self.installed.sort(key=lambda name: _DEFAULTS.index(name) if name in _DEFAULTS else len(_DEFAULTS))
@@ -27,15 +29,17 @@ class Session(runtimes.Session):
         if self.provider + _SUFFIX not in self.session.get_providers():
             if provider is not None:
                 raise HaolineError(f"the {self.provider} provider did not start, for want of its driver or libraries")
-            self.remark, self.provider = f"The {self.provider} provider did not start, so the CPU ran it.", "CPU"
+            self.remark = f"The {self.provider} provider did not start, so the CPU ran it."
+            self.provider = "CPU"
         self.on_gpu = self.provider in _ON_GPU
 
     def _open(self, profile: Path | None = None) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads or 0
         if profile:
-            options.enable_profiling, options.profile_file_prefix = True, str(profile.with_suffix(""))
-        behind = ["CUDA"] * (self.provider == "Tensorrt" and "CUDA" in self.installed)
+            options.enable_profiling = True
+            options.profile_file_prefix = str(profile.with_suffix(""))
+        behind = ["CUDA"] if self.provider == "Tensorrt" and "CUDA" in self.installed else []
         chain = [name + _SUFFIX for name in dict.fromkeys([self.provider, *behind, "CPU"])]
         session = onnxruntime.InferenceSession(str(self.path), options, providers=chain)
         session.disable_fallback()
@@ -53,3 +57,6 @@ class Session(runtimes.Session):
         for _ in range(runs):
             self.compute()
         shutil.move(self.session.end_profiling(), path)
+
+
+Session = OnnxSession  # the name that a benchmark looks for in each runtime's module

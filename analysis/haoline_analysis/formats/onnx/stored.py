@@ -35,7 +35,7 @@ def byte_size(code: int, shape: tuple[int, ...]) -> int:
 
 
 def dense(sparse: onnx.SparseTensorProto) -> TensorProto:
-    """A sparse tensor is expanded when the model is loaded, so it is counted at its dense size."""
+    """Describe a sparse tensor at its dense size, since it is expanded when the model is loaded."""
     return TensorProto(name=sparse.values.name, data_type=sparse.values.data_type, dims=sparse.dims)
 
 
@@ -64,7 +64,7 @@ class Store:
         self._side_files: dict[str, Path | None] = {}
 
     def constant(self, attribute: AttributeProto) -> Value | None:
-        """Exporters repeat the same few constants thousands of times."""
+        """Read a Constant's value. It is cached, since exporters repeat the same few thousands of times."""
         key = attribute.SerializeToString()
         if key not in self._constants:
             tensor = _from_attribute(attribute)
@@ -77,7 +77,8 @@ class Store:
         place = {text.clean(entry.key): text.clean(entry.value) for entry in tensor.external_data}
         size = byte_size(tensor.data_type, shape)
         if tensor.data_location == TensorProto.EXTERNAL:
-            location, offset = place.get("location", ""), place.get("offset", "0")
+            location = place.get("location", "")
+            offset = place.get("offset", "0")
             end = (int(offset) if offset.isdecimal() else 0) + size
             self._needed_bytes[location] = max(self._needed_bytes.get(location, 0), end)
         if math.prod(shape) <= _READ_UP_TO.get(tensor.data_type, -1):
@@ -89,9 +90,11 @@ class Store:
     def _read(self, tensor: TensorProto, place: dict[str, str], size: int) -> Array | None:
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
-                file, offset = self._side_file(place.get("location", "")), place.get("offset", "0")
+                file = self._side_file(place.get("location", ""))
+                offset = place.get("offset", "0")
             elif EMBEDDED_AT in place:
-                file, offset = self._path, place[EMBEDDED_AT]
+                file = self._path
+                offset = place[EMBEDDED_AT]
             else:
                 return numpy_helper.to_array(tensor)
             if file is None or not file.is_file():
@@ -104,7 +107,8 @@ class Store:
             return None
 
     def location(self, tensor: TensorProto) -> Location | None:
-        shape, place = tuple(tensor.dims), {entry.key: text.clean(entry.value) for entry in tensor.external_data}
+        shape = tuple(tensor.dims)
+        place = {entry.key: text.clean(entry.value) for entry in tensor.external_data}
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 file = self._side_file(place.get("location", ""))
@@ -121,15 +125,19 @@ class Store:
             self._side_files[location] = inside(self._path.parent, location)
         return self._side_files[location]
 
+    def _fault(self, location: str, needed_bytes: int) -> str | None:
+        file = self._side_file(location)
+        if file is None:
+            return "outside the model's folder"
+        try:
+            return "truncated" if file.stat().st_size < needed_bytes else None
+        except OSError:
+            return "absent"
+
     def problems(self) -> dict[str, list[str]]:
-        """The side files that cannot supply their weights, by what is wrong with them."""
+        """Group the side files that cannot supply their weights by what is wrong with them."""
         found: dict[str, list[str]] = {}
         for location, needed in self._needed_bytes.items():
-            file = self._side_file(location)
-            try:
-                fault = "outside the model's folder" if file is None else "truncated" * (file.stat().st_size < needed)
-            except OSError:
-                fault = "absent"
-            if fault:
+            if fault := self._fault(location, needed):
                 found.setdefault(fault, []).append(location)
         return found

@@ -89,11 +89,11 @@ class Values:
         return self._known.setdefault(("sequence", members), Value(0, None, None, members))
 
     def type_of(self, value: Value) -> Value:
-        """The same tensor with its value forgotten."""
+        """Return the same tensor with its value forgotten."""
         return value if value.partial is None else self.tensor(value.code, value.shape)
 
     def common(self, first: Value, second: Value) -> Value:
-        """What holds whichever of the two a tensor turns out to be."""
+        """Return what holds whichever of the two a tensor turns out to be."""
         if first is second:
             return first
         if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):

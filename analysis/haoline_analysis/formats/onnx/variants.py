@@ -25,7 +25,7 @@ def _need_onnx(reports: Sequence[Report | None], flag: str) -> None:
 
 
 def write_variant(report: Report, recipe: str) -> Path:
-    """Beside the original, under a name that is free."""
+    """Write a converted copy of a model beside the original, under a name that is free."""
     found = re.fullmatch(r"fp16|int8|prune\s*=\s*(0?\.\d*[1-9]\d*)", recipe.strip().lower())
     if not found:
         raise HaolineError(f"--try {recipe!r} is unknown. Use fp16, int8, or a share to prune such as prune=0.5.")
@@ -51,7 +51,7 @@ def write_variant(report: Report, recipe: str) -> Path:
 
 
 def agreement(reports: Sequence[Report | None], inputs: Path | None) -> list[dict[str, Any]]:
-    """Of each variant with the first."""
+    """Run the variants, and measure how closely each agrees with the first."""
     _need_onnx(reports, "--run")
     live = [report for report in reports if report]
     model = live[0].model.original

@@ -27,7 +27,9 @@ _CHILDREN: dict[str, dict[int, str]] = {
     "tensor": {},
 }
 _DATA_FIELDS = {4, 5, 6, 7, 9, 10, 11}
-_FLOAT_DATA, _RAW_DATA, _EXTERNAL_DATA = 4, 9, 13
+_FLOAT_DATA = 4
+_RAW_DATA = 9
+_EXTERNAL_DATA = 13
 # Smaller messages are copied whole. Exporters pad a node to a few kB with stack traces.
 _COPY_BELOW = {"tensor": 1024, "node": 4096}
 _MAX_DEPTH = 100
@@ -83,7 +85,8 @@ def _fields(stream: BinaryIO, at: int, end: int, depth: int) -> Iterator[tuple[i
         tag, used = (head[0], 1) if head and head[0] < 0x80 else _varint(head, 0)
         wire_type = tag & 7
         if wire_type == 2 and used == 1 and len(head) > 2 and head[2] < 0x80 <= head[1]:  # most nodes
-            length, used = head[1] & 0x7F | head[2] << 7, 3
+            length = head[1] & 0x7F | head[2] << 7
+            used = 3
         elif wire_type == 2:
             length, used = _varint(head, used)
         elif wire_type == 0:
@@ -102,7 +105,8 @@ def _fields(stream: BinaryIO, at: int, end: int, depth: int) -> Iterator[tuple[i
 def _slim(stream: BinaryIO, start: int, end: int, message: str, depth: int) -> bytes:
     if depth > _MAX_DEPTH:
         raise DecodeError
-    parts, copied = [], start
+    parts = []
+    copied = start
     children = _CHILDREN[message]
 
     def copy_up_to(position: int) -> None:

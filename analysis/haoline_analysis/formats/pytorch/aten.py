@@ -105,7 +105,7 @@ _USUAL_ROLES = {"input": "x", "self": "x", "other": "weight", "mat2": "weight", 
 
 
 def dtype_named(name: str) -> str:
-    """From torch.float16 or torch.HalfStorage."""
+    """Translate a name such as torch.float16 or torch.HalfStorage into our dtype."""
     plain = name.rpartition(".")[2].removesuffix("Storage").lower()
     return "fp8" if plain.startswith("float8") else _DTYPES.get(plain, plain)
 

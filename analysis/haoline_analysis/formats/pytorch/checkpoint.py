@@ -26,7 +26,7 @@ _MODULE_FIELDS = ("_parameters", "_buffers", "_modules")
 _DEEPEST = 100
 
 
-class Contents:
+class CheckpointContents:
     """The tensors that a pickled object holds, by dotted name."""
 
     def __init__(self) -> None:
@@ -86,9 +86,13 @@ def _tensor(value: Any) -> tuple[object, Weight] | None:
     if "_rebuild_from_type" in value.name:
         return _tensor(arguments[0](*arguments[2]))
     if "_rebuild_meta" in value.name:
-        identity, dtype, shape = object(), dtype_named(arguments[0].name), tuple(arguments[1])
+        identity = object()
+        dtype = dtype_named(arguments[0].name)
+        shape = tuple(arguments[1])
     elif re.search(r"_rebuild_q?tensor", value.name) and isinstance(arguments[0], tuple):
-        storage, offset, shape = arguments[0], arguments[1], tuple(arguments[2])
+        storage = arguments[0]
+        offset = arguments[1]
+        shape = tuple(arguments[2])
         dtype = dtype_named((arguments[6] if value.name.endswith("_v3") else storage[1]).name)
         identity = (storage[2], offset, shape)
     else:
@@ -101,7 +105,7 @@ def _tensor(value: Any) -> tuple[object, Weight] | None:
 
 
 def unpickled(path: Path, pickles: Pickles) -> tuple[Any, str]:
-    """The file's main object, and what kind of file it is."""
+    """Read a checkpoint without running it. Return its main object, and what kind of file it is."""
     with path.open("rb") as stream:
         if stream.read(2) != b"PK":
             stream.seek(0)
@@ -139,7 +143,9 @@ def _script_code(report: Report) -> Iterator[Finding]:
 
 
 def read(path: Path, options: Options) -> Graph:
-    pickles, contents, builder = Pickles(), Contents(), Builder()
+    pickles = Pickles()
+    contents = CheckpointContents()
+    builder = Builder()
     main, label = unpickled(path, pickles)
     is_script = label == "TorchScript"
     rules = [pickles, _script_code] if is_script else [pickles]

@@ -11,7 +11,8 @@ from typing import IO, Any, ClassVar
 from haoline_analysis.base import limits, text
 from haoline_analysis.report import Finding, Report, Severity
 
-_PIECE, _MOST_STEPS = 2**24, 20_000_000
+_PIECE = 2**24
+_MOST_STEPS = 20_000_000
 _HARMLESS = re.compile(
     r"collections\.(OrderedDict|defaultdict)|(__builtin__|builtins)\.(set|frozenset|slice|range|complex|bytearray|dict|list|int|object)"
     r"|_codecs\.encode|argparse\.Namespace|copy_?reg\._reconstructor|numpy\.(dtype|ndarray)"
@@ -54,8 +55,10 @@ class Stub:
 class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number in the file
     def __init__(self, stream: IO[bytes], calls: dict[str, None], storages: list[Any]) -> None:
         super().__init__(stream, encoding="latin1")
-        self._calls, self._storages = calls, storages
-        self._stream, self._file_read = stream, self._read_in_pieces
+        self._calls = calls
+        self._storages = storages
+        self._stream = stream
+        self._file_read = self._read_in_pieces
         self._tuples: dict[int, tuple[int, int]] = {}  # size and depth, by identity
         self._steps = 0
         steps = {code: self._checked(step) for code, step in self.dispatch.items()}
@@ -86,7 +89,8 @@ class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number in 
     def _measure(self, made: tuple[Any, ...]) -> None:
         """Hashing a tuple that holds another twice, level after level, would never end; a deep one would crash."""
         inner = [self._tuples[id(item)] for item in made if type(item) is tuple and id(item) in self._tuples]
-        size, depth = len(made) + sum(n for n, _ in inner), 1 + max((n for _, n in inner), default=0)
+        size = len(made) + sum(n for n, _ in inner)
+        depth = 1 + max((n for _, n in inner), default=0)
         if size > _MOST_STEPS or depth > limits.MOST_NESTING:
             raise ValueError("its tuples nest without end")
         self._tuples[id(made)] = size, depth

@@ -118,7 +118,8 @@ class _ProgramReader:
                     )
                     continue
                 dotted = next(value for key, value in entry.items() if key.endswith("_name"))
-                dtype, shape = _DTYPES.get(meta["dtype"]), tuple(size["as_int"] for size in meta["sizes"])
+                dtype = _DTYPES.get(meta["dtype"])
+                shape = tuple(size["as_int"] for size in meta["sizes"])
                 place = f"{storage.get(dotted, dotted)} {shape} {meta.get('storage_offset')}"  # tied weights share it
                 learned = role == "parameter" or ((dtype in FLOAT_BITS or dtype == "int8") and shape not in ((), (1,)))
                 if place not in by_storage:
@@ -131,7 +132,8 @@ class _ProgramReader:
     def _dim(self, size: Json) -> int | Dim:
         if "as_int" in size:
             return int(size["as_int"])
-        expression, hint = size["as_expr"]["expr_str"], (size["as_expr"].get("hint") or {}).get("as_int")
+        expression = size["as_expr"]["expr_str"]
+        hint = (size["as_expr"].get("hint") or {}).get("as_int")
         symbol = formula(expression)
         if not isinstance(symbol, str):
             return self._derived(expression, hint)
@@ -145,13 +147,16 @@ class _ProgramReader:
 
     def _derived(self, expression: str, hint: int | None) -> Dim:
         """An input size such as 32 × s0, from which the symbol is worked out again."""
-        name, rule = f"d{len(self.solved)}", formula(expression)
+        name = f"d{len(self.solved)}"
+        rule = formula(expression)
         symbols = set(re.findall(r"Symbol\('(\w+)'", expression))
         if len(symbols) == 1 and callable(rule):
             (symbol,) = symbols
-            one, two = rule({symbol: 1000}), rule({symbol: 1001})
+            one = rule({symbol: 1000})
+            two = rule({symbol: 1001})
             if one is not None and two is not None and two > one:
-                step, start = two - one, one - 1000 * (two - one)
+                step = two - one
+                start = one - 1000 * (two - one)
                 self.solved[symbol] = lambda sizes: (
                     (sizes[name] - start) // step if (sizes[name] - start) % step == 0 else None
                 )
@@ -177,7 +182,8 @@ class _ProgramReader:
             arguments = [(entry["name"], entry["arg"]) for entry in node["inputs"]]
             tensors = [(key, known[name]) for key, argument in arguments for name in _names(argument)]
             bodies = [argument["as_graph"]["graph"] for _, argument in arguments if "as_graph" in argument]
-            names, scope = list(_names(node["outputs"])), _scope(node, outer)
+            names = list(_names(node["outputs"]))
+            scope = _scope(node, outer)
             if len(bodies) == 1 and ".wrap_with_" in node["target"]:  # no_grad and autocast
                 known.update(zip(names, self._inline(bodies[0], [t for _, t in tensors], scope), strict=False))
                 continue
@@ -186,7 +192,8 @@ class _ProgramReader:
                 known[name] = self.builder.tensor(
                     name, _DTYPES.get(meta["dtype"]), [self._size(s) for s in meta["sizes"]]
                 )
-            outputs, label = [known[name] for name in names], node.get("name") or next(iter(names), "")
+            outputs = [known[name] for name in names]
+            label = node.get("name") or next(iter(names), "")
             if len(bodies) == 2 and node["target"].endswith(".cond"):
                 self._branches(label, bodies, [tensor for _, tensor in tensors], outputs, scope)
                 continue
@@ -203,7 +210,8 @@ class _ProgramReader:
     def _branches(
         self, name: str, bodies: Sequence[Json], operands: list[int], outputs: list[int], scope: tuple[str, ...]
     ) -> None:
-        results, spans = [], []
+        results = []
+        spans = []
         for label, body in zip(("true", "false"), bodies, strict=True):
             start = len(self.builder.nodes)
             results += self._inline(body, operands, (*scope, text.clean(name), label))

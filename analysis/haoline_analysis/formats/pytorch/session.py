@@ -15,10 +15,11 @@ from haoline_analysis.formats import runtimes
 _WARM_UP = 2
 
 
-class Session(runtimes.Session):
+class TorchSession(runtimes.Session):
     def __init__(self, path: Path, provider: str | None, threads: int | None) -> None:
         self.runtime = f"PyTorch {torch.__version__}"
-        self.provider = runtimes.chosen(provider, ["CUDA"] * torch.cuda.is_available() + ["CPU"], "PyTorch")
+        available = ["CUDA", "CPU"] if torch.cuda.is_available() else ["CPU"]
+        self.provider = runtimes.chosen(provider, available, "PyTorch")
         self.on_gpu = self.copies_apart = self.provider == "CUDA"
         self.device = "cuda:0" if self.on_gpu else "cpu"
         if threads:
@@ -60,3 +61,6 @@ class Session(runtimes.Session):
             for _ in range(_WARM_UP + runs):
                 self.compute()
                 profiler.step()
+
+
+Session = TorchSession  # the name that a benchmark looks for in each runtime's module

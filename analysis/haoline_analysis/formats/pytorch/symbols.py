@@ -54,7 +54,7 @@ def _value(node: ast.expr, sizes: Sizes) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def formula(expression: str) -> Size:
-    """A lone symbol is given by its name. Anything that is not understood is an unknown size."""
+    """Turn a symbolic size into a function, or a lone symbol into its name. What is not understood is unknown."""
     try:
         tree = ast.parse(expression, mode="eval").body
     except (SyntaxError, ValueError, RecursionError):

@@ -17,7 +17,7 @@ _TRACER = f"{__package__}.tracer"
 
 
 def read(path: Path, options: Options) -> Graph:
-    """`path` is package.module:factory."""
+    """Trace the module that `path` names, as package.module:factory, in a child process."""
     if not options.trace:
         raise HaolineError(f"{path}: no such file. If it names Python code, add --trace, which imports and runs it.")
     return _in_child(path, options, factory=str(path))
@@ -37,7 +37,7 @@ def of_folder(path: Path, folder: Path, options: Options) -> Graph:
 
 
 def of_module(module: Any, examples: Any) -> Graph:
-    """The caller's own code, so it runs in the caller's process."""
+    """Trace a live module. It is the caller's own code, so it runs in the caller's process."""
     if examples is None:
         raise HaolineError("A live module needs inputs to be traced with. Pass example_inputs.")
     child.require("torch", "torch")
@@ -61,7 +61,10 @@ def _in_child(path: Path, options: Options, rules: Sequence[Any] = (), **what: s
 def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
     builder = Builder()
     for tensor in recorded["tensors"]:
-        name, role, dtype, shape = tensor["name"], tensor["role"], dtype_named(tensor["dtype"]), tuple(tensor["shape"])
+        name = tensor["name"]
+        role = tensor["role"]
+        dtype = dtype_named(tensor["dtype"])
+        shape = tuple(tensor["shape"])
         if role == "input":
             builder.input(name, dtype, shape)
         elif role:
@@ -69,7 +72,8 @@ def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
             builder.weight(name, dtype, shape, learned, scalar=tensor["scalar"])
         else:
             builder.tensor(name, dtype, shape)
-    translator, has_scopes = Translator(builder), any(call["scope"] for call in recorded["calls"])
+    translator = Translator(builder)
+    has_scopes = any(call["scope"] for call in recorded["calls"])
     owners = {tensor: builder.names[tensor].rpartition(".")[0] for tensor in builder.weights}
     for call in recorded["calls"]:
         tensors = [(key, tensor) for key, tensor in call["tensors"]]

@@ -73,8 +73,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 
 def record(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Any = None) -> Json:
-    """The module is left as it was found."""
-    recorder, mode = _Recorder(), mode or FakeTensorMode(allow_non_fake_inputs=True)
+    """Run a module on fake tensors and record its calls. The module is left as it was found."""
+    recorder = _Recorder()
+    mode = mode or FakeTensorMode(allow_non_fake_inputs=True)
     args, kwargs = tree_map_only(
         torch.Tensor, lambda t: t if hasattr(t, "fake_mode") else mode.from_tensor(t), (args, kwargs)
     )
@@ -85,7 +86,8 @@ def record(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mode: An
         leaves = list(filter(torch.is_tensor, tree_leaves(value)))
         for position, leaf in enumerate(leaves):
             recorder.find(leaf, f"{name}.{position}" if len(leaves) > 1 else name, "input")
-    hooks, training = [], [(child, getattr(child, "training", False)) for child in module.modules()]
+    hooks = []
+    training = [(child, getattr(child, "training", False)) for child in module.modules()]
     for name, child in () if isinstance(module, torch.jit.ScriptModule) else module.named_modules():
         if not isinstance(child, torch.jit.ScriptModule):
             hooks.append(child.register_forward_pre_hook(lambda *_, name=name: recorder.scopes.append(name)))
@@ -139,7 +141,8 @@ def _from_hub(request: Json) -> Json:
 
 
 def _usual_inputs(model: Any, config: Any, request: Json) -> dict[str, list[int]]:
-    batch, length = request["batch_size"] or 1, request["sequence"] or 128
+    batch = request["batch_size"] or 1
+    length = request["sequence"] or 128
     side = getattr(config, "image_size", 224)
     usual = {
         "input_ids": [batch, length],
@@ -161,7 +164,7 @@ def _usual_inputs(model: Any, config: Any, request: Json) -> dict[str, list[int]
 
 
 def answer(request: Json) -> Json:
-    """Runs in a child process."""
+    """Build and trace the module that a request describes. This runs in a child process."""
     if "folder" in request:
         return _from_hub(request)
     examples: Any = [_example(name, shape) for name, shape in request["shapes"].items()]

@@ -19,10 +19,10 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     )
     with tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(definition, name="")
-    return {
-        op.name: [
-            None if out.shape.rank is None else [-1 if size is None else size for size in out.shape]
-            for out in op.outputs
-        ]
-        for op in graph.get_operations()
-    }
+    return {op.name: [_sizes(out.shape) for out in op.outputs] for op in graph.get_operations()}
+
+
+def _sizes(shape: Any) -> list[int] | None:
+    if shape.rank is None:
+        return None
+    return [-1 if size is None else size for size in shape]

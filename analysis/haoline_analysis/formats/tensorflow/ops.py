@@ -54,7 +54,9 @@ def spatial_axes(a: Attributes, rank: int) -> range:
 
 
 def _windowed(a: Attributes, x: Known, kernel: Sequence[int], channels: int | None = None) -> Known:
-    shape, axes, pads = list(x.shape), spatial_axes(a, len(x.shape)), a.get("explicit_paddings")
+    shape = list(x.shape)
+    axes = spatial_axes(a, len(x.shape))
+    pads = a.get("explicit_paddings")
     for axis, side in zip(axes, kernel, strict=True):
         size = shape[axis] + (pads[2 * axis] + pads[2 * axis + 1] if pads else 0)
         dilation = (a.get("dilations") or [1] * len(shape))[axis]
@@ -78,7 +80,8 @@ def _einsum(a: Attributes, *xs: Known) -> Known:
         at = 0
         for label in term:
             width = len(x.shape) - len(term) + 1 if label == "*" else 1
-            sizes[label], at = np.broadcast_shapes(sizes.get(label, ()), x.shape[at : at + width]), at + width
+            sizes[label] = np.broadcast_shapes(sizes.get(label, ()), x.shape[at : at + width])
+            at = at + width
     return Known(xs[0].dtype, [size for label in output.replace("...", "*") for size in sizes[label]])
 
 
@@ -147,7 +150,8 @@ def _range(a: Attributes, start: Known, limit: Known, delta: Known) -> Known:
 
 
 def _blocks(x: Known, block: Known, edges: Known, to_batch: bool) -> Known:
-    shape, factors = list(x.shape), block.value.tolist()
+    shape = list(x.shape)
+    factors = block.value.tolist()
     for axis, (factor, pair) in enumerate(zip(factors, edges.value.tolist(), strict=True), 1):
         shape[axis] = (shape[axis] + sum(pair)) // factor if to_batch else shape[axis] * factor - sum(pair)
     shape[0] = shape[0] * math.prod(factors) if to_batch else shape[0] // math.prod(factors)

@@ -22,8 +22,10 @@ _LARGEST_VALUE = 1024
 def _varint(data: mmap.mmap, at: int, end: int) -> tuple[int, int]:
     value = shift = 0
     while at < end and shift < 70:
-        byte, at = data[at], at + 1
-        value, shift = value | (byte & 0x7F) << shift, shift + 7
+        byte = data[at]
+        at = at + 1
+        value = value | (byte & 0x7F) << shift
+        shift = shift + 7
         if byte < 0x80:
             return value - (value >> 63 << 64), at
     raise EOFError("it ends inside a number")
@@ -33,7 +35,9 @@ class Message:
     """Holds only offsets until a field is asked for, so a weight's bytes are never touched."""
 
     def __init__(self, data: mmap.mmap, start: int, end: int) -> None:
-        self._data, self._start, self._end = data, start, end
+        self._data = data
+        self._start = start
+        self._end = end
 
     @cached_property
     def fields(self) -> dict[int, list[Any]]:
@@ -48,7 +52,8 @@ class Message:
                 length, at = _varint(self._data, at, self._end) if tag & 7 == 2 else ({1: 8, 5: 4}[tag & 7], at)
                 if not 0 <= length <= self._end - at:
                     raise EOFError("it ends inside a message")
-                value, at = Message(self._data, at, at + length), at + length
+                value = Message(self._data, at, at + length)
+                at = at + length
             found.setdefault(tag >> 3, []).append(value)
         return found
 
@@ -71,7 +76,7 @@ class Message:
         return int(self.fields.get(number, [0])[-1])
 
     def integers(self, number: int) -> list[int]:
-        """Packed or not."""
+        """Read a repeated integer field, packed or not."""
         found = []
         for item in self.fields.get(number, []):
             at, end = (0, 0) if isinstance(item, int) else (item._start, item._end)
@@ -86,14 +91,15 @@ class Message:
 
 
 def shape_of(message: Message) -> tuple[int, ...] | None:
-    """-1 where a size is unknown."""
+    """Read a shape, with -1 where a size is unknown, or None if its rank is."""
     limits.check_rank(len(message.all(2)))
     return None if message.integer(3) else tuple(dim.integer(1) for dim in message.all(2))
 
 
 def tensor_of(message: Message) -> tuple[str | None, tuple[int, ...], Any]:
-    """Its dtype and shape, and its value if it is small."""
-    dtype, shape = DTYPES.get(message.integer(1)), shape_of(message[2]) or ()
+    """Read a tensor's dtype and shape, and its value if it is small."""
+    dtype = DTYPES.get(message.integer(1))
+    shape = shape_of(message[2]) or ()
     count = math.prod(shape)
     if dtype not in _READ or not 0 <= count <= (8 if dtype == "fp32" else _LARGEST_VALUE):
         return dtype, shape, None
@@ -120,7 +126,7 @@ def scalar_of(message: Message) -> float | None:
 
 
 def attribute(message: Message) -> Any:
-    """A plain value; a dtype's number; a function's name; or None for anything else."""
+    """Read an attribute as a plain value, a dtype's number or a function's name. Anything else is None."""
     kind = next(iter(message.fields), None)
     if kind == 1:
         return message[1].integers(3) or message[1].texts(2)

@@ -15,10 +15,10 @@ from haoline_analysis.formats import runtimes
 _v1 = tf.compat.v1
 
 
-class Session(runtimes.Session):
+class TensorFlowSession(runtimes.Session):
     def __init__(self, path: Path, provider: str | None, threads: int | None) -> None:
         self.runtime = f"TensorFlow {tf.__version__}"
-        gpus = ["GPU"] * bool(tf.config.list_physical_devices("GPU"))
+        gpus = ["GPU"] if tf.config.list_physical_devices("GPU") else []
         self.provider = runtimes.chosen(provider, [*gpus, "CPU"], "TensorFlow")
         self.on_gpu = self.provider == "GPU"
         config = _v1.ConfigProto(intra_op_parallelism_threads=threads or 0, device_count={"GPU": int(self.on_gpu)})
@@ -40,7 +40,7 @@ class Session(runtimes.Session):
         return self.outputs
 
     def profile(self, runs: int, path: Path) -> None:
-        """In the layout of ONNX Runtime's profile."""
+        """Time each op, and write the result in the layout of ONNX Runtime's profile."""
         events: list[dict[str, Any]] = []
         for _ in range(runs):
             record = _v1.RunMetadata()
@@ -49,7 +49,8 @@ class Session(runtimes.Session):
             )
             stats = [(d.device, node) for d in record.step_stats.dev_stats for node in d.node_stats]
             nodes = [event for device, node in stats if (event := _event(device, node))]
-            start, end = min(e["ts"] for e in nodes), max(e["ts"] + e["dur"] for e in nodes)
+            start = min(e["ts"] for e in nodes)
+            end = max(e["ts"] + e["dur"] for e in nodes)
             events += [{"ph": "X", "cat": "Session", "name": "model_run", "ts": start, "dur": end - start}, *nodes]
         path.write_text(json.dumps(events), encoding="utf-8")
 
@@ -68,3 +69,6 @@ def _event(device: str, node: Any) -> dict[str, Any] | None:
         "tid": node.thread_id,
         "args": {"op_name": op[1], "provider": "GPU" if "GPU" in device else "CPU"},
     }
+
+
+Session = TensorFlowSession  # the name that a benchmark looks for in each runtime's module

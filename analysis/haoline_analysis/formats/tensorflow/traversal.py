@@ -56,7 +56,9 @@ class Traversal:
     """Writes out the nodes that the outputs need, with function calls expanded."""
 
     def __init__(self, graph: Message, input_names: Mapping[str, str], hints: Mapping[str, Any]) -> None:
-        self.builder, self.input_names, self.hints = Builder(), input_names, hints
+        self.builder = Builder()
+        self.input_names = input_names
+        self.hints = hints
         self.functions = {function[1].text(1): function for function in graph[2].all(1)}
         self.unsafe: set[str] = set()
         self.constants: list[int] = []
@@ -70,7 +72,7 @@ class Traversal:
         return [f"Some ops have no shape rule, so their outputs take the shapes that the file declares.{advice}"]
 
     def count_constants(self) -> None:
-        """A model with variables has learned nothing else. In a frozen graph the weights are among the constants."""
+        """Count a frozen graph's float constants as parameters. A model with variables has learned nothing else."""
         weights = self.builder.weights
         if len(self.constants) == len(weights):
             biases = {node.inputs[1] for node in self.builder.nodes if node.op == "BiasAdd"}
@@ -91,7 +93,8 @@ class Traversal:
             return made[name][position]
 
         # Depth first without recursion: an unrolled network is thousands of nodes deep.
-        pending, entered = [ref.partition(":")[0] for ref in reversed(wanted)], set[str]()
+        pending = [ref.partition(":")[0] for ref in reversed(wanted)]
+        entered = set[str]()
         while pending:
             if (name := pending[-1]) in made:
                 pending.pop()
@@ -119,7 +122,8 @@ class Traversal:
         function = self.functions[name]
         if not self.depth:
             limits.check_expansion([name], self._calls)
-        signature, returned = function[1], {entry.text(1): entry.text(2) for entry in function.all(4)}
+        signature = function[1]
+        returned = {entry.text(1): entry.text(2) for entry in function.all(4)}
         limits.check_nesting(self.depth)
         self.depth += 1
         arguments = {argument.text(1): operand for argument, operand in zip(signature.all(2), operands, strict=False)}
@@ -128,7 +132,10 @@ class Traversal:
         return results
 
     def _node(self, node: Message, inputs: list[int], outer: tuple[str, ...]) -> list[int]:
-        name, op, raw, builder = node.text(1), node.text(2), node.mapping(5), self.builder
+        name = node.text(1)
+        op = node.text(2)
+        raw = node.mapping(5)
+        builder = self.builder
         if op in _ALIASES:
             return inputs
         if op == "Const":
@@ -137,7 +144,8 @@ class Traversal:
             return self.constants[-1:]
         settings = {key: protos.attribute(value) for key, value in raw.items() if not key.startswith("_")}
         if op in VARIABLES or op == "Placeholder":
-            dtype, dims = DTYPES.get(settings["dtype"]), protos.shape_of(raw["shape"][7]) if "shape" in raw else None
+            dtype = DTYPES.get(settings["dtype"])
+            dims = protos.shape_of(raw["shape"][7]) if "shape" in raw else None
             if op != "Placeholder":
                 return [builder.weight(settings.get("shared_name") or name, dtype, dims or (), dtype in FLOAT_BITS)]
             open_dims = None if dims is None else _input_dims(dims)
@@ -221,14 +229,19 @@ class Traversal:
     def _control(
         self, name: str, op: str, a: Mapping[str, Any], inputs: list[int], scope: tuple[str, ...]
     ) -> list[int]:
-        builder, is_loop, spans, results = self.builder, "While" in op, {}, list[int]()
+        builder = self.builder
+        is_loop = "While" in op
+        spans = {}
+        results = list[int]()
         # A loop's counters and states change on every pass, so only their types go in; its weights go in as they are.
         operands = [self._carried(tensor, scope) for tensor in inputs] if is_loop else inputs[1:]
         for label in ("body",) if is_loop else ("then", "else"):
             start = len(builder.nodes)
             returned = self._call(a[label if is_loop else f"{label}_branch"], operands, (*scope, label))
-            spans[label], results = range(start, len(builder.nodes)), results + returned
-        outputs, owner = [builder.tensor(f"{name}:{n}") for n in range(len(returned))], len(builder.nodes)
+            spans[label] = range(start, len(builder.nodes))
+            results = results + returned
+        outputs = [builder.tensor(f"{name}:{n}") for n in range(len(returned))]
+        owner = len(builder.nodes)
         builder.node(
             name,
             op,

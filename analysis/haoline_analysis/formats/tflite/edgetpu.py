@@ -16,7 +16,9 @@ from haoline_analysis.graph import ABSENT, FLOAT_BITS, Kind, Node
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import names, ops
 
-MAPPED, STRANDED, AT_THE_EDGE = "mapped", "on the CPU, after the cut", "on the CPU, converting a float input or output"
+MAPPED = "mapped"
+STRANDED = "on the CPU, after the cut"
+AT_THE_EDGE = "on the CPU, converting a float input or output"
 COMPILED = "edgetpu-custom-op"
 
 _SUPPORTED = """ADD SUB MUL MAXIMUM MINIMUM LOGISTIC TANH RELU RELU6 RELU_N1_TO_1 L2_NORMALIZATION SLICE
@@ -57,8 +59,9 @@ def _obstacle(builder: Builder, node: Node) -> str | None:
 
 
 def predict(builder: Builder) -> list[str]:
-    """For each node, where it would run. There is one partition: whatever follows a refused op stays on the CPU."""
-    verdicts, on_cpu = [], set[int]()
+    """Predict where each node would run. There is one partition: whatever follows a refused op stays on the CPU."""
+    verdicts = []
+    on_cpu = set[int]()
     inputs = {port.tensor for port in builder.inputs}
     for node in builder.nodes:
         obstacle = None if node.op == COMPILED else _obstacle(builder, node)
@@ -70,13 +73,13 @@ def predict(builder: Builder) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Log:
+class CompilerLog:
     mapped: int
     refused: Sequence[tuple[str, int, str]]  # op, count and the compiler's reason
     streamed: str | None
 
 
-def read_log(path: Path) -> Log:
+def read_log(path: Path) -> CompilerLog:
     source = files.read_text(path)
     rows = [
         (op, int(count), text.clean(why).strip())
@@ -89,20 +92,21 @@ def read_log(path: Path) -> Log:
     streamed = re.search(r"streaming uncached model parameters:\s*([\d.]+)(\w+)", source)
     refused = [row for row in rows if not row[2].lower().startswith("mapped")]
     mapped = sum(row[1] for row in rows if row not in refused)
-    return Log(mapped, refused, f"{streamed[1]} {streamed[2]}" if streamed and float(streamed[1]) else None)
+    return CompilerLog(mapped, refused, f"{streamed[1]} {streamed[2]}" if streamed and float(streamed[1]) else None)
 
 
 @dataclass(frozen=True)
 class Prediction:
     verdicts: Sequence[str]
-    log: Log | None
+    log: CompilerLog | None
 
     def __call__(self, report: Report) -> Iterator[Finding]:
         if self.log:
             yield from self._from_log(self.log)
         if report.estimate.device.kind != "edge_npu":
             return
-        nodes, total = report.model.graph.nodes, len(self.verdicts)
+        nodes = report.model.graph.nodes
+        total = len(self.verdicts)
         on_cpu = [index for index, verdict in enumerate(self.verdicts) if verdict != MAPPED]
         causes = [index for index in on_cpu if self.verdicts[index] not in (STRANDED, AT_THE_EDGE)]
         if any(node.op == COMPILED for node in nodes):
@@ -119,6 +123,7 @@ class Prediction:
             )
             return
         share = float(report.costs.macs[on_cpu].sum()) / (report.totals.macs or 1)
+        severity = Severity.WARNING if share < 0.5 else Severity.HIGH
         cut = (
             f"The graph is cut at {names(report, causes[:1])} ({nodes[causes[0]].op}): {self.verdicts[causes[0]]}. "
             if causes
@@ -126,7 +131,7 @@ class Prediction:
         )
         yield Finding(
             "edgetpu-partition",
-            Severity.INFO if not causes else Severity.HIGH if not share < 0.5 else Severity.WARNING,
+            severity if causes else Severity.INFO,
             f"Predicted: {total - len(on_cpu)} of {total} ops map to the Edge TPU",
             cut + (f"On the CPU: {ops(report, on_cpu)}." if on_cpu else "No published rule stands in the way."),
             "Quantize fully to 8 bits, and replace the op at the cut or move it to the end."
@@ -155,7 +160,7 @@ class Prediction:
         )
 
     @staticmethod
-    def _from_log(log: Log) -> Iterator[Finding]:
+    def _from_log(log: CompilerLog) -> Iterator[Finding]:
         reasons: Counter[str] = Counter()
         for op, count, why in log.refused:
             reasons[f"{op} ({why})"] += count

@@ -52,7 +52,10 @@ def read(path: Path, options: Options) -> Graph:
 class _FlatbufferReader:
     def __init__(self, model: Any, path: Path, file_bytes: int) -> None:
         self.path = path
-        self.model, self.graph, self.builder, self.file_bytes = model, model.Subgraphs(0), Builder(), file_bytes
+        self.model = model
+        self.graph = model.Subgraphs(0)
+        self.builder = Builder()
+        self.file_bytes = file_bytes
         self.notes: list[str] = []
         self._stored_sizes: dict[str, int] = {}
         self._tensors: dict[object, int] = {-1: ABSENT}
@@ -131,7 +134,8 @@ class _FlatbufferReader:
         return self._tensors[index]
 
     def _operator(self, operator: Any) -> None:
-        code, builder = self.model.OperatorCodes(operator.OpcodeIndex()), self.builder
+        code = self.model.OperatorCodes(operator.OpcodeIndex())
+        builder = self.builder
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
         op = text.clean(code.CustomCode() or b"") or ops.NAMES.get(number, f"BUILTIN_{number}")
         kind = ops.kind_of(op)

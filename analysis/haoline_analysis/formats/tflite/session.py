@@ -17,7 +17,7 @@ _module = importlib.import_module(
 )
 
 
-class Session(runtimes.Session):
+class LiteSession(runtimes.Session):
     def __init__(self, path: Path, provider: str | None, threads: int | None) -> None:
         self.runtime = f"TFLite in {_PACKAGE} {getattr(importlib.import_module(_PACKAGE), '__version__', '')}".strip()
         self.provider = runtimes.chosen(provider, ["CPU"], "TFLite")
@@ -42,3 +42,6 @@ class Session(runtimes.Session):
 
     def download(self) -> list[Any]:
         return [self.interpreter.get_tensor(index) for index in self.results]
+
+
+Session = LiteSession  # the name that a benchmark looks for in each runtime's module
