@@ -57,11 +57,13 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         # ANSI colours must be chosen here: switching later draws black on black under NO_COLOR.
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
-        self.path, self.request = path, request
+        self.path = path
+        self.request = request
         self.loader: Latest[Report] = Latest(lambda result: self.post_message(Loaded(result)))
         self._ascii = [AsciiFilter()] if ascii_only else []
         self.other_paths = others
         self._others: Others = ()
+        self._opened = Path()
         self._picker: PickerScreen | RegistryScreen | None = None
         self._loading: LoadingScreen | None = None
 
@@ -103,6 +105,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         await self._open(message.path)
 
     async def _open(self, path: Path) -> None:
+        self._opened = path
         self._loading = LoadingScreen(path)
         await self.push_screen(self._loading)
         self._loading.call_after_refresh(self.loader.submit, lambda: self._load(path))
@@ -142,7 +145,9 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
             from haoline_analysis.bench.plan import Plan
             from haoline_tui.screens.explorer import ExplorerScreen
 
-            triage = self.request.triage_file(result.model.original.graph.path)
+            # A Triton folder's decisions are filed under the folder, not under the version on show.
+            opened = result.model.original.graph.path if self.other_paths else self._opened
+            triage = self.request.triage_file(opened)
             can_leave = self._picker is not None and self.path is not None
             plan = Plan(provider=self.request.provider, allow_code=self.request.allow_code)
             await self.switch_screen(ExplorerScreen(result, triage, plan, self._others, can_leave))

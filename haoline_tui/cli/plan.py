@@ -44,7 +44,6 @@ def command(
     """
     from haoline_analysis.exports import plans
     from haoline_analysis.planning.sweeps import plan
-    from haoline_tui.cli.summary import plan_summary
 
     output.check_targets(targets.paths, [model])
     if target_fps is not None and not 0 < target_fps < math.inf:
@@ -57,4 +56,4 @@ def command(
     )
     if target_fps is not None and not found.resolutions:
         raise HaolineError("--target-fps chooses a resolution, and this model has none to vary. Use --target-latency.")
-    targets.deliver(lambda: plans.to_document(found), lambda: plans.to_markdown(found), lambda: plan_summary(found))
+    targets.deliver_sections(plans.title(found), plans.to_document(found), plans.sections(found))

@@ -55,9 +55,11 @@ _ALWAYS = [("tab", "pane"), ("e", "export"), ("?", "help"), ("q", "quit")]
 
 def _stem(graph: Graph) -> str:
     """A folder's name has no suffix to drop, though it may hold a dot: Qwen2.5-7B."""
-    path = graph.path
-    name = graph.alias.rpartition("/")[2] or path.resolve().name if path.is_dir() else path.stem.replace(":", ".")
-    return name[:120]
+    if graph.alias:
+        return graph.alias.rpartition("/")[2][:120]
+    if graph.path.is_dir():
+        return graph.path.resolve().name[:120]
+    return graph.path.stem.replace(":", ".")[:120]
 
 
 class ExplorerScreen(Screen[None]):
@@ -74,6 +76,7 @@ class ExplorerScreen(Screen[None]):
         Binding("w", "explain"),
         Binding("e", "export"),
         Binding("y", "copy"),
+        Binding("exclamation_mark", "command"),
         Binding("question_mark", "help"),
     ]
 
@@ -166,7 +169,8 @@ class ExplorerScreen(Screen[None]):
     async def action_tab(self, number: int) -> None:
         if not (chosen := self.tabs[number]).is_attached:
             await self.mount(chosen, before=self.sliders)
-        self.active, self.came_from = number, None
+        self.active = number
+        self.came_from = None
         for tab in self.tabs.made():
             tab.display = tab is chosen
         self.tab.show_report(self.report, self.pinned)
@@ -255,7 +259,8 @@ class ExplorerScreen(Screen[None]):
         self.foot.redraw()
 
     async def action_explain(self) -> None:
-        origin, selected = self.active, self.tab.selected
+        origin = self.active
+        selected = self.tab.selected
         await self.action_tab(SUMMARY)
         self.tabs.summary.explain(selected)
         self.came_from = origin
@@ -289,6 +294,21 @@ class ExplorerScreen(Screen[None]):
     def action_copy(self) -> None:
         self.say(terminal.copy(self.app, *self.tab.clipping()))
 
+    def action_command(self) -> None:
+        from haoline_analysis.exports import outline, plans
+        from haoline_analysis.planning.building import build_command
+        from haoline_tui.screens.command import CommandScreen
+
+        try:
+            report = self._current_report()
+        except HaolineError as error:
+            self.say(str(error), is_error=True)
+            return
+        if command := build_command(report):
+            self.app.push_screen(CommandScreen(plans.command_section(command), outline.scenario_line(report)))
+        else:
+            self.say("trtexec builds only from ONNX, so there is no command for this model.")
+
     def action_help(self) -> None:
         self.app.push_screen(HelpScreen())
 
@@ -298,6 +318,7 @@ class ExplorerScreen(Screen[None]):
         yield entry("Export a model card", "e", self.action_export)
         yield entry("Benchmark this model", "6 x", self._benchmark)
         yield entry("Copy", "y", self.action_copy)
+        yield entry("Show and copy the trtexec command", "!", self.action_command)
         yield entry("Pin or unpin this scenario", "m", self.action_pin)
         yield entry("Help", "?", self.action_help)
         for control in self.controls.all():

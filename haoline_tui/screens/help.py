@@ -28,6 +28,7 @@ SECTIONS = {
         ("d p r", "device, precision, runtime"),
         ("b t z o", "batch, sequence, resolution, past"),
         ("m", "pin this scenario, to see changes"),
+        ("!", "show and copy the trtexec command"),
         ("mouse", "click, drag or scroll a slider"),
     ],
     "Explore": [
@@ -76,7 +77,8 @@ def _page(width: int, height: int) -> look.Page:
     if width < 2 * _COLUMN:
         return list(lines)
     split = min(accumulate(map(len, sections)), key=lambda count: abs(2 * count - len(lines)))
-    left, right = lines[:split], lines[split:]
+    left = lines[:split]
+    right = lines[split:]
     left += [[]] * (len(right) - len(left))
     return [look.spread(line, [], column) + (right[n] if n < len(right) else []) for n, line in enumerate(left)]
 

@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from haoline_analysis import HaolineError, Report, Scenario
+from haoline_analysis.base import releases
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.hardware.choice import choose_device
 from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, parse_resolution
 
 _AS_SAVED = "file"
@@ -24,7 +26,7 @@ _STOPS = {
 @dataclass(frozen=True)
 class Control:
     name: str
-    key: str  # steps forward; in upper case, back
+    key: str  # steps forward; in upper case, back. Empty where the row of sliders is the only way
     stops: Sequence[str]
     position: int
     choose: Callable[[str], Scenario]  # from one of the stops, or from a value typed in
@@ -65,7 +67,8 @@ class Controls:
         return replace(self.scenario, hardware=self._hardware[name])
 
     def all(self) -> list[Control]:
-        scenario, sizes = self.scenario, self.dimensions.bind(self.scenario).sizes
+        scenario = self.scenario
+        sizes = self.dimensions.bind(scenario).sizes
         names = list(self._hardware)
         position = list(self._hardware.values()).index(scenario.hardware)
         found = [Control("Device", "d", names, position, self.on_device), self._precision(), self._runtime()]
@@ -74,7 +77,21 @@ class Controls:
                 found.append(self._length(name, key, axis, sizes[axis]))
         if Axis.HEIGHT in sizes and Axis.WIDTH in sizes:
             found.append(self._resolution(sizes))
+        if reads_in_tensorrt(self._first.model.graph) and (self.is_engine or scenario.runtime == "tensorrt"):
+            found.append(self._tensorrt())
         return found
+
+    def _tensorrt(self) -> Control:
+        engine = self._first.model.graph.engine
+        start = choose_tensorrt(self._first.scenario, self._first.settings, engine)
+        current = choose_tensorrt(self.scenario, self._first.settings, engine)
+        versions = sorted({*releases.KNOWN, start.numbers, current.numbers})
+
+        def choose(value: str) -> Scenario:
+            # The starting version may be an engine's own, from before any that can be named.
+            return replace(self.scenario, tensorrt=self._first.scenario.tensorrt if value == str(start) else value)
+
+        return Control("TensorRT", "", list(map(releases.spelled, versions)), versions.index(current.numbers), choose)
 
     def _built_in(self, name: str, key: str, value: str) -> Control:
         return Control(
@@ -125,7 +142,8 @@ class Controls:
             height, width = parse_resolution(value)
             return self.dimensions.resized(self.scenario, {Axis.HEIGHT: height, Axis.WIDTH: width})
 
-        current, native = (sizes[Axis.HEIGHT], sizes[Axis.WIDTH]), self._first.binding.sizes
+        current = (sizes[Axis.HEIGHT], sizes[Axis.WIDTH])
+        native = self._first.binding.sizes
         if not self.dimensions.is_image():
             return Control(
                 "Resolution", "z", ["{}×{}".format(*current)], 0, choose, fixed=_fixed_by_model("Resolution")

@@ -6,11 +6,12 @@ from haoline_analysis import Report
 from haoline_analysis.base import text
 from haoline_analysis.exports import outline, plans
 from haoline_analysis.hardware.estimate import Estimate
-from haoline_analysis.planning.sweeps import Plan, Point
+from haoline_analysis.hardware.loading import Obstacle
+from haoline_analysis.planning.sweeps import Point, Sizing
 from haoline_tui.views import look
 from haoline_tui.views.details import assumptions
 from haoline_tui.views.gauges import PARTS, change, memory_bar, verdict
-from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, Line, Page
+from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, SEVERITY, Line, Page
 
 _LABEL = 15
 _WIDTHS = (9, 9, 10, 5, 9)
@@ -18,7 +19,10 @@ _WIDTHS = (9, 9, 10, 5, 9)
 
 def _memory(estimate: Estimate, width: int) -> Page:
     page: Page = [[], look.heading("Memory", width, "estimated")]
-    page.append([(f"{outline.memory(estimate)}{' usable' * bool(estimate.usable_bytes)}, ", PLAIN), verdict(estimate)])
+    needed = outline.memory(estimate)
+    if estimate.usable_bytes:
+        needed += " usable"
+    page.append([(f"{needed}, ", PLAIN), verdict(estimate)])
     if estimate.memory is None:
         return page
     page.append(memory_bar(estimate, width))
@@ -32,7 +36,8 @@ def _memory(estimate: Estimate, width: int) -> Page:
 
 
 def _against(report: Report, pinned: Report, width: int) -> Page:
-    now, then = report.estimate, pinned.estimate
+    now = report.estimate
+    then = pinned.estimate
     rows = [
         ("Latency", now.latency_ms, then.latency_ms, text.duration, False),
         ("Throughput", now.throughput, then.throughput, text.rate, True),
@@ -45,7 +50,7 @@ def _against(report: Report, pinned: Report, width: int) -> Page:
     return page
 
 
-def estimate_page(report: Report, plan: Plan | None, pinned: Report | None, width: int) -> Page:
+def estimate_page(report: Report, plan: Sizing | None, pinned: Report | None, width: int) -> Page:
     estimate = report.estimate
     rows = [row for row in outline.estimate_facts(report) if row[0] != "Memory"] + outline.measured_facts(report)
     if shares := estimate.flops_by_type():
@@ -68,30 +73,35 @@ def _name_width(width: int) -> int:
 def device_header(pinned: bool, width: int) -> Line:
     titles = ("Latency", "Per sec", "Memory", "Fits", "vs pin" if pinned else "Bound")
     cells = "".join(title.rjust(size) for title, size in zip(titles, _WIDTHS, strict=True))
-    return [
-        (
-            look.fit(
-                "  Device (* uncalibrated)" if _name_width(width) > 22 else "  *uncalibrated", _name_width(width) + 2
-            )
-            + cells,
-            DIM,
-        )
-    ]
+    label = "  Device (* uncalibrated)" if _name_width(width) > 22 else "  *uncalibrated"
+    return [(look.fit(label, _name_width(width) + 2) + cells, DIM)]
+
+
+def _row_style(point: Point, is_current: bool) -> str:
+    if is_current:
+        return BOLD
+    if point.fits is False or point.loads is False:
+        return DIM
+    return PLAIN
 
 
 def device_line(point: Point, report: Report, pinned: Report | None, width: int) -> Line:
+    """One row of the table. That the model will not load there matters more than what bounds it."""
     is_current = point.device.id == report.estimate.device.id
     name = point.device.name if _name_width(width) > 32 else point.device.id
-    style = BOLD if is_current else DIM if point.fits is False else PLAIN
-    line = [
-        ("● " if is_current else "  ", ACCENT),
-        (look.fit(name + "*" * (not point.calibrated), _name_width(width)), style),
-    ]
+    if not point.calibrated:
+        name += "*"
+    style = _row_style(point, is_current)
+    line = [("● " if is_current else "  ", ACCENT), (look.fit(name, _name_width(width)), style)]
     line += [
         (cell.rjust(size), BAD if cell == "NO" else style)
         for cell, size in zip(plans.cells(point), _WIDTHS, strict=True)
     ]
-    if pinned:
+    if point.loads is False:
+        line[-2:] = [("cannot load".rjust(sum(_WIDTHS[-2:])), BAD if is_current else DIM)]
+    elif point.obstacle and point.obstacle is not Obstacle.UNKNOWN:
+        line[-1] = ("may fail".rjust(_WIDTHS[-1]), SEVERITY["warning"])
+    elif pinned:
         shown, colour = change(point.latency_ms, pinned.estimate.latency_ms)
         line[-1] = (shown.rjust(_WIDTHS[-1]), colour)
     return line

@@ -14,13 +14,13 @@ from textual.message import Message
 from haoline_analysis import Report
 from haoline_analysis.exports import plans
 from haoline_analysis.hardware.device import Device
-from haoline_analysis.planning.sweeps import Plan, Point, plan
+from haoline_analysis.planning.sweeps import Point, Sizing, plan
 from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.views import hardware, look, plots
 from haoline_tui.widgets.lines import Hints, Pager, RowList
 from haoline_tui.widgets.tab import Tab
 
-_SHARED_HINTS = [("v", "next plot"), ("m", "pin")]
+_SHARED_HINTS = [("v", "next plot"), ("m", "pin"), ("!", "trtexec")]
 
 
 class Panel(Pager):
@@ -52,10 +52,11 @@ class DeviceTable(RowList):
         return hardware.device_line(self.points[index], self.tab.report, self.tab.pinned, self.width)
 
     def show(self, points: Sequence[Point]) -> None:
-        self.points = sorted(points, key=lambda point: point.latency_ms or 0) if self.by_speed else points
-        self.redraw(
-            [point.device.id for point in self.points].index(self.tab.report.estimate.device.id) if points else 0
-        )
+        self.points = points
+        if self.by_speed:
+            self.points = sorted(points, key=lambda point: (point.loads is False, point.latency_ms or 0))
+        ids = [point.device.id for point in self.points]
+        self.redraw(ids.index(self.tab.report.estimate.device.id) if ids else 0)
 
     def action_sort(self) -> None:
         self.by_speed = not self.by_speed
@@ -72,12 +73,12 @@ class HardwareTab(Tab):
 
     @dataclass
     class Planned(Message):
-        result: Plan | Exception
+        result: Sizing | Exception
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
-        self.plan: Plan | None = None
-        self.planner = Latest[Plan](lambda result: self.post_message(self.Planned(result)))
+        self.plan: Sizing | None = None
+        self.planner = Latest[Sizing](lambda result: self.post_message(self.Planned(result)))
         self.plot_number = 0
         self.summary = Panel(lambda width, _: hardware.estimate_page(self.report, self.plan, self.pinned, width))
         self.plot = Panel(self._plot, id="plot")

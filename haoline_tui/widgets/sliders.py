@@ -41,7 +41,8 @@ class Sliders(Banner, can_focus=True):
 
         def __init__(self, control: Control, value: str | None) -> None:
             super().__init__()
-            self.slider, self.value = control, value
+            self.slider = control
+            self.value = value
 
     def __init__(self, controls: Controls) -> None:
         super().__init__(self._layout)
@@ -63,6 +64,7 @@ class Sliders(Banner, can_focus=True):
     def _layout(self, width: int) -> list[Line]:
         """On one line if there is room, else the choices on one and the sizes on the next."""
         controls = self.controls.all()
+        self.selected = min(self.selected, len(controls) - 1)  # the TensorRT slider comes and goes
         drawn = [self._spans(control, n == self.selected) for n, control in enumerate(controls)]
         # Measured for the longest values, so that the line does not jump as they change.
         slack = sum(max(map(len, c.stops)) - len(c.value) for c in controls if not c.is_scale)
@@ -88,12 +90,16 @@ class Sliders(Banner, can_focus=True):
         self.selected = (self.selected + steps) % len(self._places)
         self.redraw()
 
+    def _selected_control(self) -> Control:
+        controls = self.controls.all()
+        return controls[min(self.selected, len(controls) - 1)]
+
     def action_step(self, steps: int) -> None:
-        control = self.controls.all()[self.selected]
+        control = self._selected_control()
         self.post_message(self.Chosen(control, control.stepped(steps)))
 
     def action_type(self) -> None:
-        self.post_message(self.Chosen(self.controls.all()[self.selected], None))
+        self.post_message(self.Chosen(self._selected_control(), None))
 
     def _select_under(self, event: events.MouseEvent) -> _Place | None:
         at = event.get_content_offset_capture(self)
@@ -110,7 +116,8 @@ class Sliders(Banner, can_focus=True):
         self.post_message(self.Chosen(place.control, stops[round(share * (len(stops) - 1))]))
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
-        place, x = self._select_under(event), event.get_content_offset_capture(self).x
+        place = self._select_under(event)
+        x = event.get_content_offset_capture(self).x
         if place is None or x < place.handle:
             return
         if not place.control.is_scale:

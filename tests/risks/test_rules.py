@@ -8,8 +8,7 @@ from onnx import TensorProto
 
 from haoline_analysis import Scenario, analyze, load
 from haoline_analysis.config.settings import Settings
-from haoline_analysis.formats.tensorrt import risks as engine_risks
-from haoline_analysis.hardware import detect
+from haoline_analysis.hardware import detect, tensorrt
 from haoline_analysis.hardware.probes import Gpu
 from tests.engines import CONV, layer, port, write_engine, write_json, write_profile
 from tests.nets import BOOL, CONTRIB, Net
@@ -260,7 +259,7 @@ def test_time_lost_in_reformats_is_measured(ms, fires):
 )
 def test_an_engine_for_another_machine(monkeypatch, capability, version, fires):
     monkeypatch.setattr(detect, "gpus", lambda: [Gpu("NVIDIA", "card", "NVML", compute_capability=capability)])
-    monkeypatch.setattr(engine_risks, "installed_version", lambda: version)
+    monkeypatch.setattr(tensorrt, "installed_version", lambda: version)
     report = analyze(load(write_engine()))
     assert (
         severities(report, "engine-gpu-mismatch") == severities(report, "engine-version-mismatch") == ["high"] * fires

@@ -12,6 +12,7 @@ from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.blocks.tree import Block, Item
 from haoline_analysis.graph import ABSENT, PRODUCTS, Axis, Port, Weight
 from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
 from haoline_analysis.hardware.workload import LANES, profile_kernels
 from haoline_analysis.model import Model
 from haoline_analysis.report import Report, whole
@@ -96,6 +97,13 @@ def _model(report: Report) -> Json:
     return described | ({"engine": asdict(graph.engine)} if graph.engine else {})
 
 
+def _tensorrt(report: Report) -> str | None:
+    graph = report.model.graph
+    if report.estimate.runtime != "tensorrt" or not reads_in_tensorrt(graph):
+        return None
+    return str(choose_tensorrt(report.scenario, report.settings, graph.engine))
+
+
 def scenario_document(report: Report) -> Json:
     sizes, estimate = report.binding.sizes, report.estimate
     has_image = Axis.HEIGHT in sizes and Axis.WIDTH in sizes
@@ -103,6 +111,7 @@ def scenario_document(report: Report) -> Json:
         "hardware": estimate.device.id,
         "precision": estimate.precision,
         "runtime": estimate.runtime,
+        "tensorrt": _tensorrt(report),
         "batch_size": sizes.get(Axis.BATCH),
         "sequence": sizes.get(Axis.SEQUENCE),
         "past": sizes.get(Axis.PAST),

@@ -1,4 +1,4 @@
-"""A Plan as text, JSON and Markdown."""
+"""What `plan` found, as sections and as JSON."""
 
 from __future__ import annotations
 
@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 from haoline_analysis.base import text
 from haoline_analysis.exports import document, markdown, outline
 from haoline_analysis.exports.document import Json, rounded
+from haoline_analysis.exports.sections import Section, sentences
 from haoline_analysis.graph import Axis
-from haoline_analysis.planning.sweeps import KNEE_SHARE, LARGEST_BATCH, LONGEST_CONTEXT, Plan, Point
+from haoline_analysis.hardware.loading import Obstacle
+from haoline_analysis.planning.building import BuildCommand
+from haoline_analysis.planning.sweeps import KNEE_SHARE, LARGEST_BATCH, LONGEST_CONTEXT, Point, Sizing
 
 COLUMNS = ("Latency", "Per second", "Memory", "Fits", "Bound")
 
@@ -27,7 +30,7 @@ def cells(point: Point) -> list[str]:
     ]
 
 
-def sweeps(plan: Plan) -> dict[str, list[tuple[str, Point]]]:
+def sweeps(plan: Sizing) -> dict[str, list[tuple[str, Point]]]:
     """The sweeps that this model has, each point with its label."""
     found = {
         "Batch": [(f"{point.sizes[Axis.BATCH]:,}", point) for point in plan.batches],
@@ -37,39 +40,36 @@ def sweeps(plan: Plan) -> dict[str, list[tuple[str, Point]]]:
     return {title: points for title, points in found.items() if points}
 
 
-def tables(plan: Plan) -> dict[str, list[list[str]]]:
-    rows = {title: [[label, *cells(point)] for label, point in points] for title, points in sweeps(plan).items()}
-    named = [[point.device.id + " *" * (not point.calibrated), *cells(point)] for point in plan.devices]
-    return rows | {"Device (* uncalibrated)": named}
+def tables(plan: Sizing) -> dict[str, list[list[str]]]:
+    return {title: [[label, *cells(point)] for label, point in points] for title, points in sweeps(plan).items()}
 
 
-def answers(plan: Plan) -> Iterator[tuple[str, str]]:
-    report, dimensions = plan.report, plan.report.model.dimensions
-    if Axis.BATCH in dimensions.fixed:
-        yield "Batch", f"fixed at {dimensions.fixed[Axis.BATCH]:,} by the model"
+def loads(point: Point) -> str:
+    """Say in a word whether the model loads on a device."""
+    if point.obstacle is Obstacle.UNKNOWN:
+        return text.UNKNOWN
+    return {True: "yes", False: "NO", None: "maybe"}[point.loads]
+
+
+def answers(plan: Sizing) -> Iterator[tuple[str, str]]:
+    """Give each answer that this model has, with its label."""
+    report = plan.report
+    fixed = report.model.dimensions.fixed
+    if plan.obstacle and plan.obstacle is not Obstacle.UNKNOWN:
+        verdict = "no" if plan.obstacle.is_certain else "maybe"
+        yield "Loads here", f"{verdict}: {plan.obstacle.reason}"
+    if Axis.BATCH in fixed:
+        yield "Batch", f"fixed at {fixed[Axis.BATCH]:,} by the model"
     if plan.largest_batch is not None:
-        limit = (dimensions.limits(Axis.BATCH) or (0, 0))[1]
-        cause = {0: "not even one fits", LARGEST_BATCH: f"over {LARGEST_BATCH:,}"}.get(plan.largest_batch)
-        yield (
-            "Largest batch",
-            cause or f"{plan.largest_batch:,}{', the most it was built for' * (plan.largest_batch == limit)}",
-        )
+        yield "Largest batch", _batch_answer(plan, plan.largest_batch)
     if plan.knee is not None:
         yield "Knee", f"batch {plan.knee:,} reaches {KNEE_SHARE:.0%} of the best throughput"
     if plan.longest_context is not None:
-        cause = {0: "none fits", LONGEST_CONTEXT: "not limited by memory"}.get(plan.longest_context)
-        yield (
-            "Longest context",
-            cause or f"{plan.longest_context:,} tokens at batch {report.estimate.batch or 1:,}, by memory",
-        )
+        yield "Longest context", _context_answer(plan, plan.longest_context)
     if plan.gpus_needed is not None:
-        yield "GPUs needed", f"{plan.gpus_needed}{', tensor-parallel' * (plan.gpus_needed > 1)}"
+        yield "GPUs needed", f"{plan.gpus_needed}, tensor-parallel" if plan.gpus_needed > 1 else "1"
     if plan.target_fps is not None:
-        best = plan.best_resolution
-        yield (
-            f"{plan.target_fps:g} per second",
-            f"{resolution(best)}, at {text.rate(best.throughput)}/s" if best else _none(plan, "resolution"),
-        )
+        yield f"{plan.target_fps:g} per second", _resolution_answer(plan)
     if plan.target_latency_ms is not None:
         yield f"Within {text.duration(plan.target_latency_ms)}", _device_answer(plan, plan.target_latency_ms)
     yield from (("To fit", remedy) for remedy in plan.remedies)
@@ -77,19 +77,48 @@ def answers(plan: Plan) -> Iterator[tuple[str, str]]:
         yield "To fit", "No single change is enough. Combine a lower precision, smaller inputs and a larger device."
 
 
-def _none(plan: Plan, what: str) -> str:
+def _batch_answer(plan: Sizing, largest: int) -> str:
+    limits = plan.report.model.dimensions.limits(Axis.BATCH)
+    if largest == 0:
+        return "not even one fits"
+    if largest == LARGEST_BATCH:
+        return f"over {LARGEST_BATCH:,}"
+    if limits and largest == limits[1]:
+        return f"{largest:,}, the most it was built for"
+    return f"{largest:,}"
+
+
+def _context_answer(plan: Sizing, longest: int) -> str:
+    if longest == 0:
+        return "none fits"
+    if longest == LONGEST_CONTEXT:
+        return "not limited by memory"
+    return f"{longest:,} tokens at batch {plan.report.estimate.batch or 1:,}, by memory"
+
+
+def _resolution_answer(plan: Sizing) -> str:
+    best = plan.best_resolution
+    return f"{resolution(best)}, at {text.rate(best.throughput)}/s" if best else _none(plan, "resolution")
+
+
+def _none(plan: Sizing, what: str) -> str:
     return f"no {what} meets it" if plan.report.estimate.complete else "unknown, since the estimate is a lower bound"
 
 
-def _device_answer(plan: Plan, target_ms: float) -> str:
+def _device_answer(plan: Sizing, target_ms: float) -> str:
     point = plan.smallest_device
     if point is None or point.latency_range_ms is None:
-        return _none(plan, "known device")
-    doubt = "; its range includes a miss" * (point.latency_range_ms[1] > target_ms)
-    return (
-        f"{point.device.name} ({point.device.id}) has the least power draw, at {text.duration(point.latency_ms)} "
-        f"({text.duration_range(*point.latency_range_ms)}{', uncalibrated' * (not point.calibrated)}){doubt}"
-    )
+        return _none(plan, "device that can load it" if plan.report.model.graph.engine else "known device")
+    span = text.duration_range(*point.latency_range_ms)
+    if not point.calibrated:
+        span += ", uncalibrated"
+    device = point.device
+    parts = [f"{device.name} ({device.id}) has the least power draw, at {text.duration(point.latency_ms)} ({span})"]
+    if point.latency_range_ms[1] > target_ms:
+        parts.append("its range includes a miss")
+    if not point.loads:
+        parts.append("build the engine again there")
+    return "; ".join(parts)
 
 
 def _point(point: Point) -> Json:
@@ -107,6 +136,8 @@ def _point(point: Point) -> Json:
         "bottleneck": point.bottleneck and str(point.bottleneck),
         "calibrated": point.calibrated,
         "complete": point.complete,
+        "loads": point.loads,
+        "obstacle": point.obstacle and str(point.obstacle),
     }
 
 
@@ -114,7 +145,12 @@ def _points(points: Sequence[Point]) -> list[Json]:
     return [_point(point) for point in points]
 
 
-def to_document(plan: Plan) -> Json:
+def _command(command: BuildCommand) -> Json:
+    return {"command": command.line, "tensorrt": command.tensorrt, "remarks": list(command.remarks)}
+
+
+def to_document(plan: Sizing) -> Json:
+    """Build what `plan --json` prints."""
     report = plan.report
     return {
         "schema_version": document.SCHEMA_VERSION,
@@ -135,16 +171,71 @@ def to_document(plan: Plan) -> Json:
         "sequence_sweep": _points(plan.sequences),
         "resolution_sweep": _points(plan.resolutions),
         "devices": _points(plan.devices),
+        "trtexec": plan.command and _command(plan.command),
     }
 
 
-def to_markdown(plan: Plan) -> str:
-    report = plan.report
-    parts = [
-        f"# Plan for {markdown.escape(report.model.graph.title)}",
-        markdown.escape(outline.scenario_line(report)),
-        markdown.table(["Figure", "Estimate"], [*outline.estimate_facts(report), *answers(plan)], 2),
-        *(markdown.table([markdown.escape(title), *COLUMNS], rows) for title, rows in tables(plan).items()),
-        "\n".join(f"- {markdown.escape(sentence)}" for sentence in report.assumptions),
+def title(plan: Sizing) -> str:
+    """Name the document."""
+    return f"Plan for {plan.report.model.graph.title}"
+
+
+def command_section(command: BuildCommand) -> Section:
+    """Lay out a trtexec command, after what to know before running it."""
+    return Section(
+        "Rebuild" if command.is_rebuild else "Build",
+        f"with TensorRT {command.tensorrt}",
+        items=[(remark, ()) for remark in command.remarks],
+        command=command.line,
+    )
+
+
+def _device_section(plan: Sizing) -> Section:
+    obstacles = [point.obstacle for point in plan.devices if point.obstacle]
+    rows = []
+    for point in plan.devices:
+        row = [point.device.id if point.calibrated else f"{point.device.id} *", *cells(point)]
+        rows.append([*row, loads(point)] if obstacles else row)
+    header = ["Device", *COLUMNS]
+    if obstacles:
+        header.append("Loads")
+    return Section("Devices", "* uncalibrated", header=header, rows=rows)
+
+
+def _obstacle_section(plan: Sizing) -> Section:
+    by_obstacle: dict[Obstacle, list[str]] = {}
+    for point in plan.devices:
+        if point.obstacle:
+            by_obstacle.setdefault(point.obstacle, []).append(point.device.id)
+    facts = [
+        ("Cannot" if obstacle.is_certain else "May not", f"{text.listing(ids, 4)}: {obstacle.reason}")
+        for obstacle, ids in by_obstacle.items()
     ]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return Section("Where it does not load", facts=facts)
+
+
+def _assumption_sections(plan: Sizing) -> Iterator[Section]:
+    """A command that an assumption ends in gets a section of its own, which keeps it on one line."""
+    parts = [text.split_command(sentence) for sentence in plan.report.assumptions]
+    yield sentences("Assumptions", [prose for prose, command in parts if not command])
+    for prose, command in parts:
+        if command:
+            yield Section("To see more", items=[(f"{prose}:", ())], command=command)
+
+
+def sections(plan: Sizing) -> list[Section]:
+    """Build the document that the terminal and Markdown both show."""
+    report = plan.report
+    found = [Section("Estimate", outline.scenario_line(report), [*outline.estimate_facts(report), *answers(plan)])]
+    for name, points in sweeps(plan).items():
+        rows = [[label, *cells(point)] for label, point in points]
+        found.append(Section(f"By {name.lower()}", header=[name, *COLUMNS], rows=rows))
+    found += [_device_section(plan), _obstacle_section(plan), *_assumption_sections(plan)]
+    if plan.command:
+        found.append(command_section(plan.command))
+    return found
+
+
+def to_markdown(plan: Sizing) -> str:
+    """Write the document as Markdown."""
+    return markdown.of_sections(title(plan), sections(plan))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from haoline_analysis.base import files
 from haoline_analysis.base.errors import DAMAGE, HaolineError
-from haoline_analysis.formats.discovery import SUFFIXES, find_models
+from haoline_analysis.formats.discovery import SUFFIXES, TRITON_CONFIG, find_models, is_triton_model
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import log_marks
 
@@ -78,12 +78,15 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def read(path: Path, options: Options | None = None) -> Graph:
+    """Read a model of any format."""
     from haoline_analysis.formats.sanity import check_sizes  # not before the explorer's first frame
 
     options = options or Options()
     with explained(path):
         module = _module_for(path)
-        for name in sorted(options.asked() - _TAKES.get(module, set())):
+        # A Triton folder passes the options on to its model's reader.
+        refused = set() if module.startswith("triton.") else options.asked() - _TAKES.get(module, set())
+        for name in sorted(refused):
             raise HaolineError(f"--{name.replace('_', '-')} does not apply to {path}. Drop it.")
         graph: Graph = importlib.import_module(f"{__name__}.{module}").read(path, options)
         check_sizes(graph)
@@ -123,19 +126,27 @@ def refuse_mistakes(path: Path, head: bytes, wanted: str) -> None:
             raise HaolineError(f"{path} {complaint.format(wanted)}")
 
 
+def _module_for_folder(path: Path) -> str:
+    if (path / "saved_model.pb").exists():
+        return "tensorflow.reader"
+    if is_triton_model(path):
+        return "triton.folder"
+    if (path / "config.json").exists() or any(path.glob("*.safetensors")):
+        return "tensorrt.llm_folder" if any(path.glob("*rank*.engine")) else "llm.hub"
+    if any(path.glob(f"*/{TRITON_CONFIG}")):
+        return "triton.repository"
+    inner = next(find_models(path), None)
+    example = f", such as {inner}" if inner else ""
+    raise HaolineError(f"{path} is a folder with no config.json or saved_model.pb. Name a model inside it{example}.")
+
+
 def _module_for(path: Path) -> str:
     if FACTORY.fullmatch(str(path)) and not path.exists():
         return "pytorch.trace"
     if path.is_dir():
-        if (path / "saved_model.pb").exists():
-            return "tensorflow.reader"
-        if (path / "config.json").exists() or any(path.glob("*.safetensors")):
-            return "tensorrt.llm_folder" if any(path.glob("*rank*.engine")) else "llm.hub"
-        inner = next(find_models(path), None)
-        example = f", such as {inner}" if inner else ""
-        raise HaolineError(
-            f"{path} is a folder with no config.json or saved_model.pb. Name a model inside it{example}."
-        )
+        return _module_for_folder(path)
+    if path.name == TRITON_CONFIG and path.is_file():
+        return "triton.folder"
     if _HUB_ID.fullmatch(str(path)) and not SUFFIXES.fullmatch(path.suffix) and not path.parent.exists():
         raise HaolineError(
             f"{path}: no such file. Check the path, or if it is on the Hub, first run: hf download {path}"

@@ -9,11 +9,41 @@ from pathlib import Path
 
 SUFFIXES = re.compile(r"\.(onnx|engine|plan|trt|json|pt2?|pth|ckpt|bin|jit|safetensors|gguf|pb|keras|h5|tflite)", re.I)
 _LATER_SHARD = re.compile(r".*-(?!00001)\d{5}-of-\d{5}\.\w+")
+TRITON_CONFIG = "config.pbtxt"
+TRITON_FILES = ("model.plan", "model.onnx", "model.pt", "model.savedmodel", "model.graphdef")
+
+
+def triton_versions(folder: Path) -> dict[int, Path]:
+    """Find the numbered folders of a Triton model. The server passes over a number with a leading zero."""
+    inner = (path for path in folder.glob("[0-9]*") if re.fullmatch(r"0|[1-9][0-9]{0,17}", path.name))
+    return {int(path.name): path for path in inner if path.is_dir()}
+
+
+def is_triton_model(folder: Path) -> bool:
+    """Tell a Triton model's folder by its config, or by a version that holds a file of the usual name."""
+    if any(folder.glob(TRITON_CONFIG)):
+        return True
+    return any(any(version.glob(name)) for version in triton_versions(folder).values() for name in TRITON_FILES)
+
+
+def _serves_a_network(folder: Path) -> bool:
+    """An ensemble or a Python model has a config too, but nothing to open."""
+    held = (path for version in triton_versions(folder).values() for path in version.glob("*"))
+    return any(path.name in TRITON_FILES or _is_model_name(path.name) for path in held)
+
+
+def _is_model_name(name: str) -> bool:
+    suffix = Path(name).suffix.lower()
+    if suffix == ".json":
+        return name.endswith("layers.json") and not name.startswith(".")
+    is_other = suffix == ".bin" or name.startswith(".") or _LATER_SHARD.fullmatch(name)
+    return bool(SUFFIXES.fullmatch(suffix)) and not is_other
 
 
 def opens_as_one(folder: Path) -> bool:
-    """Whether to open it rather than browse it. A config.json with no weights is enough."""
-    return any(any(folder.glob(pattern)) for pattern in ("config.json", "saved_model.pb", "model*.safetensors"))
+    """Tell whether to open a folder rather than browse it. A config.json with no weights is enough."""
+    marks = ("config.json", "saved_model.pb", "model*.safetensors", TRITON_CONFIG)
+    return any(any(folder.glob(pattern)) for pattern in marks)
 
 
 def _holds_weights(folder: Path) -> bool:
@@ -22,26 +52,27 @@ def _holds_weights(folder: Path) -> bool:
 
 
 def find_models(root: Path, skip: Path | None = None) -> Iterator[Path]:
+    """Yield each model under a folder: a file, or a folder that holds one model."""
     for top, folders, names in os.walk(root):
         folder = Path(top)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and (folder / name).resolve() != skip)
+        if TRITON_CONFIG in names and _serves_a_network(folder):
+            folders.clear()
+            yield folder
+            continue
         is_whole = _holds_weights(folder)
-        yield from [folder] * is_whole
+        if is_whole:
+            yield folder
         for name in sorted(names):
-            path, suffix = folder / name, Path(name).suffix.lower()
-            is_part = is_whole and suffix in (".safetensors", ".bin", ".pb", ".engine")
-            is_other = (
-                (suffix == ".json" and not name.endswith("layers.json"))
-                or suffix == ".bin"
-                or _LATER_SHARD.fullmatch(name)
-            )
-            if SUFFIXES.fullmatch(suffix) and not (is_part or is_other or name.startswith(".")):
-                yield path
+            is_part = is_whole and Path(name).suffix.lower() in (".safetensors", ".pb", ".engine")
+            if _is_model_name(name) and not is_part:
+                yield folder / name
 
 
 def members(path: Path) -> list[Path]:
-    """A model's files: those of its folder, or itself with its shards and what is named after it."""
+    """List a model's files: those of its folder, or itself with its shards and what is named after it."""
     if path.is_dir():
-        return sorted(file for file in (*path.iterdir(), *path.glob("variables/*")) if file.is_file())
+        versions = [file for version in triton_versions(path).values() for file in version.rglob("*")]
+        return sorted(file for file in (*path.iterdir(), *path.glob("variables/*"), *versions) if file.is_file())
     stem = re.sub(r"\d{5}-of-\d{5}\.\w+$", "", path.name)
     return sorted(file for file in path.parent.iterdir() if file.name.startswith(stem) and file.is_file()) or [path]

@@ -12,12 +12,16 @@ from haoline_analysis.hardware.decoder import find_decoder
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.estimate import Estimate, context_of, estimate
 from haoline_analysis.hardware.latency import Bound
+from haoline_analysis.hardware.loading import Obstacle, obstacle_on
+from haoline_analysis.hardware.tensorrt import choose_tensorrt
+from haoline_analysis.planning.building import BuildCommand, build_command
 from haoline_analysis.report import Report
 
 LARGEST_BATCH = 2**20
 LONGEST_CONTEXT = 2**24
 KNEE_SHARE = 0.9  # of the best throughput
-_SWEPT_BATCH, _SWEPT_SEQUENCE = 1024, 32_768
+_SWEPT_BATCH = 1024
+_SWEPT_SEQUENCE = 32_768
 _MOST_GPUS = 64
 
 
@@ -35,6 +39,14 @@ class Point:
     bottleneck: Bound | None
     calibrated: bool
     complete: bool
+    obstacle: Obstacle | None = None  # to TensorRT, or to the engine, on this device
+
+    @property
+    def loads(self) -> bool | None:
+        """None where it may or may not."""
+        if self.obstacle is None:
+            return True
+        return False if self.obstacle.is_certain else None
 
     @property
     def usable(self) -> bool:
@@ -42,7 +54,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Sizing:
     """A field is None, or empty, where the model has no such dimension or the answer cannot be known."""
 
     report: Report
@@ -59,6 +71,11 @@ class Plan:
     best_resolution: Point | None
     target_latency_ms: float | None
     smallest_device: Point | None
+    obstacle: Obstacle | None  # on the scenario's own device
+    command: BuildCommand | None
+
+
+Plan = Sizing
 
 
 def plan(
@@ -67,19 +84,27 @@ def plan(
     target_fps: float | None = None,
     target_latency_ms: float | None = None,
     checkpoint: Callable[[], object] = lambda: None,
-) -> Plan:
-    """`checkpoint` is called between steps, and may raise to abandon the work."""
+) -> Sizing:
+    """Sweep a report's sizes and the known devices, and answer the reverse questions.
+
+    `checkpoint` is called between steps, and may raise to abandon the work.
+    """
     planner = _Planner(report, checkpoint)
     table = planner.device_table()
     largest = planner.largest(Axis.BATCH, LARGEST_BATCH)
-    batches, resolutions = planner.batch_sweep(largest), planner.resolution_sweep()
+    batches = planner.batch_sweep(largest)
+    resolutions = planner.resolution_sweep()
     fitting = [point for point in batches if point.usable and point.throughput]
     best = max((point.throughput or 0 for point in fitting), default=0)
     fast_enough = [p for p in resolutions if target_fps and p.usable and (p.throughput or 0) >= target_fps]
-    candidates = [point for point in table if point.usable and planner.can_run_on(point.device)]
+    candidates = [point for point in table if point.usable and _can_run(point)]
     quick = [p for p in candidates if target_latency_ms and (p.latency_ms or 0) <= target_latency_ms]
     gpus = planner.gpus_needed()
-    return Plan(
+    remedies = []
+    if report.estimate.fits is False:
+        remedies = list(planner.remedies(largest, resolutions, candidates, gpus))
+    is_for_nvidia = report.estimate.runtime == "tensorrt" or report.estimate.device.vendor == "NVIDIA"
+    return Sizing(
         report=report,
         batches=batches,
         knee=next((p.sizes[Axis.BATCH] for p in fitting if (p.throughput or 0) >= KNEE_SHARE * best), None),
@@ -89,14 +114,19 @@ def plan(
         devices=table,
         longest_context=planner.longest_context(),
         gpus_needed=gpus,
-        remedies=list(planner.remedies(largest, resolutions, candidates, gpus))
-        if report.estimate.fits is False
-        else [],
+        remedies=remedies,
         target_fps=target_fps,
         best_resolution=fast_enough[-1] if fast_enough else None,
         target_latency_ms=target_latency_ms,
         smallest_device=min(quick, key=_smallness, default=None),
+        obstacle=planner.obstacle_on(report.estimate.device),
+        command=build_command(report) if is_for_nvidia else None,
     )
+
+
+def _can_run(point: Point) -> bool:
+    """An NPU takes only what its own compiler maps."""
+    return point.device.kind != "edge_npu" and point.loads is not False
 
 
 def _smallness(point: Point) -> tuple[float, float]:
@@ -104,7 +134,7 @@ def _smallness(point: Point) -> tuple[float, float]:
     return point.device.tdp_w or float("inf"), point.device.memory_bytes or 0
 
 
-def _point(sizes: Mapping[Axis, int], found: Estimate) -> Point:
+def _point(sizes: Mapping[Axis, int], found: Estimate, obstacle: Obstacle | None) -> Point:
     return Point(
         sizes,
         found.device,
@@ -116,26 +146,36 @@ def _point(sizes: Mapping[Axis, int], found: Estimate) -> Point:
         found.bottleneck,
         found.calibration.calibrated,
         found.complete,
+        obstacle,
     )
 
 
 def _last_true(holds: Callable[[int], bool], low: int, high: int) -> int:
     """The largest size in low..high for which something holds that stops holding as sizes grow; low - 1 if none."""
-    good, probe = low - 1, low
+    good = low - 1
+    probe = low
     while holds(probe):
         if probe == high:
             return high
-        good, probe = probe, min(2 * probe, high)
+        good = probe
+        probe = min(2 * probe, high)
     while probe - good > 1:
         middle = (good + probe) // 2
-        good, probe = (middle, probe) if holds(middle) else (good, middle)
+        if holds(middle):
+            good = middle
+        else:
+            probe = middle
     return good
 
 
 class _Planner:
     def __init__(self, report: Report, checkpoint: Callable[[], object]) -> None:
-        self.report, self.checkpoint = report, checkpoint
-        self.model, self.dimensions, self.base = report.model, report.model.dimensions, report.estimate
+        self.report = report
+        self.checkpoint = checkpoint
+        self.model = report.model
+        self.dimensions = report.model.dimensions
+        self.base = report.estimate
+        self.tensorrt = choose_tensorrt(report.scenario, report.settings, report.model.graph.engine)
         self.decoder = self.model.once(find_decoder)
         self._points: dict[object, Point] = {}
 
@@ -145,9 +185,8 @@ class _Planner:
             self.checkpoint()
             binding = self.dimensions.bind(self.dimensions.resized(self.report.scenario, changes))
             target = (device or self.base.device, precision or self.base.precision, self.base.runtime)
-            self._points[key] = _point(
-                binding.sizes, estimate(self.model, binding, self.model.costs(binding.shapes), *target)
-            )
+            found = estimate(self.model, binding, self.model.costs(binding.shapes), *target)
+            self._points[key] = _point(binding.sizes, found, self.obstacle_on(found.device))
         return self._points[key]
 
     def largest(self, axis: Axis, ceiling: int) -> int | None:
@@ -161,7 +200,8 @@ class _Planner:
         """Up to the first size that does not fit, or that the graph cannot take."""
         if axis not in self.dimensions.dynamic:
             return []
-        current, points = self.report.binding.sizes[axis], []
+        current = self.report.binding.sizes[axis]
+        points = []
         for size in sorted({current, *sizes, *(self.dimensions.limits(axis) or ())} - {0}):
             if not self.dimensions.admits({axis: size}):
                 continue
@@ -193,15 +233,21 @@ class _Planner:
     def device_table(self) -> list[Point]:
         gpus = self.model.graph.gpus
         known = {name: device.times(gpus) if gpus > 1 else device for name, device in devices().items()}
-        return [self.at({}, device) for device in (known | {self.base.device.id: self.base.device}).values()]
+        known[self.base.device.id] = self.base.device
+        points = [self.at({}, device) for device in known.values()]
+        return sorted(points, key=lambda point: point.loads is False)
 
-    def can_run_on(self, device: Device) -> bool:
-        """An NPU takes only what its own compiler maps, and TensorRT runs only on NVIDIA GPUs."""
-        return device.kind != "edge_npu" and (self.base.runtime != "tensorrt" or device.vendor in ("NVIDIA", ""))
+    def obstacle_on(self, device: Device) -> Obstacle | None:
+        if self.base.runtime != "tensorrt":
+            return None
+        return obstacle_on(device, self.model.graph.engine, self.tensorrt)
 
     def longest_context(self) -> int | None:
         """By memory, with a long prompt fed in pieces of the scenario's length."""
-        decoder, memory, usable, bits = self.decoder, self.base.memory, self.base.usable_bytes, self.base.kv_bits
+        decoder = self.decoder
+        memory = self.base.memory
+        usable = self.base.usable_bytes
+        bits = self.base.kv_bits
         if not (decoder and memory and usable and bits and self.base.complete):
             return None
         room = (usable - replace(memory, kv_cache=0).total) / (self.base.batch or 1)
@@ -209,11 +255,14 @@ class _Planner:
 
     def gpus_needed(self) -> int | None:
         """Tensor parallelism splits weights and heads; each GPU keeps its own activations and overhead."""
-        decoder, memory, usable = self.decoder, self.base.memory, self.base.usable_bytes
+        decoder = self.decoder
+        memory = self.base.memory
+        usable = self.base.usable_bytes
         if not (decoder and memory and usable and self.base.complete):
             return None
         attention = decoder.layers[0].attention
-        heads, own = attention.heads or 1, memory.activations + memory.workspace + memory.overhead
+        heads = attention.heads or 1
+        own = memory.activations + memory.workspace + memory.overhead
         for gpus in (count for count in range(1, _MOST_GPUS + 1) if heads % count == 0):
             if memory.weights / gpus + memory.kv_cache / min(gpus, attention.kv_heads or heads) + own <= usable:
                 return gpus
@@ -233,9 +282,13 @@ class _Planner:
             yield f"Shorten the sequence to {longest:,}."
         if fitting := [point.sizes for point in resolutions if point.fits]:
             yield f"Lower the resolution to {fitting[-1][Axis.HEIGHT]}×{fitting[-1][Axis.WIDTH]}."
-        if gpus:
+        if gpus and self.model.graph.engine:
+            yield f"Build it again for {gpus} of these GPUs, with tensor parallelism."
+        elif gpus:
             yield f"Split it across {gpus} of these GPUs with tensor parallelism."
         roomy = [p for p in candidates if p.fits and p.device.vendor == self.base.device.vendor]
         if roomy := roomy or [point for point in candidates if point.fits]:
-            device = min(roomy, key=lambda point: (point.device.memory_bytes or 0, point.latency_ms or 0)).device
-            yield f"Move to the {device.name} ({device.id}), with {text.size(device.memory_bytes)}."
+            best = min(roomy, key=lambda point: (point.device.memory_bytes or 0, point.latency_ms or 0))
+            device = best.device
+            rebuild = "" if best.loads else ", and build the engine again there"
+            yield f"Move to the {device.name} ({device.id}), with {text.size(device.memory_bytes)}{rebuild}."

@@ -10,10 +10,12 @@ from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.onnx import ops
 from haoline_analysis.formats.onnx.parameters import weights_of
+from haoline_analysis.formats.onnx.preflight import Preflight
 from haoline_analysis.formats.onnx.program import Program, opsets_of
 from haoline_analysis.formats.onnx.resolver import Resolver
 from haoline_analysis.formats.onnx.risks import FileRisks
 from haoline_analysis.formats.onnx.stored import Store
+from haoline_analysis.formats.onnx.tensorrt_parser import Screening
 from haoline_analysis.formats.onnx.values import DTYPES, Values
 from haoline_analysis.formats.onnx.wire import read_model
 from haoline_analysis.formats.options import Options
@@ -21,6 +23,7 @@ from haoline_analysis.graph import ABSENT, Dim, Graph, Port
 
 
 def read(path: Path, options: Options) -> Graph:
+    """Read an ONNX file's structure, without its weights."""
     model = read_model(path)
     if model.ir_version >= 3 and not model.opset_import:
         # Opsets follow the graph in the file, so a cut between the two still parses.
@@ -50,7 +53,10 @@ def read(path: Path, options: Options) -> Graph:
         resolve=resolver,
         top_level_nodes=len(model.graph.node),
         metadata={key: value.strip() for key, value in metadata.items() if value.strip()},
-        rules=[FileRisks(opsets.get(ops.STANDARD), path.stat().st_size, store.problems())],
+        rules=[
+            Preflight(opsets.get(ops.STANDARD), Screening(program, resolver, store)),
+            FileRisks(opsets.get(ops.STANDARD), path.stat().st_size, store.problems()),
+        ],
         notes=[
             f"External weights are {fault} ({text.listing(files)}); counts use their declared shapes."
             for fault, files in store.problems().items()
@@ -60,13 +66,14 @@ def read(path: Path, options: Options) -> Graph:
 
 def _port(name: str, tensor: int, proto: onnx.TypeProto, channels: int | None) -> Port:
     declared = proto.tensor_type
-    dims = tuple(
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else Dim(_symbol(text.clean(dim.dim_param)), channels if position == 1 else None)
-        for position, dim in enumerate(declared.shape.dim)
-    )
+    dims = tuple(_dim(dim, channels if position == 1 else None) for position, dim in enumerate(declared.shape.dim))
     return Port(name, tensor, DTYPES.get(declared.elem_type), dims if declared.HasField("shape") else None)
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension, default: int | None) -> int | Dim:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    return Dim(_symbol(text.clean(dim.dim_param)), default)
 
 
 def _symbol(name: str) -> str:

@@ -6,36 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from haoline_analysis.base import text
-from haoline_analysis.formats.onnx.ops import CLASSICAL, CONTRIB
-from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
-from haoline_analysis.risks.evidence import names, ops, time_at_stake
 
-# From the operator table of onnx-tensorrt 10.15.
-_TENSORRT = "10.15"
-_NOT_IN_TENSORRT = """AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im CenterCropPad
-    Compress ConcatFromSequence ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool
-    MaxUnpool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement
-    QLinearConv QLinearMatMul RegexFullMatch SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
-    SequenceLength SequenceMap SoftmaxCrossEntropyLoss SplitToSequence StringConcat StringNormalizer StringSplit
-    TfIdfVectorizer Unique"""
-_ALSO_STANDARD = ("QuantizeLinear", "DequantizeLinear", "Gelu")  # imported by name, whatever their domain
 _PROTOBUF_LIMIT = 2**31
-
-
-def _groups(model: Model) -> tuple[dict[str, list[int]], list[int], list[int]]:
-    """Custom ops by type, ONNX Runtime's own ops, and everything that TensorRT's parser lacks."""
-    custom: dict[str, list[int]] = {}
-    contrib, lacking, missing = [], [], set(_NOT_IN_TENSORRT.split())
-    for index, node in enumerate(model.original.graph.nodes):
-        domain = node.facts.custom
-        if domain == CONTRIB:
-            contrib += [] if node.op in _ALSO_STANDARD else [index]
-        elif domain:
-            custom.setdefault(f"{domain}.{node.op}", []).append(index)
-        elif node.op in missing or node.attributes.get("domain") == CLASSICAL:
-            lacking.append(index)
-    return custom, contrib, lacking
 
 
 @dataclass(frozen=True)
@@ -45,7 +18,6 @@ class FileRisks:
     bad_side_files: Mapping[str, Sequence[str]]
 
     def __call__(self, report: Report) -> Iterator[Finding]:
-        yield from _operators(report)
         if self.opset is not None and self.opset < report.settings["thresholds.oldest_opset"]:
             refused = self.opset < (9 if report.estimate.runtime == "tensorrt" else 7)
             yield Finding(
@@ -73,42 +45,3 @@ class FileRisks:
                 "Past the limit a model cannot be parsed or saved, and optimizing or quantizing can make it grow.",
                 "Save it with external data: onnx.save(model, path, save_as_external_data=True).",
             )
-
-
-def _operators(report: Report) -> Iterator[Finding]:
-    custom, contrib, lacking = report.model.once(_groups)
-    for_tensorrt = report.estimate.runtime == "tensorrt"
-    for subject, nodes in custom.items():
-        is_plugin = subject.startswith("trt.") or subject.endswith("_TRT")
-        needs = "Only TensorRT has it, as a plugin" if is_plugin else "The model does not load without its library"
-        yield Finding(
-            "custom-op",
-            Severity.INFO if is_plugin and for_tensorrt else Severity.HIGH,
-            f"{ops(report, nodes)} is a custom op",
-            f"{needs}: {names(report, nodes)}.",
-            "Ship and register the op's implementation, or rewrite it with standard ops before exporting.",
-            tuple(nodes),
-            subject=subject,
-        )
-    if contrib:
-        yield Finding(
-            "onnxruntime-ops",
-            Severity.HIGH if for_tensorrt else Severity.INFO,
-            f"{text.plural(len(contrib), 'node')} only ONNX Runtime can run",
-            "They are in the com.microsoft domain, which TensorRT's parser and most compilers lack: "
-            f"{ops(report, contrib)}.",
-            "For any other runtime, start from the model as it was before ONNX Runtime optimized or quantized it.",
-            tuple(contrib),
-            time_at_stake(report, contrib),
-        )
-    if lacking:
-        yield Finding(
-            "tensorrt-unsupported",
-            Severity.HIGH if for_tensorrt else Severity.INFO,
-            f"TensorRT cannot import {ops(report, lacking)}",
-            f"The ONNX parser of TensorRT {_TENSORRT} lacks them, so an engine would not build: "
-            f"{names(report, lacking)}.",
-            "Fold them away with a graph simplifier, quantize in Q/DQ form, or supply a plugin.",
-            tuple(lacking),
-            time_at_stake(report, lacking),
-        )

@@ -2,68 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from haoline_analysis.base import text
-from haoline_analysis.config.settings import INHERITED
+from haoline_analysis.formats.tensorrt.compatibility import wrong_machine as wrong_machine
 from haoline_analysis.graph import Kind
-from haoline_analysis.hardware import detect
+from haoline_analysis.hardware.tensorrt import choose_tensorrt
+from haoline_analysis.hardware.tensorrt import installed_version as installed_version
 from haoline_analysis.hardware.workload import LANES
+from haoline_analysis.planning import trtexec
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import by_time, names, nodes_doing, ops, time_at_stake, time_share
 
-_LIBRARY_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
 _ON_TENSOR_CORES = re.compile(r"[ihg]mma|[ihs]88\d|[ihs]16[\d]{2,3}|884|tensor|xmma")
 _OFF_TENSOR_CORES = re.compile(r"simt|ffma|idp")
-
-
-@functools.cache
-def installed_version() -> str | None:
-    """Found without importing TensorRT, which can crash where there is no driver."""
-    from importlib import metadata
-
-    for name in ("tensorrt", "tensorrt_cu13", "tensorrt_cu12", "tensorrt_cu11", "tensorrt_lean"):
-        try:
-            return metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    libraries = sorted(path.name for folder in _LIBRARY_FOLDERS for path in Path(folder).glob("libnvinfer.so.*.*.*"))
-    return libraries[-1].removeprefix("libnvinfer.so.") if libraries else None
-
-
-def wrong_machine(report: Report) -> Iterator[Finding]:
-    engine, device = report.model.graph.engine, report.estimate.device
-    if engine is None:
-        return
-    here = {gpu.compute_capability for gpu in detect.gpus() if gpu.vendor == "NVIDIA" and gpu.compute_capability}
-    inherited = report.settings["hardware"] if report.settings.origin("hardware") == INHERITED else None
-    chosen = report.scenario.hardware not in (None, inherited)
-    targets = {device.compute_capability or device.name} if chosen else here
-    portable = engine.hardware_compatible and any(re.match(r"([89]|1\d)\.", target) for target in targets)
-    if engine.compute_capability and targets and engine.compute_capability not in targets and not portable:
-        where = f"the {device.name}" if chosen else "this machine's GPU"
-        yield Finding(
-            "engine-gpu-mismatch",
-            Severity.HIGH,
-            f"It was built for another GPU than {where}",
-            f"The engine is for compute capability {engine.compute_capability}, not {', '.join(sorted(targets))}, "
-            "and will not load.",
-            "Build it on the GPU that will run it, or with --hardwareCompatibilityLevel=ampere+.",
-        )
-    installed = installed_version()
-    if engine.version and installed and engine.version.split(".")[:3] != installed.split(".")[:3]:
-        yield Finding(
-            "engine-version-mismatch",
-            Severity.HIGH,
-            f"It was built with TensorRT {engine.version}, and this machine has {installed}",
-            "An engine loads only in the version that built it, unless it was built to be version-compatible.",
-            f"Build it again here, or install TensorRT {engine.version}.",
-        )
 
 
 def plugins(report: Report) -> Iterator[Finding]:
@@ -87,9 +42,8 @@ def plugins(report: Report) -> Iterator[Finding]:
 def reformats(report: Report) -> Iterator[Finding]:
     graph = report.model.graph
     nodes = [index for index in nodes_doing(report.model, Kind.MOVEMENT) if "Reformat" in graph.nodes[index].op]
-    if (share := time_share(report, nodes)) >= report.settings["thresholds.reformat_share"] and 0 < len(nodes) < len(
-        graph.nodes
-    ):
+    share = time_share(report, nodes)
+    if share >= report.settings["thresholds.reformat_share"] and 0 < len(nodes) < len(graph.nodes):
         yield Finding(
             "engine-reformats",
             Severity.WARNING,
@@ -107,8 +61,20 @@ def _lane(report: Report, index: int) -> str:
     return dtype or LANES[work.lane[work.kernels.of_node[index]]]
 
 
+def _misses_tensor_cores(tactic: str) -> bool:
+    return bool(_OFF_TENSOR_CORES.search(tactic) or not _ON_TENSOR_CORES.search(tactic))
+
+
+def _narrowing_advice(report: Report) -> str:
+    target = choose_tensorrt(report.scenario, report.settings, report.model.graph.engine)
+    if trtexec.obeys(target.release, "--fp16"):
+        return "Build with --fp16 beside any other precision, and check the precision constraints and Q/DQ placement."
+    return "Convert those layers to fp16 in the ONNX model, from which TensorRT 11 takes every type."
+
+
 def precision_gaps(report: Report) -> Iterator[Finding]:
-    graph, engine = report.model.graph, report.model.graph.engine
+    graph = report.model.graph
+    engine = graph.engine
     products = nodes_doing(report.model, Kind.CONV, Kind.DECONV, Kind.MATMUL)
     wide = [index for index in products if _lane(report, index) == "fp32"]
     if wide and np.nansum(report.costs.macs[wide]) < 0.5 * (report.totals.macs or 0):
@@ -117,7 +83,7 @@ def precision_gaps(report: Report) -> Iterator[Finding]:
             by_time(report, wide),
             f"{text.plural(len(wide), 'layer')} in fp32, in an engine of lower precision",
             f"TensorRT kept them in fp32, by a constraint or for want of a faster kernel: {names(report, wide, 1)}.",
-            "Build with --fp16 as well as --int8, and check the precision constraints and Q/DQ placement.",
+            _narrowing_advice(report),
             tuple(wide),
             time_at_stake(report, wide),
         )
@@ -126,8 +92,8 @@ def precision_gaps(report: Report) -> Iterator[Finding]:
     slow = []
     for index in (index for index in products if index not in wide and graph.nodes[index].kind is not Kind.MATMUL):
         tactic = graph.nodes[index].attributes.get("tactic")
-        if tactic and graph.nodes[index].facts.groups == 1:
-            slow += [index] if _OFF_TENSOR_CORES.search(tactic) or not _ON_TENSOR_CORES.search(tactic) else []
+        if tactic and graph.nodes[index].facts.groups == 1 and _misses_tensor_cores(tactic):
+            slow.append(index)
     if slow:
         yield Finding(
             "engine-no-tensor-cores",
@@ -142,7 +108,8 @@ def precision_gaps(report: Report) -> Iterator[Finding]:
 
 def unfused_qdq(report: Report) -> Iterator[Finding]:
     """Quantizing an input, or dequantizing an output, has nothing to fuse with."""
-    model, nodes = report.model, []
+    model = report.model
+    nodes = []
     ends = {port.tensor for port in (*model.graph.inputs, *model.graph.outputs)}
     for index in nodes_doing(model, Kind.MOVEMENT, Kind.ELEMENTWISE, Kind.QUANTIZE):
         node = model.graph.nodes[index]
