@@ -126,7 +126,8 @@ def command(model: Path | None, calibrate: bool, scenario: Scenario, targets: ou
         if flags["labels"]
         else (),
     )
-    batches, request = _batches(flags["sweep"], scenario, plan), Request(scenario)
+    batches = _batches(flags["sweep"], scenario, plan)
+    request = Request(scenario)
     # The file runs as it is, on this machine, whatever the settings would have an estimate assume.
     sizes = {
         key: value for key, value in request.settings.values.items() if key not in ("hardware", "precision", "runtime")

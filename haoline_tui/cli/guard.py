@@ -42,10 +42,11 @@ def command(
 ) -> int:
     """Say whether the latest runs of `bench` have slowed down. Exits 1 if they have."""
     from haoline_analysis.exports import histories
-    from haoline_analysis.guard.history import History, Key, Run, chosen, machine_name, model_name
+    from haoline_analysis.guard.history import History, Key, StoredRun, chosen, machine_name, model_name
     from haoline_analysis.guard.verdict import Outcome, judge
 
-    history, least = History(flags["history"]), parse_quantity(flags["min_change"], "share")
+    history = History(flags["history"])
+    least = parse_quantity(flags["min_change"], "share")
     output.check_targets([*targets.paths, flags["out_csv"], flags["out_prometheus"]], [history.path])
     if add is not None:
         if len(models) != 1 or not (latency_ms := parse_quantity(add, "time")):
@@ -55,7 +56,7 @@ def command(
             scenario or "external",
             machine or machine_name(),
         )
-        history.add(Run(key=key, p50_ms=latency_ms, label=flags["label"]))
+        history.add(StoredRun(key=key, p50_ms=latency_ms, label=flags["label"]))
     elif flags["label"]:
         raise HaolineError("--label names the run that --add records. Add that, or drop it.")
     is_ranking = flags["leaderboard"] or flags["rank_by"]

@@ -44,7 +44,8 @@ def command(
     from haoline_llm.providers import configured_endpoint
     from haoline_llm.topic import Topic
 
-    endpoint, topic = configured_endpoint(request.settings), Topic(audience, question=question.strip())
+    endpoint = configured_endpoint(request.settings)
+    topic = Topic(audience, question=question.strip())
     is_flag = request.settings["llm.model"] and request.settings.origin("llm.model") == "default"
     if show_prompt and (as_json or out_json or out_md):
         raise HaolineError("--show-prompt prints only the prompt. Drop the output flags.")

@@ -33,7 +33,8 @@ class Models(RowList):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(id="page")
-        self.folder, self.query_text = folder, ""
+        self.folder = folder
+        self.query_text = ""
         self.sort: Figure | None = None
         self.found: list[index.Entry] = []
         self.shown: list[index.Entry] = []
@@ -90,8 +91,12 @@ class RegistryScreen(Screen[None]):
 
     def __init__(self, folder: Path, scenario: Scenario) -> None:
         super().__init__()
-        self.models, self.prompt, self.problem, self.total = Models(folder), Prompt(), "", 0
-        self.top, self.foot = Banner(self._top), Banner(self._foot, id="hints")
+        self.models = Models(folder)
+        self.prompt = Prompt()
+        self.problem = ""
+        self.total = 0
+        self.top = Banner(self._top)
+        self.foot = Banner(self._foot, id="hints")
         self.scanner = Latest[list[index.Entry]](lambda result: self.post_message(self.Scanned(result)))
         # The folder may be read-only, or not the user's to litter.
         self.scan = Scan(

@@ -22,9 +22,11 @@ class ShownItem(NamedTuple):
 
 
 def matcher(query: str) -> Callable[[str, str], bool]:
-    """Tests a name and an op. `op:` looks at the op alone, `!` inverts, and text that is no regex is literal."""
-    inverted, query = query.startswith("!"), query.removeprefix("!")
-    op_only, query = query.lower().startswith("op:"), re.sub(r"(?i)^op:", "", query)
+    """Make a test of a name and an op. `op:` looks at the op alone, `!` inverts, and a bad regex is literal."""
+    inverted = query.startswith("!")
+    query = query.removeprefix("!")
+    op_only = query.lower().startswith("op:")
+    query = re.sub(r"(?i)^op:", "", query)
     try:
         pattern = re.compile(f"(?:{query})|{re.escape(query)}", re.IGNORECASE)
     except (re.error, OverflowError, RecursionError):
@@ -58,11 +60,9 @@ class TreeState:
 
     def _open_to_the_cost(self) -> None:
         """Follow the heaviest blocks down into the first repeated stack, as far as a small screen has room."""
-        block, rows, weight = (
-            self.tree.root,
-            len(self.tree.root.children),
-            self.report.figures["flops" if self.report.totals.flops else "parameters"],
-        )
+        block = self.tree.root
+        rows = len(self.tree.root.children)
+        weight = self.report.figures["flops" if self.report.totals.flops else "parameters"]
         while blocks := [c for c in block.children if isinstance(c, Block) and c.kind != PLUMBING]:
             inside_stack = block.repeats > 1
             block = (
@@ -129,10 +129,12 @@ class TreeState:
         self.filter(self.query)
 
     def filter(self, query: str) -> None:
-        """Clearing the filter puts the folds back as they were."""
+        """Show only what matches. Clearing the filter puts the folds back as they were."""
         if not self.query:
             self._unfiltered = set(self.open)
-        self.query, self.matches, self._leading = query, set(), set()
+        self.query = query
+        self.matches = set()
+        self._leading = set()
         if query:
             self._search(self.tree.root, matcher(query), by_block=not self.flat and not query.startswith("!"))
         self.open = self._leading | {self.tree.root} if query else set(self._unfiltered)
@@ -140,7 +142,9 @@ class TreeState:
 
     def _search(self, block: Block, test: Callable[[str, str], bool], by_block: bool) -> bool:
         """A block that matches is one result, not one for each node inside it."""
-        nodes, labels, found = self.report.model.graph.nodes, self.tree.labels, False
+        nodes = self.report.model.graph.nodes
+        labels = self.tree.labels
+        found = False
         for child in block.children:
             if isinstance(child, int):
                 name = nodes[child].name
@@ -158,7 +162,7 @@ class TreeState:
         return next((n for n, row in enumerate(self.rows) if row.item == item and not row.more), None)
 
     def nearest(self, item: Item) -> int:
-        """The item's row, or that of the closest block above it that is on show."""
+        """Give the item's row, or that of the closest block above it that is on show."""
         parent = self.tree.parent(item)
         lineage = [item, parent, *parent.ancestors()] if parent else [item]
         return next((found for each in lineage if (found := self.position(each)) is not None), 0)
@@ -169,11 +173,13 @@ class TreeState:
             return found
         self.flat = False
         self.filter("")
-        below, block = item, self.tree.parent(item)
+        below = item
+        block = self.tree.parent(item)
         while block is not None:
             self.open.add(block)
             if block.repeats > 1 and (self.sort or below is not block.children[0]):
                 self.unrolled.add(block)
-            below, block = block, block.parent
+            below = block
+            block = block.parent
         self.rebuild()
         return self.nearest(item)

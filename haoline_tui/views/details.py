@@ -34,7 +34,8 @@ def _capped(lines: Page, total: int) -> Page:
 
 
 def node_links(report: Report, nodes: Sequence[int], width: int, arrow: str = "→") -> Page:
-    model, lines = report.model, Page()
+    model = report.model
+    lines = Page()
     for index in nodes[:_MOST_LINES]:
         op = model.graph.nodes[index].op[: width // 3]
         name = look.fit(model.name_of(index), width - len(op) - 3).rstrip()
@@ -47,7 +48,8 @@ def assumptions(report: Report, width: int) -> Page:
 
 
 def _model(report: Report, width: int) -> Page:
-    graph, peak = report.model.graph, report.footprint.peak_node
+    graph = report.model.graph
+    peak = report.footprint.peak_node
     totals = outline.total_facts(report)
     totals[-1] = ("Peak live", outline.total(report, "peak_activation_bytes"))
     alive = report.alive_at_peak()
@@ -67,6 +69,11 @@ def _model(report: Report, width: int) -> Page:
 def _typed(report: Report, tensor: int) -> str:
     found = report.type_of(tensor)
     return f"{text.shape(found.shape)} {found.dtype or text.UNKNOWN}"
+
+
+def _typed_input(report: Report, tensor: int) -> str:
+    typed = _typed(report, tensor)
+    return f"{typed} (constant)" if report.model.flow.is_constant(tensor) else typed
 
 
 def _listed(label: str, values: Sequence[str]) -> outline.Facts:
@@ -105,7 +112,7 @@ def _risks(report: Report, nodes: Iterable[int], width: int) -> Page:
 
 
 def neighbours(report: Report, item: Item) -> tuple[list[int], list[int]]:
-    """The nodes outside an item that feed it, and that it feeds: those that carry data first."""
+    """List the nodes outside an item that feed it, and that it feeds: those that carry data first."""
     flow = report.model.flow
     inputs, outputs = _boundary(report, item)
     inside = set(report.model.tree.nodes(item).tolist())
@@ -118,7 +125,8 @@ def neighbours(report: Report, item: Item) -> tuple[list[int], list[int]]:
 
 
 def _boundary(report: Report, item: Item) -> tuple[list[int], list[int]]:
-    model, flow = report.model, report.model.flow
+    model = report.model
+    flow = report.model.flow
     if isinstance(item, int):
         node = model.graph.nodes[item]
         return [t for t in node.inputs if t != ABSENT], [t for t in node.outputs if t != ABSENT]
@@ -156,9 +164,11 @@ def _block(report: Report, block: Block, width: int) -> Page:
 
 
 def _weights(report: Report, index: int, width: int) -> Page:
-    model, page = report.model, Page()
+    model = report.model
+    page = Page()
     for tensor in model.ownership.used_by.get(index, [])[:_MOST_LINES]:
-        weight, users = model.graph.weights[tensor], model.ownership.users[tensor]
+        weight = model.graph.weights[tensor]
+        users = model.ownership.users[tensor]
         if not weight.parameters and weight.bytes < 1024:
             continue
         remark = "" if weight.parameters else ", not a parameter"
@@ -171,9 +181,10 @@ def _weights(report: Report, index: int, width: int) -> Page:
 
 
 def _node(report: Report, index: int, width: int) -> Page:
-    model, node = report.model, report.model.graph.nodes[index]
+    model = report.model
+    node = report.model.graph.nodes[index]
     inputs, outputs = _boundary(report, index)
-    rows = _listed("In", [_typed(report, t) + " (constant)" * model.flow.is_constant(t) for t in inputs])
+    rows = _listed("In", [_typed_input(report, tensor) for tensor in inputs])
     rows += _listed("Out", [_typed(report, tensor) for tensor in outputs])
     rows += [("Attention", str(found)) for found in model.motifs.attentions if found.scores == index]
     if (calls := report.costs.calls[index]) != 1:

@@ -36,7 +36,9 @@ def memory_bar(estimate: Estimate, width: int) -> Line:
     if estimate.memory is None:
         return []
     scale = max(estimate.memory.total, estimate.usable_bytes or 0)
-    line, used, cells = Line(), 0, 0
+    line = Line()
+    used = 0
+    cells = 0
     for name, size in estimate.memory.parts().items():
         used += size
         end = max(round(used / scale * width), 1 if size else 0, cells)

@@ -13,8 +13,13 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, set_cell_size
 
-PLAIN, BOLD, DIM, ACCENT = "", "bold", "dim", "cyan"
-GOOD, BAD, KEY = "green", "bold red", "bold cyan"
+PLAIN = ""
+BOLD = "bold"
+DIM = "dim"
+ACCENT = "cyan"
+GOOD = "green"
+BAD = "bold red"
+KEY = "bold cyan"
 SEVERITY = {"high": "bold red", "warning": "bold yellow", "info": "cyan"}
 
 Span = tuple[str, str]  # text and style
@@ -87,7 +92,7 @@ def prose(text: str, width: int, style: str = PLAIN, bullet: Span = ("", PLAIN))
 
 
 def facts(rows: Iterable[tuple[str, str]], width: int, least: int = 0) -> Page:
-    """Labels and values in two columns. A label that repeats is shown once."""
+    """Lay out labels and values in two columns. A label that repeats is shown once."""
     rows = list(rows)
     column = min(max([least, *(len(label) for label, _ in rows)]), 18) + 2
     page: Page = []

@@ -21,7 +21,8 @@ class _Canvas:
     """Positions are shares of the width and height, from the bottom left."""
 
     def __init__(self, width: int, height: int) -> None:
-        self.width, self.height = max(width - _GUTTER - 1, 8), max(height - 4, 3)
+        self.width = max(width - _GUTTER - 1, 8)
+        self.height = max(height - 4, 3)
         self.cells: list[Line] = [[(" ", PLAIN)] * self.width for _ in range(self.height)]
 
     def put(self, x: float, y: float, glyph: str, style: str) -> None:
@@ -29,7 +30,7 @@ class _Canvas:
             self.cells[round((1 - y) * (self.height - 1))][round(x * (self.width - 1))] = (glyph, style)
 
     def page(self, y_labels: Sequence[str], x_labels: Sequence[tuple[float, str]]) -> Page:
-        """`y_labels` are the bottom's and the top's."""
+        """Draw the cells with their axes. `y_labels` are the bottom's and the top's."""
         sides = {self.height - 1: y_labels[0], 0: y_labels[1]}
         page: Page = [
             [(f"{sides.get(n, ''):>{_GUTTER - 1}} {'┤' if n in sides else '│'}", DIM), *cells]
@@ -52,12 +53,14 @@ def roofline_plot(report: Report, width: int, height: int) -> Page:
     if found is None:
         return [title, [("There is no kernel with known work to plot on this device.", DIM)]]
     canvas = _Canvas(width, height)
-    left, right = -1, max(3, math.ceil(math.log10(max(found.ridge * 3, *(k.intensity for k in found.kernels)))))
+    left = -1
+    right = max(3, math.ceil(math.log10(max(found.ridge * 3, *(k.intensity for k in found.kernels)))))
     top = math.log10(found.peak_tflops)
     bottom = top - 3.5
 
     def place(intensity: float, tflops: float, glyph: str, style: str) -> None:
-        x, y = (math.log10(intensity) - left) / (right - left), (math.log10(tflops) - bottom) / (top - bottom)
+        x = (math.log10(intensity) - left) / (right - left)
+        y = (math.log10(tflops) - bottom) / (top - bottom)
         canvas.put(max(x, 0), min(max(y, 0), 1), glyph, style)
 
     for column in range(canvas.width):
@@ -84,8 +87,12 @@ def sweep_plot(report: Report, name: str, points: Sequence[tuple[str, Point]], w
         for step in range(steps):
             canvas.put(x0 + (x1 - x0) * step / steps, y0 + (y1 - y0) * step / steps, "·", DIM)
     for x, y, (_, point) in zip(xs, ys, points, strict=True):
-        is_now = point.sizes[axis] == report.binding.sizes[axis]
-        canvas.put(x, y, *(("×", BAD) if point.fits is False else ("◆", BOLD) if is_now else ("●", ACCENT)))
+        if point.fits is False:
+            canvas.put(x, y, "×", BAD)
+        elif point.sizes[axis] == report.binding.sizes[axis]:
+            canvas.put(x, y, "◆", BOLD)
+        else:
+            canvas.put(x, y, "●", ACCENT)
     top = text.rate(max(values)) if by_rate else text.duration(max(values))
     return [
         look.heading(f"{name} sweep", width, "samples a second" if by_rate else "latency"),

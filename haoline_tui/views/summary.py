@@ -31,6 +31,6 @@ def body(summary: Summary, width: int) -> Page:
 
 
 def prompt(summary: Summary, width: int) -> Page:
-    """Cut into lines but otherwise untouched."""
+    """Show the prompt, cut into lines but otherwise untouched."""
     lines = str(summary.prompt).splitlines()
     return [[(line[at : at + width], PLAIN)] for line in lines for at in range(0, len(line) or 1, width)]

@@ -16,11 +16,13 @@ from haoline_tui.state.tree import ShownItem, TreeState
 from haoline_tui.views import look
 from haoline_tui.views.look import DIM, PLAIN, Line
 
-_CELL, _PERCENT, _MARK = 10, 5, 2
+_CELL = 10
+_PERCENT = 5
+_MARK = 2
 
 
 def risk_marks(report: Report) -> dict[Severity, Rollup]:
-    """Where the findings that deserve attention are, most severe first."""
+    """Find where the findings that deserve attention are, most severe first."""
     marks = {}
     for severity in (Severity.HIGH, Severity.WARNING):
         if nodes := [index for finding in report.unsettled if finding.severity is severity for index in finding.nodes]:

@@ -22,7 +22,8 @@ from haoline_tui.widgets.lines import Hints, Pager, RowList
 from haoline_tui.widgets.tab import Tab
 
 _STYLES = {"same": look.DIM, "changed": "yellow", "added": look.GOOD, "removed": "red", "fused": "magenta"}
-_CELL, _FIRST_SCREEN_ROWS = 10, 16
+_CELL = 10
+_FIRST_SCREEN_ROWS = 16
 
 Others = Opened
 
@@ -48,12 +49,14 @@ class DeltaTree(RowList):
 
         if root and self.open == {()} and not self.rows:
             self._open_to_the_change(root)
-        self.root, self.rows = root, list(walk(root, ())) if root else []
+        self.root = root
+        self.rows = list(walk(root, ())) if root else []
         self.redraw()
 
     def _open_to_the_change(self, row: DeltaRow) -> None:
         """Follow the largest change down, as far as a small screen has room."""
-        path, shown = tuple[str, ...](), len(row.children)
+        path = tuple[str, ...]()
+        shown = len(row.children)
         while blocks := [child for child in row.children if child.children and child.status != Status.SAME]:
             row = max(
                 blocks, key=lambda child: (abs(child.change("time_ms") or 0), abs(child.change("weight_bytes") or 0))
@@ -127,10 +130,13 @@ class CompareTab(Tab):
 
     def __init__(self, report: Report, others: Others) -> None:
         super().__init__(report)
-        self.others, self.position, self.problem = others, 1, ""
+        self.others = others
+        self.position = 1
+        self.problem = ""
         self.comparison: Comparison | None = None
         self.worker = Latest[Comparison](lambda result: self.post_message(self.Compared(result)))
-        self.view, self.side = DeltaTree(), Pager(lambda width, _: self._page(width))
+        self.view = DeltaTree()
+        self.side = Pager(lambda width, _: self._page(width))
         self._compared: Report | None = None
         if not others:
             self.view.empty = "To compare, open several models: haoline tui A B"
@@ -151,11 +157,13 @@ class CompareTab(Tab):
 
     def on_compare_tab_compared(self, message: Compared) -> None:
         if isinstance(message.result, HaolineError):
-            self.comparison, self.problem = None, f"A variant cannot take this scenario. {message.result}"
+            self.comparison = None
+            self.problem = f"A variant cannot take this scenario. {message.result}"
         elif isinstance(message.result, Exception):
             raise message.result
         else:
-            self.comparison, self.problem = message.result, ""
+            self.comparison = message.result
+            self.problem = ""
         self._redraw()
 
     def _redraw(self) -> None:

@@ -61,21 +61,25 @@ class TreeView(RowList):
         return tree.row_line(self.state, self.state.rows[index], self.marks, self.width)
 
     def show_report(self, report: Report) -> None:
-        item, state = self.item, self.state
-        state.report, self.marks = report, tree.risk_marks(report)
+        item = self.item
+        state = self.state
+        state.report = report
+        self.marks = tree.risk_marks(report)
         if state.sort or state.flat:
             state.rebuild()
             self.redraw(state.nearest(item))
         self.refresh()
 
     def filter(self, query: str) -> None:
-        item, state = self.item, self.state
+        item = self.item
+        state = self.state
         state.filter(query)
         first = next((n for n, row in enumerate(state.rows) if row.item in state.matches), 0)
         self.redraw(first if query else state.reveal(item))
 
     def action_choose(self) -> None:
-        item, state = self.item, self.state
+        item = self.item
+        state = self.state
         if state.flat:
             state.toggle_flat()
             self.redraw(state.reveal(item))
@@ -114,7 +118,8 @@ class TreeView(RowList):
         self.redraw(0)
 
     def action_next_match(self, direction: int) -> None:
-        rows, total = self.state.rows, self.count()
+        rows = self.state.rows
+        total = self.count()
         if not self.state.matches:
             self.post_message(Notice("Nothing is matched. Press / to filter."))
             return
@@ -201,8 +206,10 @@ class ExploreTab(Tab):
         return (weight_values(found, width) if found else []) + details(self.report, self.view.item, width)
 
     def action_weights(self) -> None:
-        """Values are read only on request, and only for as long as the cursor stays."""
-        item, model, shown = self.view.item, self.report.model, -1
+        """Read the values of the weights under the cursor, for as long as the cursor stays."""
+        item = self.view.item
+        model = self.report.model
+        shown = -1
 
         def progress(share: float) -> None:
             nonlocal shown

@@ -65,7 +65,8 @@ class RiskList(RowList):
         return len(self.findings)
 
     def header(self) -> look.Line:
-        report, triage = self.tab.report, self.tab.triage
+        report = self.tab.report
+        triage = self.tab.triage
         left = sum(report.decision(finding).state is State.OPEN for finding in report.risks)
         titles = [
             (f"{chosen or title:10}", look.KEY if chosen else look.DIM)
@@ -82,10 +83,11 @@ class RiskList(RowList):
     def row(self, index: int) -> look.Line:
         finding = self.findings[index]
         decision = self.tab.report.decision(finding)
+        state = f"{decision.state}*" if decision.note else decision.state
         quiet = look.DIM if decision.state.settled else None
         return [
             (f"{finding.severity:10}", quiet or look.SEVERITY[finding.severity]),
-            (f"{decision.state + '*' * bool(decision.note):10}", _STATE_STYLES[decision.state]),
+            (f"{state:10}", _STATE_STYLES[decision.state]),
             (look.clip(finding.title, self.width - 20), quiet or look.PLAIN),
         ]
 
@@ -144,7 +146,8 @@ class RisksTab(Tab):
         self.details.redraw(rewind=True)
 
     def refresh_report(self) -> None:
-        wanted, self._wanted = self._wanted or (self.list.finding and self.list.finding.key), None
+        wanted = self._wanted or (self.list.finding and self.list.finding.key)
+        self._wanted = None
         self.list.findings = self.triage.visible(self.report)
         self.list.empty = (
             "Nothing matches these filters; Esc clears them."

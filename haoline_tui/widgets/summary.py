@@ -71,7 +71,8 @@ class SummaryTab(Tab):
         return f"About: {selected.title if isinstance(selected, Finding) else outline.label(self.report, selected)}"
 
     def _page(self, width: int, height: int) -> look.Page:
-        summary, column = self.summary, min(width, view.WIDEST)
+        summary = self.summary
+        column = min(width, view.WIDEST)
         if summary is None:
             return []
         if self.shows_prompt:
@@ -81,14 +82,10 @@ class SummaryTab(Tab):
         if self.writer:
             page += look.prose(f"{self.endpoint} is writing… Esc cancels.", column, look.ACCENT)
         else:
-            offer = (
-                ""
-                if summary.endpoint
-                else f" Press w to send a digest to {self.endpoint}."
-                if self.endpoint
-                else f" {_NO_LLM}"
-            )
-            page += look.prose(summary.origin + offer, column, look.DIM)
+            origin = summary.origin
+            if summary.endpoint is None:
+                origin += f" Press w to send a digest to {self.endpoint}." if self.endpoint else f" {_NO_LLM}"
+            page += look.prose(origin, column, look.DIM)
         if summary.problem:
             page += look.prose(summary.problem, column, look.BAD)
         if summary.endpoint and summary.is_stale(self.report):
@@ -116,7 +113,8 @@ class SummaryTab(Tab):
 
     def _turn_to(self, topic: Topic) -> None:
         self._cancel()
-        self.topic, self.shows_prompt = topic, False
+        self.topic = topic
+        self.shows_prompt = False
         self.refresh_report()
         self.page.redraw(rewind=True)
 
@@ -135,7 +133,8 @@ class SummaryTab(Tab):
             self.post_message(Notice(_NO_LLM))
             return
         self._cancel()
-        report, topic = self.report, self.topic
+        report = self.report
+        topic = self.topic
 
         def show(summary: Summary) -> None:
             self.summary = summary
@@ -148,7 +147,8 @@ class SummaryTab(Tab):
                 self._overview = summary
             show(summary)
 
-        self.shows_prompt, self.writer = False, self.run_worker(write)
+        self.shows_prompt = False
+        self.writer = self.run_worker(write)
         show(replace(summaries.offline(report, topic), text="", problem=None))
 
     def action_audience(self) -> None:
@@ -167,7 +167,7 @@ class SummaryTab(Tab):
         self.page.redraw(rewind=True)
 
     def model_card(self, report: Report) -> str:
-        """With the summary of the whole model, whatever else is on show."""
+        """Write the card, with the summary of the whole model, whatever else is on show."""
         self.report = report
         return summaries.model_card(report, self._best(Topic(self.topic.audience), self._overview))
 
@@ -177,7 +177,7 @@ class SummaryTab(Tab):
         return ("the prompt", str(self.summary.prompt)) if self.shows_prompt else ("this text", self.summary.text)
 
     def back(self) -> bool:
-        """False once there is nothing left to undo here, so that Esc goes on to the tab that asked."""
+        """Undo one step. Gives False once there is none left, so that Esc goes on to the tab that asked."""
         if self.writer:
             self._turn_to(self.topic)
             self.post_message(Notice("Cancelled."))

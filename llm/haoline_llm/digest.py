@@ -15,14 +15,17 @@ from haoline_analysis.blocks.tree import Block, Item
 from haoline_analysis.exports import outline
 from haoline_llm.topic import Topic
 
-_LONGEST_TEXT, _LONGEST_NAME, _LONGEST_QUESTION = 240, 60, 1000
-_MOST_BLOCKS, _MOST_OPS, _MOST_RISKS, _MOST_ASSUMPTIONS = 14, 5, 8, 8
-# Free text from the file, where exporters leave paths and user names.
-_SENT_FACTS = ("Input", "Output", "Attention", "Built for")
+_LONGEST_TEXT = 240
+_LONGEST_NAME = 60
+_LONGEST_QUESTION = 1000
+_MOST_BLOCKS = 14
+_MOST_OPS = 5
+_MOST_RISKS = 8
+_MOST_ASSUMPTIONS = 8
 
 
 @dataclass(frozen=True)
-class Prompt:
+class LlmPrompt:
     system: str
     user: str
     digest: str
@@ -46,11 +49,10 @@ def item_facts(report: Report, item: Item) -> str:
 
 
 def _item(report: Report, item: Item) -> str:
-    name = (
-        item.path.removesuffix("[]") + f" ×{item.repeats}" * (item.repeats > 1)
-        if isinstance(item, Block)
-        else report.model.name_of(item)
-    )
+    if isinstance(item, Block):
+        name = text.repeated(item.path.removesuffix("[]"), item.repeats)
+    else:
+        name = report.model.name_of(item)
     kind = _cut(outline.kind_of(report, item), _LONGEST_NAME)
     return f"{_cut(name, _LONGEST_NAME)}{f' ({kind})' if kind else ''}: {item_facts(report, item)}"
 
@@ -64,7 +66,9 @@ def _finding(report: Report, finding: Finding) -> dict[str, str]:
 def _selected(report: Report, selected: Item | Finding) -> Any:
     if isinstance(selected, Finding):
         return _finding(report, selected)
-    children = selected.children[: 1 if selected.repeats > 1 else _MOST_BLOCKS] if isinstance(selected, Block) else []
+    children: list[Item] = []
+    if isinstance(selected, Block):
+        children = selected.children[: 1 if selected.repeats > 1 else _MOST_BLOCKS]
     bound = report.estimate.bound_of(report.model.tree.nodes(selected))
     return {"item": _item(report, selected), "bound": bound, "parts": [_item(report, child) for child in children]}
 
@@ -73,9 +77,8 @@ def digest(report: Report, topic: Topic) -> dict[str, Any]:
     found: dict[str, Any] = {
         "file": _cut(text.clean(report.model.graph.title), _LONGEST_NAME),
         "format": outline.heading(report),
-        "model": _facts(
-            outline.total_facts(report) + [row for row in outline.model_facts(report, 3) if row[0] in _SENT_FACTS]
-        ),
+        # No metadata: it is free text, where exporters leave paths and user names.
+        "model": _facts(outline.total_facts(report) + outline.structure_facts(report, 3)),
         "scenario": _cut(outline.scenario_line(report)),
         "estimate": _facts(
             outline.estimate_facts(report) + outline.measured_facts(report) + outline.profile_facts(report)
@@ -96,7 +99,7 @@ def _without_paths(sentence: str) -> str:
     return re.sub(r" \([^()]*[/\\][^()]*\)", "", text.split_command(sentence)[0])
 
 
-def build_prompt(report: Report, topic: Topic) -> Prompt:
+def build_prompt(report: Report, topic: Topic) -> LlmPrompt:
     def template(name: str) -> Template:
         return Template((resources.files("haoline_prompts") / f"{name}.txt").read_text(encoding="utf-8"))
 
@@ -104,4 +107,4 @@ def build_prompt(report: Report, topic: Topic) -> Prompt:
     # No name can close the tag that marks it as data.
     fenced = data.replace("<", "\\u003c").replace("\\u003c1%", "<1%")
     user = template(topic.template).substitute(report=fenced, question=_cut(topic.question, _LONGEST_QUESTION))
-    return Prompt(template("system").template, user, data)
+    return LlmPrompt(template("system").template, user, data)

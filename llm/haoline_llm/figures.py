@@ -82,7 +82,7 @@ def _figures_in(source: str) -> Known:
 
 
 def mark_unverified(answer: str, source: str, exact: Iterable[tuple[str, float]] = ()) -> tuple[str, int]:
-    """The answer with a mark after each figure that is neither in the source nor a rounding of one, and their count."""
+    """Mark each figure that is neither in the source nor a rounding of one. Gives the marked answer, and how many."""
     known = _figures_in(source).union(exact)
     marked = "\n".join(_marked(line, known) for line in answer.split("\n"))
     return marked, marked.count(MARK)

@@ -16,7 +16,7 @@ from haoline_analysis.base.errors import install_advice
 from haoline_analysis.config.settings import Settings
 
 if TYPE_CHECKING:
-    from haoline_llm.digest import Prompt
+    from haoline_llm.digest import LlmPrompt
 
 _MOST_TOKENS = 2000  # reasoning models spend part of it before they write
 _LONGEST_ANSWER = 40_000  # characters; a server may ignore the limit
@@ -29,7 +29,7 @@ class LlmError(HaolineError):
     """The provider did not give a whole answer."""
 
 
-async def _openai(client: Any, model: str, prompt: Prompt, emit: Emit) -> str | None:
+async def _openai(client: Any, model: str, prompt: LlmPrompt, emit: Emit) -> str | None:
     messages = [{"role": "system", "content": prompt.system}, {"role": "user", "content": prompt.user}]
     ending = None
     stream = await client.chat.completions.create(
@@ -43,7 +43,7 @@ async def _openai(client: Any, model: str, prompt: Prompt, emit: Emit) -> str | 
     return ending
 
 
-async def _anthropic(client: Any, model: str, prompt: Prompt, emit: Emit) -> str | None:
+async def _anthropic(client: Any, model: str, prompt: LlmPrompt, emit: Emit) -> str | None:
     messages = [{"role": "user", "content": prompt.user}]
     ending = None
     stream = await client.messages.create(
@@ -63,7 +63,7 @@ class Provider:
     client: str
     url: str
     model: str
-    stream: Callable[[Any, str, Prompt, Emit], Awaitable[str | None]]  # gives the reason that the answer ended
+    stream: Callable[[Any, str, LlmPrompt, Emit], Awaitable[str | None]]  # gives the reason that the answer ended
 
 
 PROVIDERS: Mapping[str, Provider] = {
@@ -92,7 +92,10 @@ class Endpoint:
 
 
 def configured_endpoint(settings: Settings, by_key: bool = False) -> Endpoint | None:
-    """`by_key` lets an API key in the environment choose the provider, where a key press still has to follow."""
+    """Give the LLM that the settings name, if any.
+
+    `by_key` lets an API key in the environment choose the provider, where a key press still has to follow.
+    """
     keyed = next((name for name in PROVIDERS if by_key and os.environ.get(f"{name.upper()}_API_KEY")), None)
     name = settings["llm.provider"] or ("openai" if settings["llm.base_url"] else keyed)
     if name is None:
@@ -110,7 +113,10 @@ def configured_endpoint(settings: Settings, by_key: bool = False) -> Endpoint | 
     if not valid:
         raise HaolineError("The LLM base URL is not an http or https address. Write it like http://localhost:8080/v1.")
     # One SDK wants /v1 in the address and the other adds it.
-    url = url.removesuffix("/v1") if name == "anthropic" else url if parts.path else f"{url}/v1"
+    if name == "anthropic":
+        url = url.removesuffix("/v1")
+    elif not parts.path:
+        url += "/v1"
     return Endpoint(name, url, settings["llm.model"] or PROVIDERS[name].model, settings["llm.timeout"])
 
 
@@ -125,9 +131,10 @@ def _connect(endpoint: Endpoint, key: str) -> tuple[ModuleType, Any]:
     return sdk, make(base_url=endpoint.url, api_key=key, timeout=endpoint.timeout_s, max_retries=1, http_client=http)
 
 
-async def ask(endpoint: Endpoint, prompt: Prompt, on_text: Emit) -> str:
-    """`on_text` is given the whole answer so far, each time that it grows."""
-    key, answer = os.environ.get(endpoint.key_variable, "").strip(), ""
+async def ask(endpoint: Endpoint, prompt: LlmPrompt, on_text: Emit) -> str:
+    """Send the prompt, and give the answer. `on_text` is given the whole answer so far, each time that it grows."""
+    key = os.environ.get(endpoint.key_variable, "").strip()
+    answer = ""
     if not key and endpoint.url == PROVIDERS[endpoint.provider].url:
         raise LlmError(f"There is no API key for {endpoint.host}. Set {endpoint.key_variable}.")
 
@@ -156,7 +163,8 @@ async def ask(endpoint: Endpoint, prompt: Prompt, on_text: Emit) -> str:
 
 def _explained(error: Exception, sdk: ModuleType, endpoint: Endpoint) -> str:
     """A server's own words are left out of an auth error, where they may quote the key."""
-    host, status = endpoint.host, getattr(error, "status_code", None)
+    host = endpoint.host
+    status = getattr(error, "status_code", None)
     if status in (401, 403):
         return f"{host} refused the API key (HTTP {status}). Check {endpoint.key_variable}."
     if status == 429:

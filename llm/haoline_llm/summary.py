@@ -10,7 +10,7 @@ from haoline_analysis import Report
 from haoline_analysis.base import text
 from haoline_analysis.exports import markdown, outline, reports
 from haoline_llm import cache
-from haoline_llm.digest import Prompt, build_prompt
+from haoline_llm.digest import LlmPrompt, build_prompt
 from haoline_llm.figures import MARK, mark_unverified
 from haoline_llm.offline import offline_summary
 from haoline_llm.providers import Endpoint, LlmError, ask
@@ -23,7 +23,7 @@ _NO_ANSWER = "A question needs an LLM. Name one with --llm or --llm-base-url."
 class Summary:
     text: str
     topic: Topic
-    prompt: Prompt
+    prompt: LlmPrompt
     scenario: str
     endpoint: Endpoint | None = None  # None: made from the report, with no LLM
     cached: bool = False
@@ -49,8 +49,9 @@ def offline(report: Report, topic: Topic, problem: str | None = None) -> Summary
     return Summary(written, topic, build_prompt(report, topic), outline.scenario_line(report), problem=problem)
 
 
-def _checked(report: Report, topic: Topic, prompt: Prompt, endpoint: Endpoint, answer: str) -> Summary:
-    totals, estimate = report.totals, report.estimate
+def _checked(report: Report, topic: Topic, prompt: LlmPrompt, endpoint: Endpoint, answer: str) -> Summary:
+    totals = report.totals
+    estimate = report.estimate
     exact = [
         *(("count", value) for value in (totals.parameters, totals.macs, totals.flops)),
         *(("bytes", value) for value in (totals.weight_bytes, totals.peak_activation_bytes, estimate.memory_bytes)),
@@ -61,7 +62,7 @@ def _checked(report: Report, topic: Topic, prompt: Prompt, endpoint: Endpoint, a
     return Summary(marked, topic, prompt, outline.scenario_line(report), endpoint, unverified=count)
 
 
-def _key(endpoint: Endpoint, prompt: Prompt) -> str:
+def _key(endpoint: Endpoint, prompt: LlmPrompt) -> str:
     return cache.key_of(endpoint.provider, endpoint.url, endpoint.model, prompt.system, prompt.user)
 
 
@@ -99,7 +100,8 @@ def _safe_markdown(summary: Summary) -> str:
     for line in summary.text.splitlines():
         found = re.fullmatch(r"(#+ |\s*[-*] |\s*\d+\. )?(.*)", line)
         assert found is not None
-        lead, body = found[1] or "", markdown.escape(found[2])
+        lead = found[1] or ""
+        body = markdown.escape(found[2])
         body = re.sub(r"\\\*\\\*(.+?)\\\*\\\*", r"**\1**", body) if summary.endpoint else body
         lines.append(("### " if lead.startswith("#") else lead) + re.sub(r"\\`([\w .=-]+)\\`", r"`\1`", body))
     return "\n".join(lines)

@@ -20,4 +20,6 @@ class Topic:
 
     @property
     def template(self) -> str:
-        return "question" if self.question else self.audience if self.selected is None else "explain"
+        if self.question:
+            return "question"
+        return self.audience if self.selected is None else "explain"

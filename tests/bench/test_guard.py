@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from haoline_analysis.guard.history import History, Key, Run, model_name
+from haoline_analysis.guard.history import History, Key, StoredRun, model_name
 from haoline_analysis.guard.verdict import Outcome, judge, replay
 
 KEY = Key("m.onnx", "CPU", "box")
@@ -57,7 +57,7 @@ def test_verdicts(runs, outcome, began):
 def fill(latencies, key=KEY):
     for number, latency in enumerate(latencies):
         History(Path("runs.jsonl")).add(
-            Run(key=key, p50_ms=latency, throughput_per_s=1000 / latency, label=f"c{number}")
+            StoredRun(key=key, p50_ms=latency, throughput_per_s=1000 / latency, label=f"c{number}")
         )
 
 
@@ -93,9 +93,9 @@ def test_leaderboard_and_exports(haoline, refused):
 
 WRITER = """
 import pathlib, sys
-from haoline_analysis.guard.history import History, Key, Run
+from haoline_analysis.guard.history import History, Key, StoredRun
 for n in range(1, int(sys.argv[2])):
-    History(pathlib.Path("runs.jsonl")).add(Run(key=Key(sys.argv[1], "s", "m"), p50_ms=n, label="x" * 9000))
+    History(pathlib.Path("runs.jsonl")).add(StoredRun(key=Key(sys.argv[1], "s", "m"), p50_ms=n, label="x" * 9000))
     print(n, flush=True)
 """
 

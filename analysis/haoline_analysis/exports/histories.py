@@ -11,11 +11,11 @@ from haoline_analysis.exports.diagnoses import tidy
 from haoline_analysis.exports.document import Json
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.exports.tables import to_csv
-from haoline_analysis.guard.history import Run, Series
-from haoline_analysis.guard.verdict import Outcome, Verdict
+from haoline_analysis.guard.history import Series, StoredRun
+from haoline_analysis.guard.verdict import GuardVerdict, Outcome
 
 SCHEMA_VERSION = 1
-Judged = Sequence[tuple[Series, Verdict]]
+Judged = Sequence[tuple[Series, GuardVerdict]]
 
 _RECENT = 5
 _COLUMNS = (
@@ -42,7 +42,7 @@ def _recent(series: Series, figure: str) -> float | None:
 
 
 def ranked(judged: Judged, by: str) -> list[Series]:
-    """Best first, by the median of each one's last runs. Those that lack the figure go last."""
+    """Order the series best first, by the median of each one's last runs. Those without it go last."""
     sign = -1 if by == "throughput_per_s" else 1
     return sorted((s for s, _ in judged), key=lambda s: ((value := _recent(s, by)) is None, sign * (value or 0)))
 
@@ -58,14 +58,15 @@ def to_document(judged: Judged, by: str) -> Json:
     return {"schema_version": SCHEMA_VERSION, "series": tidy(entries), "leaderboard": tidy(board)}
 
 
-def _trend(runs: Sequence[Run]) -> str:
+def _trend(runs: Sequence[StoredRun]) -> str:
     times = [run.p50_ms for run in runs[-40:]]
     # At least a fifth of the latency, so that noise looks like noise.
-    low, span = min(times), max(max(times) - min(times), 0.2 * min(times))
+    low = min(times)
+    span = max(max(times) - min(times), 0.2 * min(times))
     return "".join(_SPARKS[round(7 * (time - low) / span)] for time in times)
 
 
-def verdict_section(series: Series, verdict: Verdict) -> Section:
+def verdict_section(series: Series, verdict: GuardVerdict) -> Section:
     change = "" if verdict.change is None else f"{verdict.change:+.1%}, "
     facts = [("Verdict", f"{verdict.outcome}: {change}{verdict.reason}")]
     if verdict.began is not None:
@@ -88,11 +89,11 @@ def verdict_section(series: Series, verdict: Verdict) -> Section:
 
 def leaderboard(judged: Judged, by: str) -> Section:
     order = ranked(judged, by)
-    machines = len({series.key.machine for series in order}) > 1
+    has_machines = len({series.key.machine for series in order}) > 1
     rows = [
         [
             f"{rank} {series.key.model}",
-            series.key.scenario + f", {series.key.machine}" * machines,
+            f"{series.key.scenario}, {series.key.machine}" if has_machines else series.key.scenario,
             f"{len(series.runs):,}",
             text.duration(_recent(series, "p50_ms")),
             text.rate(_recent(series, "throughput_per_s")),
@@ -111,7 +112,7 @@ def to_table(judged: Judged) -> str:
 
 
 def to_prometheus(judged: Judged) -> str:
-    """The text exposition format, in base units, for node_exporter's textfile collector."""
+    """Write the text exposition format, in base units, for node_exporter's textfile collector."""
     helps = {
         "latency_seconds": "Latency of the latest run, by percentile.",
         "baseline_latency_seconds": "Median latency of the baseline.",

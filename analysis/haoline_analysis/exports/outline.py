@@ -35,12 +35,12 @@ def figure(report: Report, name: str, item: Item, prefix: str = "≥") -> str:
 
 def label(report: Report, item: Item) -> str:
     if isinstance(item, Block):
-        return f"{item.name} ×{item.repeats}" if item.repeats > 1 else item.name
+        return text.repeated(item.name, item.repeats)
     return report.model.tree.labels[item]
 
 
 def kind_of(report: Report, item: Item) -> str:
-    """What an item is, when its name does not say."""
+    """Say what an item is, when its name does not say."""
     if not isinstance(item, Block):
         kind = report.model.graph.nodes[item].op
     elif item.kind == PLUMBING:
@@ -58,7 +58,7 @@ def heading(report: Report) -> str:
 
 
 def risk_counts(report: Report) -> str:
-    """Of those that are not accepted or dismissed."""
+    """Count the findings by severity, with those that are accepted or dismissed apart."""
     counts = Counter(finding.severity for finding in report.unsettled)
     left = ", ".join(f"{counts[severity]} {severity}" for severity in Severity if counts[severity])
     settled = len(report.risks) - counts.total()
@@ -89,9 +89,16 @@ def built_for(report: Report) -> str | None:
     return f"compute capability {engine.compute_capability}, {engine.sm_count or text.UNKNOWN} SMs, {memory}"
 
 
-def model_facts(report: Report, most_ports: int = 6) -> Facts:
+def model_facts(report: Report) -> Facts:
+    """List the file's own metadata, and then the structure's facts."""
+    metadata = [(key.capitalize(), value) for key, value in report.model.graph.metadata.items()]
+    return metadata + structure_facts(report)
+
+
+def structure_facts(report: Report, most_ports: int = 6) -> Facts:
+    """List the target GPU, the inputs and outputs, and the kinds of attention."""
     graph = report.model.graph
-    facts = [(key.capitalize(), value) for key, value in graph.metadata.items()]
+    facts = []
     if target := built_for(report):
         facts.append(("Built for", target))
     for title, ports in (("Input", graph.inputs), ("Output", graph.outputs)):
@@ -103,7 +110,8 @@ def model_facts(report: Report, most_ports: int = 6) -> Facts:
 
 
 def total_facts(report: Report) -> Facts:
-    node, active = report.footprint.peak_node, report.totals.active_parameters
+    node = report.footprint.peak_node
+    active = report.totals.active_parameters
     where = "" if node is None else f" at {report.model.name_of(node)}"
     return [
         ("Parameters", total(report, "parameters") + (f", {text.parameters(active)} active" if active else "")),
@@ -129,8 +137,9 @@ def scenario_line(report: Report) -> str:
 
 
 def latency(estimate: Estimate) -> str:
-    """With its range, or as the lower bound that it is."""
-    shown, span = text.duration(estimate.latency_ms), estimate.latency_range_ms
+    """Show the latency with its range, or as the lower bound that it is."""
+    shown = text.duration(estimate.latency_ms)
+    span = estimate.latency_range_ms
     return f"{shown} ({text.duration_range(*span)})" if span and estimate.complete else text.at_least(shown, False)
 
 
@@ -193,18 +202,22 @@ def profile_sections(report: Report) -> Sequence[Section]:
 
 
 def profile_facts(report: Report) -> Facts:
-    """The measured latency and bottleneck, for a summary."""
+    """Give the measured latency and bottleneck, for a summary."""
     if report.profiled is None:
         return []
-    from haoline_analysis.exports import benchmarks
+    from haoline_analysis.exports import benchmarks, diagnoses
 
-    facts = dict(benchmarks.headline(report))
-    pairs = [("Measured latency", facts.get("Measured")), ("Measured bottleneck", facts.get("Bottleneck"))]
-    return [(label, value) for label, value in pairs if value and value != "unknown"]
+    facts = []
+    if measured := dict(benchmarks.headline(report)).get("Measured"):
+        facts.append(("Measured latency", measured))
+    diagnosis = report.profiled.diagnosis
+    if diagnosis and diagnosis.bottleneck != "unknown":
+        facts.append(("Measured bottleneck", diagnoses.verdict(diagnosis)))
+    return facts
 
 
 def main_blocks(report: Report, most: int = 28) -> list[Line]:
-    """The tree, opened where the time is and cut where it is not, in about this many lines."""
+    """List the tree, opened where the time is and cut where it is not, in about this many lines."""
     root = report.model.tree.root
 
     def weight(item: Item) -> float:

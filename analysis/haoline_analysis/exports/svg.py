@@ -9,7 +9,9 @@ from html import escape
 from haoline_analysis.base import text
 from haoline_analysis.exports.charts import Bars, Chart, Plot
 
-_WIDTH, _HEIGHT, _ROW = 460, 240, 22
+_WIDTH = 460
+_HEIGHT = 240
+_ROW = 22
 
 
 def _label(x: float, y: float, words: str, anchor: str = "start") -> str:
@@ -17,9 +19,11 @@ def _label(x: float, y: float, words: str, anchor: str = "start") -> str:
 
 
 def _bars(chart: Bars) -> tuple[int, list[str]]:
-    largest, parts = max(value for _, value, _ in chart.bars), []
+    largest = max(value for _, value, _ in chart.bars)
+    parts = []
     for row, (label, value, shown) in enumerate(chart.bars):
-        width, y = max(value / largest * 220, 1), row * _ROW
+        width = max(value / largest * 220, 1)
+        y = row * _ROW
         parts += [
             _label(160, y + 15, label if len(label) <= 24 else "…" + label[-23:], "end"),
             _label(174 + width, y + 15, shown),
@@ -33,9 +37,11 @@ def _scale(
 ) -> tuple[Callable[[float], float], list[float]]:
     """A map from values to pixels, and round values to mark."""
     warp = math.log10 if log else float
-    low, high = warp(min(values)), warp(max(values))
+    low = warp(min(values))
+    high = warp(max(values))
     margin = (high - low) * 0.06 or abs(high) * 0.05 or 1
-    low, high = low - margin, high + margin
+    low = low - margin
+    high = high + margin
     unit = 10.0 ** math.floor(math.log10((high - low) / 2))
     step = (
         math.ceil((high - low) / 6) if log else next(unit * n for n in (1, 2, 5, 10) if (high - low) / (unit * n) <= 6)
@@ -48,7 +54,10 @@ def _scale(
 
 def _plot(chart: Plot) -> tuple[int, list[str]]:
     spots = [*chart.line, *((x, y) for x, y, _ in chart.points)]
-    left, right, top, bottom = 60, _WIDTH - 14, 22, _HEIGHT - 38
+    left = 60
+    right = _WIDTH - 14
+    top = 22
+    bottom = _HEIGHT - 38
     across, x_marks = _scale([x for x, _ in spots], chart.log[0], left, right)
     up, y_marks = _scale([y for _, y in spots], chart.log[1], bottom, top)
 
@@ -62,9 +71,9 @@ def _plot(chart: Plot) -> tuple[int, list[str]]:
     parts.append('<polyline points="{}"/>'.format(" ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in chart.line)))
     for x, y, name in chart.points:
         parts.append(f'<circle cx="{across(x):.1f}" cy="{up(y):.1f}" r="{5 if name else 3}"/>')
-        parts += (
-            [_label(across(x), up(y) - 10, name[-28:], "end" if across(x) > _WIDTH / 2 else "start")] if name else []
-        )
+        if name:
+            anchor = "end" if across(x) > _WIDTH / 2 else "start"
+            parts.append(_label(across(x), up(y) - 10, name[-28:], anchor))
     return _HEIGHT, parts
 
 

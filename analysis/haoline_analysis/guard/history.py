@@ -33,7 +33,7 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class StoredRun:
     key: Key
     p50_ms: float
     p90_ms: float | None = None
@@ -49,27 +49,30 @@ class Run:
 @dataclass
 class Series:
     key: Key
-    runs: list[Run] = field(default_factory=list)
+    runs: list[StoredRun] = field(default_factory=list)
     start: int = 0  # the first run of the level that was last accepted
 
 
 def model_name(path: Path) -> str:
-    """Not a hash of the file, since a re-export is exactly what is to be compared. model.onnx gains its folder."""
+    """Name a model for the history. A file called model.onnx gains its folder.
+
+    It is not a hash of the file, since a re-export is exactly what is to be compared.
+    """
     *folders_above, name = Path(os.path.abspath(path)).parts  # noqa: PTH100 (it keeps a link's own name)
     telling = next((part for part in reversed(folders_above[1:]) if not _GENERIC.fullmatch(part)), None)
     return text.clean(f"{telling}/{name}" if telling and _GENERIC.fullmatch(name) else name)
 
 
 def machine_name() -> str:
-    """Its hardware and not its host name, so that a pool of like runners shares one history."""
+    """Name this machine by its hardware, not its host name, so that a pool of like runners shares one history."""
     gpus = dict.fromkeys(gpu.name for gpu in detect.gpus())
     return ", ".join([*gpus, f"{detect.cpu(measured=False).name} ×{detect.threads()}"])
 
 
-def run_of(result: Benchmark, model: str, machine: str | None, label: str | None) -> Run:
+def run_of(result: Benchmark, model: str, machine: str | None, label: str | None) -> StoredRun:
     shapes = " ".join(dict.fromkeys(text.shape(shape).replace("×", "x") for shape in result.shapes.values()))
     scenario = [result.provider, shapes, result.threads and text.plural(result.threads, "thread")]
-    return Run(
+    return StoredRun(
         key=Key(model, ", ".join(part for part in scenario if part), machine or machine_name()),
         p50_ms=result.latency_ms["p50"],
         p90_ms=result.latency_ms["p90"],
@@ -87,7 +90,7 @@ class History:
         self.path = path or folders.data() / "history.jsonl"
         self.skipped: list[int] = []  # the lines that the last read could not use
 
-    def add(self, run: Run) -> None:
+    def add(self, run: StoredRun) -> None:
         fields = {name: value for name, value in asdict(run).items() if name != "key" and value is not None}
         self._append(run.key._asdict() | fields)
 
@@ -129,7 +132,8 @@ class History:
 
     def read(self) -> list[Series]:
         found: dict[Key, Series] = {}
-        source, self.skipped = files.read_text(self.path) if os.path.exists(self.path) else "", []  # noqa: PTH110
+        source = files.read_text(self.path) if os.path.exists(self.path) else ""  # noqa: PTH110
+        self.skipped = []
         for number, line in enumerate(source.splitlines(), 1):
             try:
                 if line.strip():
@@ -149,7 +153,7 @@ class History:
         figures = {name: _positive(entry[name]) for name in _FIGURES if entry.get(name)}
         words = {name: text.clean(str(entry[name])) for name in ("runtime", "label") if entry.get(name)}
         time = text.clean(str(entry["time"]))
-        series.runs.append(Run(key=key, p50_ms=_positive(entry["p50_ms"]), time=time, **figures, **words))  # type: ignore[arg-type]
+        series.runs.append(StoredRun(key=key, p50_ms=_positive(entry["p50_ms"]), time=time, **figures, **words))  # type: ignore[arg-type]
 
 
 def _positive(value: Any) -> float:
@@ -159,8 +163,9 @@ def _positive(value: Any) -> float:
 
 
 def chosen(everything: Iterable[Series], models: Iterable[str]) -> list[Series]:
-    """Each model is named as it was stored, or by its path."""
-    everything, found = list(everything), []
+    """Pick the series of these models, each named as it was stored or by its path."""
+    everything = list(everything)
+    found = []
     for name in models:
         if not (own := [series for series in everything if series.key.model in (name, model_name(Path(name)))]):
             guess = nearest(Path(name).name, (series.key.model for series in everything))

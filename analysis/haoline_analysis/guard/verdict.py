@@ -8,11 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-FEWEST_BASELINE, MOST_BASELINE = 10, 100
+FEWEST_BASELINE = 10
+MOST_BASELINE = 100
 LEAST_CHANGE = 0.05
 
-_LEAST_SIGMA, _CLIP = 0.005, 3.0
-_WEIGHT, _SLACK, _ALARM = 0.2, 0.5, 8.0
+_LEAST_SIGMA = 0.005
+_CLIP = 3.0
+_WEIGHT = 0.2
+_SLACK = 0.5
+_ALARM = 8.0
 _RECENT = 5
 
 
@@ -24,7 +28,7 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GuardVerdict:
     outcome: Outcome
     reason: str
     baseline_runs: int
@@ -66,19 +70,21 @@ class _Charts:
 
     def _length(self, shift: float) -> int:
         """How many of the latest runs a level this far from the baseline explains best."""
-        total, best = 0.0, (-math.inf, 1)
+        total = 0.0
+        best = (-math.inf, 1)
         for count, value in enumerate(reversed(self.values), 1):
             total += min(max((value - self.centre) / shift, -0.5), 1.5) - 0.5
             best = max(best, (total, count))
         return best[1]
 
-    def verdict(self, position: int, least: float) -> Verdict:
-        latest, shift = self.values[-1] - self.centre, statistics.median(self.values[-_RECENT:]) - self.centre
+    def verdict(self, position: int, least: float) -> GuardVerdict:
+        latest = self.values[-1] - self.centre
+        shift = statistics.median(self.values[-_RECENT:]) - self.centre
         sign, cusum = (1, self.up) if shift >= 0 else (-1, self.down)
         limit = 3 * math.sqrt(_WEIGHT / (2 - _WEIGHT) * (1 - (1 - _WEIGHT) ** (2 * len(self.values))))
         alarms = (cusum > _ALARM) + (sign * self.ewma > limit)
         is_large = abs(math.expm1(shift)) >= least
-        found = Verdict(
+        found = GuardVerdict(
             Outcome.PASS,
             f"the change is under {100 * least:g}%" if alarms else "within the noise",
             len(self.baseline),
@@ -103,13 +109,14 @@ class _Charts:
         return found
 
 
-def replay(latencies_ms: Sequence[float], start: int = 0, least: float = LEAST_CHANGE) -> Iterator[Verdict]:
-    """The verdict after each run from `start` on. A lasting improvement becomes the baseline by itself."""
-    values, charts = [math.log(latency) for latency in latencies_ms], None
+def replay(latencies_ms: Sequence[float], start: int = 0, least: float = LEAST_CHANGE) -> Iterator[GuardVerdict]:
+    """Give the verdict after each run from `start` on. A lasting improvement becomes the baseline by itself."""
+    values = [math.log(latency) for latency in latencies_ms]
+    charts = None
     for position in range(start, len(values)):
         if (count := position - start) < FEWEST_BASELINE:
             reason = f"{count + 1} of the {FEWEST_BASELINE + 1} runs that a verdict needs"
-            yield Verdict(Outcome.INCONCLUSIVE, reason, count + 1)
+            yield GuardVerdict(Outcome.INCONCLUSIVE, reason, count + 1)
             continue
         charts = charts or _Charts(values[start:position])
         charts.add(values[position])
@@ -118,6 +125,6 @@ def replay(latencies_ms: Sequence[float], start: int = 0, least: float = LEAST_C
             charts = _Charts(values[found.began : position + 1][-MOST_BASELINE:])
 
 
-def judge(latencies_ms: Sequence[float], start: int = 0, least: float = LEAST_CHANGE) -> Verdict:
+def judge(latencies_ms: Sequence[float], start: int = 0, least: float = LEAST_CHANGE) -> GuardVerdict:
     *_, last = replay(latencies_ms, start, least)
     return last

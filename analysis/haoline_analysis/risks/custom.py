@@ -129,7 +129,8 @@ def _word(value: Any) -> str:
 
 
 def _words(match: Mapping[str, Any], key: str, choices: Iterable[str] = ()) -> frozenset[str]:
-    value, known = match.get(key, []), list(choices)
+    value = match.get(key, [])
+    known = list(choices)
     words = [
         part.strip().lower()
         for item in (value if isinstance(value, list) else [value])

@@ -53,7 +53,8 @@ class Statistics:
 def _chunks(
     location: Location, dtype: str, columns: int, progress: Callable[[int], object]
 ) -> Iterator[tuple[int, Array]]:
-    rows, kind = math.prod(location.shape) // columns, np.dtype(READABLE[dtype])
+    rows = math.prod(location.shape) // columns
+    kind = np.dtype(READABLE[dtype])
     step = max(CHUNK_ELEMENTS // columns // 4, 1) * 4
     with io.BytesIO(location.source) if isinstance(location.source, bytes) else location.source.open("rb") as stream:
         stream.seek(location.offset)
@@ -79,38 +80,44 @@ def _energy(values: Array) -> float:
 
 
 def decibels(signal: float, noise: float) -> float | None:
-    return (
-        None
-        if not signal
-        else math.inf
-        if not noise
-        else 10 * math.log10(signal / noise)
-        if noise < math.inf
-        else -math.inf
-    )
+    """Give the ratio of two energies in dB, or None where there is no signal."""
+    if not signal:
+        return None
+    if not noise:
+        return math.inf
+    return 10 * math.log10(signal / noise) if noise < math.inf else -math.inf
 
 
 def measure(
     location: Location, dtype: str, channels_last: bool, prune: float, progress: Callable[[int], object]
 ) -> Statistics:
-    """A channel is an output of the layer: a column when `channels_last`, and otherwise the first axis."""
-    shape, total = location.shape, math.prod(location.shape)
+    """Read one tensor in chunks, twice, and gather its statistics.
+
+    A channel is an output of the layer: a column when `channels_last`, and otherwise the first axis.
+    """
+    shape = location.shape
+    total = math.prod(location.shape)
     source = location.source
     held = len(source) if isinstance(source, bytes) else source.stat().st_size
     if location.offset + total * np.dtype(READABLE[dtype]).itemsize > held:
         raise ValueError("its data is short")  # found before anything is allocated for it
     is_matrix = len(shape) > 1
-    columns = (shape[-1] if channels_last else total // shape[0]) if is_matrix else 1
+    columns = 1
+    if is_matrix:
+        columns = shape[-1] if channels_last else total // shape[0]
     peaks = np.zeros(columns if channels_last and is_matrix else total // columns, np.float32)
-    low, high, nan, inf, added = math.inf, -math.inf, 0, 0, 0.0
+    low = math.inf
+    high = -math.inf
+    nan = 0
+    inf = 0
+    added = 0.0
     with np.errstate(all="ignore"):
         for start, chunk in _chunks(location, dtype, columns, progress):
             finite = np.isfinite(chunk)
-            nan, inf = nan + int(np.isnan(chunk).sum()), inf + int(np.isinf(chunk).sum())
-            low, high = (
-                min(low, float(chunk.min(where=finite, initial=math.inf))),
-                max(high, float(chunk.max(where=finite, initial=-math.inf))),
-            )
+            nan = nan + int(np.isnan(chunk).sum())
+            inf = inf + int(np.isinf(chunk).sum())
+            low = min(low, float(chunk.min(where=finite, initial=math.inf)))
+            high = max(high, float(chunk.max(where=finite, initial=-math.inf)))
             added += float(chunk.sum(where=finite, dtype=np.float64))
             span = slice(None) if channels_last and is_matrix else slice(start, start + len(chunk))
             peaks[span] = np.maximum(
@@ -145,8 +152,12 @@ class _SecondPass:
     def __init__(
         self, dtype: str, is_matrix: bool, channels_last: bool, span: tuple[float, float], mean: float, peaks: Array
     ) -> None:
-        self.is_float, self.is_matrix, self.channels_last = "int" not in dtype, is_matrix, channels_last
-        self.span, self.mean, self.peaks = span, mean, peaks
+        self.is_float = "int" not in dtype
+        self.is_matrix = is_matrix
+        self.channels_last = channels_last
+        self.span = span
+        self.mean = mean
+        self.peaks = peaks
         self.histogram = np.zeros(BINS, np.int64)
         self.zeros = self.beyond = self.groups = self.sparse_groups = 0
         self.signal = self.spread = 0.0
@@ -155,7 +166,8 @@ class _SecondPass:
         self.by_magnitude = np.zeros((2, 2**15))
 
     def add(self, start: int, chunk: Array) -> None:
-        finite, zero = np.isfinite(chunk), chunk == 0
+        finite = np.isfinite(chunk)
+        zero = chunk == 0
         self.histogram += np.histogram(chunk[finite].astype(np.float64), BINS, self.span)[0]
         self.spread += _energy(chunk[finite].astype(np.float64) - self.mean)
         self.zeros += int(zero.sum())

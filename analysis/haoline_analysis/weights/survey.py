@@ -31,10 +31,11 @@ class Survey:
     prune: float
 
     def storage(self) -> dict[str, int]:
-        """Bytes of the weights that were read, with matrices pruned, in each way of storing them."""
+        """Count the bytes of the weights that were read, with matrices pruned, in each way of storing them."""
         sizes = dict.fromkeys(("dense", "bitmask", "csr"), 0.0)
         for entry in self.entries:
-            weight, elements = entry.weight, entry.statistics.elements
+            weight = entry.weight
+            elements = entry.statistics.elements
             width = DTYPE_BITS[weight.dtype or ""] / 8
             kept = math.ceil(elements * (1 - max(self.prune, entry.statistics.sparsity)))
             sparse = {
@@ -53,8 +54,12 @@ def survey(
     prune: float = 0.0,
     progress: Callable[[float], object] = lambda share: None,
 ) -> Survey:
-    """`progress` is told the share done after each chunk, and may raise to abandon the work."""
-    graph, ownership = model.graph, model.ownership
+    """Read the weights' values, and rank the tensors worst first.
+
+    `progress` is told the share done after each chunk, and may raise to abandon the work.
+    """
+    graph = model.graph
+    ownership = model.ownership
     wanted = {
         t
         for n in (ownership.used_by if nodes is None else nodes)
@@ -68,14 +73,17 @@ def survey(
         and graph.weights[t].dtype in READABLE
         and math.prod(found.shape) == graph.weights[t].parameters
     }
-    total, done, entries = 2 * sum(graph.weights[tensor].parameters for tensor in readable), 0, []
+    total = 2 * sum(graph.weights[tensor].parameters for tensor in readable)
+    done = 0
+    entries = []
 
     def advance(elements: int) -> None:
         nonlocal done
         progress((done := done + elements) / total)
 
     for tensor, location in readable.items():
-        weight, user = graph.weights[tensor], ownership.users[tensor][0]
+        weight = graph.weights[tensor]
+        user = ownership.users[tensor][0]
         try:
             measured = measure(location, weight.dtype or "", location.channels_last, prune, advance)
         except (OSError, ValueError):
