@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -76,8 +77,9 @@ def test_an_engine_is_swept_within_its_profile():
 
 
 def test_the_command(haoline, zoo, snapshot):
+    shutil.copy(zoo("gpt2"), ".")  # the command holds its path
     status, out, _ = haoline(
-        "plan", zoo("gpt2"), "--precision", "fp16", "--target-latency", "0.02s", "--out-md", "p.md"
+        "plan", "gpt2.onnx", "--precision", "fp16", "--target-latency", "0.02s", "--out-md", "p.md"
     )
     assert (status, out) == (0, snapshot)
     assert "| Largest batch |" in Path("p.md").read_text()
