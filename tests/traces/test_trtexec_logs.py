@@ -141,6 +141,25 @@ def test_the_bottleneck(diagnose, times, bottleneck):
     assert [each["cause"] for each in document["recommendations"]] == [bottleneck.replace("gpu", "device")]
 
 
+def test_the_layer_profiler_is_not_taken_for_a_slow_host(diagnose):
+    profiled = "[I] Export profile to JSON file: p.json\n" + summary(enqueue=2)
+    document = diagnose(write_log(run(profiled, version="8001")))
+    assert document["bottleneck"] == "unknown" and any("slowed" in note for note in document["notes"])
+    apart = run("[I] Separate profiling: Enabled\n", profiled, version="8001")
+    assert diagnose(write_log(apart))["bottleneck"] == "launch"
+
+
+def test_an_implicit_batch_counts_samples(haoline):
+    assert "samples/s" in haoline("diagnose", write_log(run("[I] Batch: 8\n", summary())))[1]
+
+
+def test_the_help_text_is_no_run_of_its_own(diagnose):
+    printed = "=== Model Options ===\n  --onnx=<file>\n=== Help ===\n"
+    assert diagnose(write_log(run(printed, verdict=None)))["trtexec"]["findings"] == []
+    found = diagnose(write_log(run(printed, verdict="FAILED")))["trtexec"]
+    assert len(found["runs"]) == 1 and "command line" in found["findings"][0]["description"]
+
+
 def test_a_times_file(diagnose):
     found = diagnose(write_times())["trtexec"]
     assert found["compute_ms"] == {"min": 1, "max": 100, "mean": 50.5, "median": 50.5, "p90": 90, "p95": 95, "p99": 99}
@@ -180,6 +199,7 @@ def test_a_failure_is_one_finding_at_its_node(diagnose):
         ("[E] Unable to open library: libnvinfer_plugin.so.8", "missing-library"),
         ("[E] Unknown option: --fp16", "unknown-flag"),
         ("[W] [TRT] Skipping tactic 3 due to insufficient memory on requested size of 9", "tactics-skipped"),
+        ("[I] [TRT] Some tactics do not have sufficient workspace memory to run.", "tactics-skipped"),
         ("[W] [TRT] - 2 weights are affected by this issue: Detected FP32 infinity values", "fp16-overflow"),
         ("[W] [TRT] Layer 'a' is not supported on DLA, falling back to GPU.", "dla-fallback"),
         ("[W] [TRT] Calibrator is not being used.", "int8-uncalibrated"),

@@ -62,6 +62,8 @@ def _of_benchmark(report: Report, result: Benchmark) -> Measurement:
 
 def _of_diagnosis(report: Report, found: Diagnosis) -> Measurement:
     label, caveat = _LABELS[found.basis]
+    if found.basis is Basis.GPU_COMPUTE and found.log and found.log.run.under_profiler:
+        caveat += " under the profiler"
     device = report.estimate.device
     place = found.gpu_name
     is_here = place is None or place in device.name or catalog.is_named(device, place)

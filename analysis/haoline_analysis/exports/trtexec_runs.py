@@ -54,6 +54,7 @@ def _run(run: Run) -> Json:
         "build_s": run.build_s,
         "inputs": _bindings(run.inputs),
         "outputs": _bindings(run.outputs),
+        "implicit_batch": run.implicit_batch,
         "streams": run.streams,
         "cuda_graph": run.cuda_graph,
         "transfers": run.transfers,
@@ -98,8 +99,14 @@ def _device(run: Run) -> str:
     return ", ".join(parts)
 
 
+def _counted(run: Run) -> str:
+    return "sample" if run.implicit_batch and run.implicit_batch > 1 else "inference"
+
+
 def _conditions(run: Run) -> str:
     parts = [text.plural(run.streams, "stream")] if run.streams else []
+    if run.implicit_batch and run.implicit_batch > 1:
+        parts.append(f"batch {run.implicit_batch:,}")
     if run.cuda_graph is not None:
         parts.append("a CUDA graph" if run.cuda_graph else "no CUDA graph")
     if run.transfers is not None:
@@ -124,7 +131,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
     if run.times:
         yield "Timed with", _conditions(run)
     if run.throughput_per_s:
-        yield "Throughput", f"{text.rate(run.throughput_per_s)} inferences/s"
+        yield "Throughput", f"{text.rate(run.throughput_per_s)} {_counted(run)}s/s"
 
 
 def summary(run: Run) -> Section:
@@ -154,7 +161,7 @@ def times(run: Run) -> Section:
         if spread is not None and spread.max != 0:
             figures = [spread.min, spread.median, *map(spread.percentiles.get, ranks), spread.max]
             rows.append([label, *map(text.duration, figures)])
-    detail = f"over {text.plural(run.inferences, 'inference')}" if run.inferences else ""
+    detail = f"over {text.plural(run.inferences, _counted(run))}" if run.inferences else ""
     return Section(
         "Times", detail, header=["Phase", "Min", "Median", *(f"p{rank:g}" for rank in ranks), "Max"], rows=rows
     )

@@ -93,8 +93,14 @@ class Observation:
 
     @property
     def timed(self) -> Mapping[Phase, Spread]:
-        """What trtexec measured of whole inferences, with no profiler in the way."""
-        return self.trace.log.run.times if self.trace.log else {}
+        """What trtexec measured of whole inferences."""
+        if self.trace.log is None:
+            return {}
+        run = self.trace.log.run
+        if run.under_profiler:
+            # The profiler makes the host wait for each layer, so enqueueing takes as long as computing.
+            return {phase: spread for phase, spread in run.times.items() if phase is not Phase.ENQUEUE}
+        return run.times
 
     @cached_property
     def providers(self) -> set[str]:

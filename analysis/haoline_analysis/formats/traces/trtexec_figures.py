@@ -44,7 +44,7 @@ def _rate(written: str) -> float | None:
     return float(written) or None
 
 
-# By the field of Run, LoggedGpu or MemoryTotals that each fills.
+# Most are named for the field of Run, LoggedGpu or MemoryTotals that they fill.
 _FIGURES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "version": (r"TensorRT version: (\d[\d.]{2,15})", version),
     "source_file": (r"Model: (.+)", text.clean),
@@ -55,6 +55,9 @@ _FIGURES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "streams": (rf"(?:Inference )?Streams: {_WHOLE}", int),
     "cuda_graph": (r"CUDA Graph: (Enabled|Disabled)", _is_enabled),
     "transfers": (r"Data transfers: (Enabled|Disabled)", _is_enabled),
+    "implicit_batch": (rf"Batch: {_WHOLE}", int),
+    "profiles_layers": (r"(Profile: Enabled|Export profile to JSON file: \S)", bool),
+    "profiles_apart": (r"Separate profiling: (Enabled|Disabled)", _is_enabled),
     "inferences": (rf"Timing trace has {_WHOLE} queries", lambda count: int(count) or None),
     "throughput_per_s": (rf"[Tt]hroughput: {NUMBER} qps", _rate),
     "name": (r"Selected Device: (.{1,80})", text.clean),
@@ -70,6 +73,7 @@ _FIGURES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "device_persistent_bytes": (rf"Total Device Persistent Memory: {_WHOLE}", int),
     "host_persistent_bytes": (rf"Total Host Persistent Memory: {_WHOLE}", int),
     "context_bytes": (rf"Created execution context with device memory size: {NUMBER} MiB", _mebibytes),
+    "allocated_bytes": (rf"Allocated activation device memory of size {_WHOLE}", int),
     "created_bytes": (rf"Created engine with size: {NUMBER} MiB", _mebibytes),
     "engine_bytes": (rf"Loaded engine size: {NUMBER} Mi?B", _mebibytes),
 }

@@ -111,7 +111,7 @@ class _RunReader:
         is_closed = "passed" in self.stated
         if line.level == BANNER:
             return is_closed or line.text.startswith("RUNNING")
-        if line.text == "=== Model Options ===":
+        if line.text == "=== Model Options ===" and line.level != BARE:  # the help text has it bare
             return is_closed or self.has_options
         return line.text == "=== Performance summary ===" and (is_closed or bool(self.statistics))
 
@@ -129,6 +129,8 @@ class _RunReader:
         elif line.text.startswith("Layer("):
             self.layers.built.append(line.text)
             limits.check_count(len(self.layers.built), "layers")
+        elif line.text == "=== Help ===":
+            self.stated["printed_help"] = True
         elif line.level in ("I", "V"):
             self._take_statement(line)
 
@@ -239,8 +241,12 @@ class _RunReader:
         }
         if not (stated or times or self.layers or messages):
             return
-        if "created_bytes" in stated:
-            stated["engine_bytes"] = stated["created_bytes"]
+        # Of two lines that state one size, the more exact.
+        stated["engine_bytes"] = stated.get("created_bytes", stated.get("engine_bytes"))
+        stated["context_bytes"] = stated.get("allocated_bytes", stated.get("context_bytes"))
+        # Later versions withhold the times of inferences that the layer profiler slowed.
+        is_early = int(stated.get("version", "7").partition(".")[0]) <= 8
+        stated["under_profiler"] = is_early and "profiles_layers" in stated and not stated.get("profiles_apart")
         # The line says FP32 whatever a loaded or a strongly typed engine is.
         if "loaded_engine" in stated or "--stronglyTyped" in stated.get("command", ""):
             stated.pop("precision", None)

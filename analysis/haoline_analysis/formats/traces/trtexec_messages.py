@@ -13,6 +13,7 @@ _LONGEST_MESSAGE = 1000
 _MOST_MESSAGES = 5000  # different ones, of warnings and of errors each
 _MOST_CONTINUATIONS = 3
 
+_UNDERSTATED = "Some tactics do not have sufficient workspace"  # older versions log it as information
 _AT_NODE = re.compile(r"While parsing node number \d+ \[(\w+)")
 _NODE_DUMP = re.compile(r"--- (Begin|End) node ---")
 _NODE_NAME = re.compile(r'name: "(.*)"')
@@ -40,7 +41,7 @@ class MessageReader:
         self._close()
         if line.level in ("E", "F"):
             self._take_error(line.text[:_LONGEST_MESSAGE])
-        elif line.level == "W" and line.text[:1].strip():  # an indented warning is advice on the one before it
+        elif _is_warning(line):
             said = text.clean(line.text[:_LONGEST_MESSAGE]).removeprefix("* ")
             _count(self._warnings, LogMessage(said, is_error=False))
 
@@ -79,6 +80,12 @@ class MessageReader:
         if self._open:
             _count(self._errors, self._open)
             self._open = None
+
+
+def _is_warning(line: LogLine) -> bool:
+    if line.level == "I":
+        return line.text.startswith(_UNDERSTATED)
+    return line.level == "W" and bool(line.text[:1].strip())  # an indented one is advice on the one before it
 
 
 def _count(counts: Counter[LogMessage], message: LogMessage) -> None:

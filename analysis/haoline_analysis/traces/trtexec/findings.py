@@ -115,11 +115,13 @@ def _unexplained(run: Run, model: Model | None) -> Iterator[Finding]:
     errors = [message for message in run.messages if message.is_error]
     if run.passed is False or errors:
         description = "The log does not say why."
+        if run.printed_help:
+            description = "It printed its help, as it does when it cannot make sense of its command line."
         if errors:
             description += f" {_evidence(errors, run, model)}"
         remedy = "Run it again with --verbose, and capture stderr too: trtexec ... > build.log 2>&1"
         yield Finding("trtexec-failed", Severity.HIGH, "trtexec failed", description, remedy)
-    elif run.started:
+    elif run.started and not run.printed_help:
         yield Finding(
             "trtexec-unfinished",
             Severity.WARNING,

@@ -15,7 +15,8 @@ _COPY_BOUND = 0.5  # of the latency
 
 # Where the remedy for an engine is not the one for a framework.
 ADVICE = {
-    "launch": "Replay the inference as a CUDA graph (--useCudaGraph; the default from 11), or raise the batch.",
+    "launch": "Replay the inference as a CUDA graph (--useCudaGraph; the default from 11), or raise the batch. "
+    "If that changes nothing, the host waits for a DLA, a plugin or a shape that depends on the data.",
     "device": "Speed up the slowest layers, which --dumpProfile lists, or build in a narrower precision.",
     "jitter": "Lock the GPU's clock, and keep other work off it.",
 }

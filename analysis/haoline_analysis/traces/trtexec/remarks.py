@@ -21,6 +21,8 @@ def about(log: Log) -> Iterator[str]:
         yield f"The file lacks {lost} or more, which went to stderr. Save the log with 2>&1 to keep them."
     if run.layer_times and not run.times:
         yield "With the layer profiler on, trtexec reports no latency. Add --separateProfileRun to get both."
+    if run.times and run.under_profiler:
+        yield "The layer profiler was on, and slowed these inferences. Run without it for the latency."
     if run.times and run.transfers is False:
         yield "The inputs and outputs were not copied, so the latency is the GPU's compute alone."
     if run.compute_samples_ms:

@@ -78,6 +78,7 @@ class Run:
     command: str | None = None
     started: bool = False  # the opening banner is there
     passed: bool | None = None
+    printed_help: bool = False
     version: str | None = None
     source_file: str | None = None  # the model that it built from
     saved_engine: str | None = None
@@ -92,6 +93,8 @@ class Run:
     streams: int | None = None
     cuda_graph: bool | None = None
     transfers: bool | None = None
+    under_profiler: bool = False  # the layer profiler was on while whole inferences were timed
+    implicit_batch: int | None = None  # with one, the next two count samples
     inferences: int | None = None
     throughput_per_s: float | None = None
     times: Mapping[Phase, Spread] = field(default_factory=dict)
