@@ -87,6 +87,7 @@ class Profiled:
     diagnosis: Diagnosis | None
     benchmark: Benchmark | None
     shapes: Mapping[str, Shape]
+    is_the_model: bool = False  # a log was opened by itself, so there is nothing to run
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,7 @@ class Report:
         if self.costs.open_loops:
             partial |= {"macs", "flops"}
         peak = int(self.footprint.live_bytes.max(initial=0))
-        if unread or not self.footprint.complete or not self.model.graph.outputs:
+        if unread or not self.footprint.complete or not self.model.once(_shows_data_flow):
             partial.add("peak_activation_bytes")
         return Totals(
             **sums,
@@ -231,6 +232,14 @@ class Report:
         """Of the whole model's; NaN when either is unknown."""
         total = self.figures[figure][self.model.tree.root]
         return self.figures[figure][item] / total if total else 0.0
+
+
+def _shows_data_flow(model: Model) -> bool:
+    """Not so where an engine's layers are known by name alone."""
+    graph = model.graph
+    if graph.engine and graph.nodes and not any(node.outputs for node in graph.nodes):
+        return False
+    return bool(graph.outputs)
 
 
 def _active_parameters(model: Model) -> int | None:

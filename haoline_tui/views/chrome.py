@@ -77,6 +77,7 @@ def estimate(report: Report, pinned: Report | None, width: int) -> Line:
         [
             (full + gap + speed + doubt, bar + memory),
             (full + gap + speed + doubt, memory),
+            (full + gap + speed, memory),
             (brief + gap + speed + doubt, memory),
             (brief + gap + speed, memory),
             (brief + gap + speed, [gauges.verdict(now)]),
@@ -105,6 +106,8 @@ def _measured(report: Report) -> tuple[Line, Line] | None:
     caveat = [(f", {found.caveat}", DIM)]
     tail = [] if found.p99_ms is None else [(f" (p99 {text.duration(found.p99_ms)})", DIM)]
     brief = figure + place if found.is_elsewhere else figure
+    if found.is_slowed:
+        brief = [*brief, (", profiled", DIM)]
     if found.is_stale:
         stale = look.SEVERITY["warning"]
         return [*figure, *place, *caveat, (" stale: other sizes", stale)], [*brief, (" stale", stale)]

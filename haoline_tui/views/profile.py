@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from haoline_analysis import Report
@@ -121,29 +123,38 @@ def _section(section: Section, width: int) -> Page:
     return [*page, []]
 
 
+def _sections(sections: Sequence[Section], width: int) -> Page:
+    return [line for section in sections if section for line in _section(section, width)]
+
+
 def measurements(report: Report, width: int) -> Page:
+    """The main page: the headline, then a timeline or trtexec's times, and the slowest kernels or layers."""
     if (profiled := report.profiled) is None:
         return _invitation(width)
     found = profiled.diagnosis
     page = []
     page += look.facts(benchmarks.headline(report), width, _LABEL - 2)
     page += look.prose(report.stale_profile, width, look.SEVERITY["warning"]) if report.stale_profile else []
-    page.append([])
+    if page:
+        page.append([])
     if found and found.strip:
         page += _timeline(found.strip, bool(found.devices), width)
-    if found and found.log:
-        sections = (
-            trtexec_runs.times(found.log.run),
-            trtexec_runs.memory(found.log.run),
-            trtexec_runs.all_runs(found.log),
-        )
-        page += [line for section in sections if section for line in _section(section, width)]
-    if found and found.rows:
-        page += _top(found, report, width)
+    if found is None:
+        return page
+    if found.log is None:
+        return page + _top(found, report, width) if found.rows else page
+    run = found.log.run
+    if not run.passed:
+        page += _sections([trtexec_runs.problems(found.findings)], width)
+    page += _sections([trtexec_runs.times(run)], width)
+    if found.rows:
+        page += [*_top(found, report, width), []]
+    page += _sections([trtexec_runs.memory(run), trtexec_runs.all_runs(found.log)], width)
     return page
 
 
 def explanation(report: Report, width: int) -> Page:
+    """The side page: causes, recommendations and the figures behind them."""
     sections = benchmarks.of_report(report, with_tables=False)
     found = report.profiled.diagnosis if report.profiled else None
     if found and found.log:
@@ -152,4 +163,4 @@ def explanation(report: Report, width: int) -> Page:
     else:
         # What to do about it comes before the figures behind it.
         sections.sort(key=lambda section: section.title not in ("Root causes", "Recommendations"))
-    return [line for section in sections for line in _section(section, width)]
+    return _sections(sections, width)

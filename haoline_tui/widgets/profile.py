@@ -74,6 +74,9 @@ class ProfileTab(Tab):
     def action_benchmark(self) -> None:
         if self.worker.busy:
             return
+        if self.report.profiled and self.report.profiled.is_the_model:
+            self.post_message(Notice("A log cannot be run. Open its engine to benchmark it.", is_error=True))
+            return
         report = self.report
         self.stage = ("Starting", None)
         self.problem = ""

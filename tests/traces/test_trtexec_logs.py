@@ -197,6 +197,9 @@ def test_a_failure_is_one_finding_at_its_node(diagnose):
         ("[E] Error[6]: The engine plan file is generated on an incompatible device", "wrong-gpu"),
         ("[E] Error[1]: [allocator.cpp::allocate::20] Cuda Runtime (out of memory)", "out-of-memory"),
         ("[E] Unable to open library: libnvinfer_plugin.so.8", "missing-library"),
+        ("[E] Saving engine to file failed.", "not-saved"),
+        ("[E] Error[2]: [a.cpp::b::1] Error Code 2: Internal Error (Assertion a == b failed. )", "internal-error"),
+        ("[E] Error[2]: Error Code 2: Internal Error (Assertion engine != nullptr failed. )", "failed"),
         ("[E] Unknown option: --fp16", "unknown-flag"),
         ("[W] [TRT] Skipping tactic 3 due to insufficient memory on requested size of 9", "tactics-skipped"),
         ("[I] [TRT] Some tactics do not have sufficient workspace memory to run.", "tactics-skipped"),
@@ -228,6 +231,12 @@ def test_unknown_messages_are_shown_once_for_each_kind(diagnose):
         ("warning", "Warning: Tensor t_0 is odd in a new way"),
     ]
     assert "first of 30" in found[1]["description"]
+
+
+def test_a_quoted_message_loses_its_wrapping_and_its_folders(diagnose):
+    lines = "[E] Error[4]: [a.cpp::b::1] Error Code 4: Internal Error (/net/Conv dislikes /home/me/a.onnx.)\n"
+    (finding,) = diagnose(write_log(run(lines, verdict="FAILED")))["trtexec"]["findings"]
+    assert finding["description"] == "The log says: /net/Conv dislikes a.onnx."
 
 
 def test_a_log_without_stderr_says_so(diagnose):

@@ -9,9 +9,11 @@ from haoline_analysis import Scenario, analyze, load
 from haoline_analysis.api import reanalyze
 from haoline_analysis.jobs.request import Request
 from haoline_tui.views import chrome, look, profile
+from scripts.driver import explore
 from tests import trtexec_logs as logs
 from tests.engines import write_json, write_profile
 from tests.nets import Net
+from tests.profiles import kineto
 from tests.trtexec_logs import BINDINGS, BUILD, MIB, run, summary, write_log, write_times
 
 
@@ -57,6 +59,27 @@ def test_a_log_with_no_layers_claims_no_totals():
     report = opened(write_log(run(BINDINGS, summary())))
     assert (report.totals.macs, report.totals.parameters, report.model.graph.top_level_nodes) == (None, None, None)
     assert status(report).startswith("Measured 2.00 ms (p99 3.00 ms) on Tesla T4, GPU compute")
+
+
+def test_layers_known_by_name_leave_the_peak_open_and_the_profile_s_sizes_free():
+    report = opened(write_log(run(BUILD, BINDINGS, logs.PROFILE)))
+    assert "peak_activation_bytes" in report.totals.partial
+    assert report.model.graph.inputs[0].declared == [None, 3, 8, 8]
+    assert reanalyze(report, Scenario(batch_size=4)).stale_profile
+
+
+def test_a_traced_time_says_that_it_was_profiled_at_any_width(source):
+    report = analyze(load(source), profile=kineto())
+    assert "under the profiler" in status(report, 160) and "profiled" in status(report, 60)
+
+
+async def test_every_tab_opens_and_a_log_is_not_benchmarked():
+    async with explore(write_log()) as driver:
+        for tab in "123456":
+            await driver.press(tab)
+            assert "Measured 2.00 ms" in driver.text()
+        await driver.press("x")
+        assert "A log cannot be run" in driver.text()
 
 
 def test_a_times_file_opens_by_itself():

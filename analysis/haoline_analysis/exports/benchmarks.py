@@ -166,7 +166,8 @@ def headline(report: Report) -> list[tuple[str, str]]:
     facts = []
     if measurement := measurements.leading(report):
         facts.append((measurement.label, measurement.sentence))
-    facts.append(("Estimate", f"{outline.latency(report.estimate)} on the {report.estimate.device.name}"))
+    if report.estimate.latency_ms:
+        facts.append(("Estimate", f"{outline.latency(report.estimate)} on the {report.estimate.device.name}"))
     found = report.profiled.diagnosis if report.profiled else None
     if found and (found.log is None or found.bottleneck != "unknown"):
         facts.append(("Bottleneck", diagnoses.verdict(found)))

@@ -243,8 +243,9 @@ def _placement(found: Diagnosis) -> Section:
 def _metrics(found: Diagnosis) -> Section:
     metrics = found.metrics if found.rows or found.devices else {}
     if found.log:
-        # What the others lack is a timeline, which no flag of trtexec's would give.
-        metrics = {name: metric for name, metric in found.metrics.items() if metric.value is not None}
+        # The others need a timeline, which no flag of trtexec's would give.
+        use = found.metrics["heu"]
+        metrics = {} if use.value is None else {"heu": use}
     return Section("Metrics", facts=[_metric(name, metric) for name, metric in metrics.items()])
 
 

@@ -25,6 +25,7 @@ class Measurement:
     p99_ms: float | None
     place: str | None  # the GPU or the provider
     is_elsewhere: bool  # than the device of the estimate
+    is_slowed: bool  # by a profiler, though it is of whole inferences
     is_stale: bool  # taken at other sizes than the scenario's
 
     @property
@@ -56,13 +57,16 @@ def _of_benchmark(report: Report, result: Benchmark) -> Measurement:
         p99_ms=result.latency_ms["p99"],
         place=result.provider,
         is_elsewhere=True,  # a provider does not say which device it used
+        is_slowed=False,
         is_stale=report.stale_profile is not None,
     )
 
 
 def _of_diagnosis(report: Report, found: Diagnosis) -> Measurement:
     label, caveat = _LABELS[found.basis]
+    is_slowed = found.basis is Basis.PROFILED
     if found.basis is Basis.GPU_COMPUTE and found.log and found.log.run.under_profiler:
+        is_slowed = True
         caveat += " under the profiler"
     device = report.estimate.device
     place = found.gpu_name
@@ -74,5 +78,6 @@ def _of_diagnosis(report: Report, found: Diagnosis) -> Measurement:
         p99_ms=found.latency_ms.get(99),
         place=place and place.removeprefix("NVIDIA "),
         is_elsewhere=not is_here,
+        is_slowed=is_slowed,
         is_stale=report.stale_profile is not None,
     )

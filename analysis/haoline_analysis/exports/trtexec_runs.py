@@ -122,7 +122,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
     yield "Device", _device(run)
     yield "Precision", run.precision
     if run.build_s is not None:
-        yield "Built in", text.duration(1000 * run.build_s)
+        yield "Built in", f"{run.build_s:,.1f} s"
     for label, bindings in (("Input", run.inputs), ("Output", run.outputs)):
         for name, each in list(bindings.items())[:_MOST_BINDINGS]:
             yield label, f"{name}  {text.shape(each.shape)} {each.dtype or ''}".rstrip()

@@ -98,7 +98,7 @@ def with_trace(report: Report, path: Path) -> Report:
         measured = _node_times(report, path, found)
     # Where the user chose other sizes than the trace records, it is stale from the start.
     shapes = {**report.binding.shapes, **_traced_shapes(trace, report.model)}
-    return _with(report, measured, Profiled(found, None, shapes))
+    return _with(report, measured, Profiled(found, None, shapes, is_the_model=path == report.model.original.graph.path))
 
 
 def _logged_layers(run: Run, path: Path, graph: Graph) -> Measured | None:

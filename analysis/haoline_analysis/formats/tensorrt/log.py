@@ -14,7 +14,7 @@ from haoline_analysis.formats.tensorrt import layer_json
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import Binding, Layer, Tensor, dtype_in
 from haoline_analysis.formats.tensorrt.source import with_source
-from haoline_analysis.graph import Engine, Graph
+from haoline_analysis.graph import Engine, Graph, Shape
 from haoline_analysis.report import Finding, Report
 from haoline_analysis.traces.trtexec.findings import findings
 from haoline_analysis.traces.trtexec.run import LoggedBinding, Run
@@ -78,24 +78,30 @@ def _bindings(run: Run, inferred: Sequence[Binding], layers: Sequence[Layer]) ->
     """Those that the run made; or for a build alone, those of its profile and the loose ends of its layers."""
     tensors = {tensor.name: tensor for layer in layers for tensor in (*layer.outputs, *layer.inputs)}
     inputs = run.inputs or {name: LoggedBinding(best) for name, (_, best, _) in run.profiles.items()}
-    bindings = [_input(run, _tensor(name, logged, tensors.get(name)), logged) for name, logged in inputs.items()]
-    bindings += [Binding(_tensor(name, logged, tensors.get(name)), False) for name, logged in run.outputs.items()]
+    bindings = [_input(name, logged, run.profiles.get(name), tensors.get(name)) for name, logged in inputs.items()]
+    for name, logged in run.outputs.items():
+        tensor = _as_listed(tensors.get(name), logged) or Tensor(name, dtype_in(logged.dtype), logged.shape)
+        bindings.append(Binding(tensor, False))
     if not run.inputs:
         bindings += [binding for binding in inferred if binding.tensor.name not in inputs]
     return bindings
 
 
-def _tensor(name: str, logged: LoggedBinding, in_layer: Tensor | None) -> Tensor:
-    # The layers hold for the sizes that they were listed with, so theirs win. A layer may see the tensor reshaped.
-    if in_layer and in_layer.dims is not None and len(in_layer.dims) == len(logged.shape):
-        return in_layer
-    return Tensor(name, dtype_in(logged.dtype), logged.shape)
+def _as_listed(in_layer: Tensor | None, logged: LoggedBinding) -> Tensor | None:
+    """The layers hold for the sizes that they were listed with, so theirs win, unless they see the tensor reshaped."""
+    if in_layer is None or in_layer.dims is None or len(in_layer.dims) != len(logged.shape):
+        return None
+    return in_layer
 
 
-def _input(run: Run, tensor: Tensor, logged: LoggedBinding) -> Binding:
-    profile = run.profiles.get(tensor.name)
+def _input(
+    name: str, logged: LoggedBinding, profile: tuple[Shape, Shape, Shape] | None, in_layer: Tensor | None
+) -> Binding:
     if profile is None or any(len(shape) != len(logged.shape) for shape in profile):
         profile = (logged.shape, logged.shape, logged.shape)
+    least, _, most = profile
+    dims = tuple(size if low == high else -1 for size, low, high in zip(logged.shape, least, most, strict=True))
+    tensor = _as_listed(in_layer, logged) or Tensor(name, dtype_in(logged.dtype), dims)
     return Binding(tensor, True, profile)
 
 

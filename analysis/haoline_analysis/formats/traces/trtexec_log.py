@@ -121,9 +121,7 @@ class _RunReader:
             return
         if line.level != BARE:
             self.has_begun = True
-        # Before the first line and after the verdict, a bare line is another program's.
-        if line.level != BARE or (self.has_begun and "passed" not in self.stated):
-            self.messages.take(line)
+        self.messages.take(line, is_running=self.has_begun and "passed" not in self.stated)
         if line.level == BANNER:
             self._take_banner(line.text[: 4 * _LONGEST_STATEMENT])
         elif line.text.startswith("Layer("):

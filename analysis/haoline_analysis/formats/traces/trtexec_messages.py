@@ -17,11 +17,9 @@ _UNDERSTATED = "Some tactics do not have sufficient workspace"  # older versions
 _AT_NODE = re.compile(r"While parsing node number \d+ \[(\w+)")
 _NODE_DUMP = re.compile(r"--- (Begin|End) node ---")
 _NODE_NAME = re.compile(r'name: "(.*)"')
-# What the shell, the C++ runtime and the older ONNX parsers print without a tag.
-_BARE_ERROR = re.compile(
-    r"ERROR: \S+ In function|While parsing node number|terminate called|Cuda failure"
-    r"|(\S.{0,120} \d+ )?(Segmentation fault|Killed|Aborted)( |$)"
-)
+# Printed without a tag: by the older ONNX parsers, and by the shell or the C++ runtime when a program dies.
+_BARE_ERROR = re.compile(r"ERROR: \S+ In function|While parsing node number|\[\d+\] Assertion failed|Cuda failure")
+_DEATH = re.compile(r"terminate called|(\S.{0,120} \d+ )?(Segmentation fault|Killed|Aborted)( |$)")
 
 
 class MessageReader:
@@ -33,10 +31,10 @@ class MessageReader:
         self._node = ""
         self._op = ""
 
-    def take(self, line: LogLine) -> None:
-        """Every line of the run must come here, in order."""
+    def take(self, line: LogLine, is_running: bool) -> None:
+        """Every line must come here, in order. While trtexec is not running, a death is another program's."""
         if line.level == BARE:
-            self._take_bare(line.text[:_LONGEST_MESSAGE])
+            self._take_bare(line.text[:_LONGEST_MESSAGE], is_running)
             return
         self._close()
         if line.level in ("E", "F"):
@@ -49,13 +47,13 @@ class MessageReader:
         self._close()
         return {**self._errors, **self._warnings}
 
-    def _take_bare(self, said: str) -> None:
+    def _take_bare(self, said: str, is_running: bool) -> None:
         if self._open and said and self._continuations < _MOST_CONTINUATIONS:
             self._open = self._open._replace(text=f"{self._open.text} {text.clean(said)}")
             self._continuations += 1
             return
         self._close()
-        if _BARE_ERROR.match(said):
+        if _BARE_ERROR.match(said) or (is_running and _DEATH.match(said)):
             self._take_error(said)
         elif self._op and (name := _NODE_NAME.match(said)):
             self._node = text.clean(name[1])

@@ -10,7 +10,7 @@ from haoline_analysis.base import text
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Severity
 from haoline_analysis.traces.trtexec.messages import AFTERMATH, KnownMessage, recognise
-from haoline_analysis.traces.trtexec.run import LogMessage, Run
+from haoline_analysis.traces.trtexec.run import LogMessage, Run, file_name
 
 _MOST_UNKNOWN = 20
 _QUOTE_LENGTH = 300
@@ -20,6 +20,9 @@ _SUBJECT_WORDS = 6
 _ORIGIN = re.compile(
     r"^(Error\[\d+\]: |\d+: |ERROR: |\[[\w.]+\.(cpp|cc|h)::[^\]]*\] |[\w./]+\.cpp:\d+:? |In function \w+: |\[\d+\] )+"
 )
+_WRAPPER = re.compile(r"(?:[\w:]+: )?Error Code \d+: [\w ]+ \((.*?)\s?\)?$")
+# A finding can be sent to an LLM, and folders give away who and where the user is. A layer's name has no such ending.
+_FILE = re.compile(r"\.(onnx|engine|plan|trt|so|dll|json)\b|cache\W*$", re.IGNORECASE)
 
 _PARSER_ERROR = KnownMessage(
     "node-refused",
@@ -55,7 +58,14 @@ def findings(run: Run, model: Model | None = None) -> list[Finding]:
 
 def _plain(message: LogMessage, length: int) -> str:
     said = _ORIGIN.sub("", message.text) or message.text
+    if wrapped := _WRAPPER.match(said):
+        said = wrapped[1] or said
+    said = " ".join(map(_without_folders, said.split(" ")))
     return said if len(said) <= length else said[: length - 1] + "…"
+
+
+def _without_folders(word: str) -> str:
+    return file_name(word) if _FILE.search(file_name(word)) else word
 
 
 def _subject(message: LogMessage) -> str:

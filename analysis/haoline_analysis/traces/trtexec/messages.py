@@ -25,7 +25,7 @@ class KnownMessage(NamedTuple):
 AFTERMATH = re.compile(
     r"^(Failed to parse onnx file|Parsing model failed|Failed to create engine from model|Building engine failed"
     r"|(Engine|Inference) (set up|creation|deserialization) failed|Engine could not be created|Got invalid engine"
-    r"|Error occurred during inference|Saving engine to file failed|Network And Config setup failed)"
+    r"|Error occurred during inference|Network And Config setup failed)"
     r"|Assertion (engine|enginePtr) != nullptr failed|Engine deserialization failed\.\)"
     r"|encountered issues when converting weights|If this is not the desired behavior|Check verbose logs for the list"
     r"|^Explicit batch dim is automatically enabled|Try decreasing the workspace size"
@@ -181,7 +181,8 @@ KNOWN = (
         "shape-range",
         HIGH,
         r"satisf\w+ any optimization profile|k(MIN|OPT|MAX) values|no optimization profile|Invalid tensor name"
-        r"|Cannot find input tensor with name|Static dimension mismatch",
+        r"|Cannot find input tensor with name|Static dimension mismatch|exceed min ~ max range"
+        r"|missing dimensions in profile",
         "The input shapes do not suit the model",
         "A name or a size on the command line is outside what the model or the engine's profile allows.",
         "Name each dynamic input in --minShapes, --optShapes and --maxShapes, and keep --shapes between them.",
@@ -190,10 +191,34 @@ KNOWN = (
         "unreadable-file",
         HIGH,
         r"Could not open file|Error opening engine file|Failed to open file|Failed to parse (the )?ONNX model"
-        r"|Model missing or format not recognized|Cannot write to FS",
-        "A file could not be read or written",
+        r"|Model missing or format not recognized",
+        "A file could not be read",
         "The path is wrong, or the file is not what its flag expects.",
         "Check the path. Keep an ONNX model's external data beside it, and pull any Git LFS pointer.",
+    ),
+    KnownMessage(
+        "not-saved",
+        HIGH,
+        r"Saving engine to file failed|Cannot write to FS",
+        "The engine could not be saved",
+        "Its folder is missing or read-only, or the disk is full.",
+        "Give --saveEngine a writable folder with room for it.",
+    ),
+    KnownMessage(
+        "data-dependent",
+        HIGH,
+        r"incompatible with data-dependent shapes",
+        "A layer cannot follow a shape that depends on the data",
+        "An op such as NonZero or NMS gives sizes that are known only while it runs.",
+        "Move that op out of the model, or use a newer TensorRT.",
+    ),
+    KnownMessage(
+        "bad-scale",
+        HIGH,
+        r"Scale coefficients must all be positive",
+        "A quantization scale is zero or negative",
+        "Often a tensor was all zeros while it was calibrated.",
+        "Calibrate with real inputs, or leave that tensor unquantized.",
     ),
     KnownMessage(
         "unknown-flag",
@@ -246,7 +271,7 @@ KNOWN = (
     KnownMessage(
         "fp16-layernorm",
         WARNING,
-        r"layernorm (nodes|after self-attention) in FP16",
+        r"layernorm (nodes|after self-attention) (in|with) FP16",
         "Layer normalization runs in fp16, and can overflow",
         "It is spelled out in small ops, whose squares can pass 65,504.",
         "Export with opset 17 or later, or keep those layers in fp32.",
@@ -402,6 +427,22 @@ KNOWN = (
         "The command uses a deprecated flag",
         "A later trtexec will refuse it.",
         "Replace it as the message says.",
+    ),
+    KnownMessage(
+        "preview-shapes",
+        INFO,
+        r"kFASTER_DYNAMIC_SHAPES_0805 can help",
+        "A better builder for dynamic shapes is switched off",
+        "It is a preview in 8.5, and the default from 8.6.",
+        "Build with --preview=+fasterDynamicShapes0805, or use a newer TensorRT.",
+    ),
+    KnownMessage(
+        "internal-error",
+        HIGH,
+        r"Internal Error \(Assertion (?!engine(Ptr)? != nullptr)",
+        "TensorRT failed one of its own checks",
+        "That is a fault in TensorRT or in a plugin, which this model or these shapes bring out.",
+        "Try a newer TensorRT, fixed shapes, or the model with its constants folded.",
     ),
 )
 
