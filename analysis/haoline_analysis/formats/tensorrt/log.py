@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import Binding, Layer, Tensor, dtype_in
 from haoline_analysis.formats.tensorrt.source import with_source
 from haoline_analysis.graph import Engine, Graph, Shape
+from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report
 from haoline_analysis.traces.trtexec.findings import findings
 from haoline_analysis.traces.trtexec.run import LoggedBinding, Run
@@ -40,15 +41,18 @@ def read(path: Path, options: Options) -> Graph:
     metadata = {key: value for key, value in stated.items() if value}
     bindings = _bindings(run, inferred, layers)
     graph = build_graph(path, label, _engine(run), bindings, layers or None, metadata, _notes(layers))
-    graph = replace(graph, rules=(*graph.rules, partial(_own_findings, run)))
+    graph = replace(graph, rules=(*graph.rules, partial(_own_findings, partial(findings, run))))
     return with_source(graph, options.source) if options.source else graph
 
 
-def _own_findings(run: Run, report: Report) -> Iterator[Finding]:
+def _own_findings(found_in: Callable[[Model], list[Finding]], report: Report) -> Iterator[Finding]:
     """The log's findings, where it is not also the profile, which brings them."""
-    diagnosis = report.profiled.diagnosis if report.profiled else None
+    profiled = report.profiled
+    if profiled and profiled.is_the_model:
+        return
+    diagnosis = profiled.diagnosis if profiled else None
     brought = {finding.key for finding in diagnosis.findings} if diagnosis else set()
-    return (finding for finding in findings(run, report.model) if finding.key not in brought)
+    yield from (finding for finding in report.model.once(found_in) if finding.key not in brought)
 
 
 def _engine(run: Run) -> Engine:

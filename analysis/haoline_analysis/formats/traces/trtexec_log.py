@@ -28,7 +28,7 @@ _FILE_FIELDS = {"onnx": "source_file", "saveEngine": "saved_engine", "loadEngine
 _BINDING = re.compile(rf"(?:Created )?([Ii]n|[Oo]ut)put binding for (.+) with dimensions ({DIMS})(?: and type (\w+))?")
 _PROFILE = re.compile(rf"Input build shape(?: \(profile 0\))?: (.+)=({DIMS})\+({DIMS})\+({DIMS})$")
 _CHOSEN_PROFILE = re.compile(
-    rf"Set shape of input tensor (.+) for .* profile 0 to: MIN=({DIMS}) OPT=({DIMS}) MAX=({DIMS})"
+    rf"Set shape of input tensor (.+) for optimization profile 0 to: MIN=({DIMS}) OPT=({DIMS}) MAX=({DIMS})"
 )
 _PLACED = re.compile(r"\[(?:Gpu|Dla)Layer\] (?:[A-Z_]+: )?(.+)")
 _LAYER_TIMES = re.compile(r"=== Profile \((\d{1,12}) iterations")

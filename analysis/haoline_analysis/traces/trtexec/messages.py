@@ -15,7 +15,7 @@ INFO = Severity.INFO
 class KnownMessage(NamedTuple):
     id: str
     severity: Severity
-    pattern: str  # searched for, in any letter case
+    pattern: str  # searched for in lower case, so it cannot use \S or \W
     title: str
     cause: str
     remedy: str
@@ -446,9 +446,11 @@ KNOWN = (
     ),
 )
 
-_PATTERNS = [(re.compile(known.pattern, re.IGNORECASE), known) for known in KNOWN]
+# Lowering both sides is several times quicker than IGNORECASE, and a log can hold thousands of messages.
+_PATTERNS = [(re.compile(known.pattern.lower()), known) for known in KNOWN]
 
 
 def recognise(message: str) -> KnownMessage | None:
     """The table's entry for a message, if it has one."""
-    return next((known for pattern, known in _PATTERNS if pattern.search(message)), None)
+    lowered = message.lower()
+    return next((known for pattern, known in _PATTERNS if pattern.search(lowered)), None)
