@@ -81,5 +81,5 @@ def command(
     document = comparisons.describe(found, drawn)
     output.save(out_html, lambda: html.render(document))
     output.save(layer_csv, lambda: tables.of_comparison(found))
-    targets.present(lambda: output.with_gates(comparisons.to_document(found), verdicts), lambda: document, images)
+    targets.deliver(lambda: output.with_gates(comparisons.to_document(found), verdicts), lambda: document, images)
     return output.verdicts(verdicts)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from haoline_analysis.exports.sections import Document, Section
 from haoline_analysis.gates import judge, judge_all, parse_gates
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
@@ -18,6 +17,7 @@ from haoline_tui.cli import options, output
 if TYPE_CHECKING:
     from haoline_analysis import Report
     from haoline_analysis.exports.charts import Chart
+    from haoline_analysis.exports.sections import Document
 
 
 def _describe(report: Report, charts: Sequence[Chart]) -> Document:
@@ -29,6 +29,7 @@ def _describe(report: Report, charts: Sequence[Chart]) -> Document:
 def _page(report: Report, document: Document) -> str:
     """The page opens with the summary in plain words."""
     from haoline_analysis.exports import html
+    from haoline_analysis.exports.sections import Section
     from haoline_llm.offline import overview
 
     return html.render(replace(document, sections=[Section("", paragraphs=overview(report)), *document.sections]))
@@ -67,7 +68,7 @@ def command(
         output.save(layer_csv, lambda: tables.of_report(report.to_dict()))
     document = functools.cache(lambda: _describe(report, drawn))
     output.save(out_html, lambda: _page(report, document()))
-    targets.present(lambda: output.with_gates(report.to_dict(), verdicts), document, images)
+    targets.deliver(lambda: output.with_gates(report.to_dict(), verdicts), document, images)
     status = output.verdicts(verdicts)
     if report.triage.problem:
         output.complain(report.triage.problem)

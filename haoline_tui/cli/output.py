@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from haoline_analysis import HaolineError
 from haoline_analysis.base import files, text
 from haoline_analysis.exports.json_text import dumps
-from haoline_analysis.exports.sections import Document, Section
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from haoline_analysis.exports.sections import Document, Section
     from haoline_analysis.gates import Verdict
 
 GATE_FAILED = 1
@@ -125,39 +125,31 @@ class Targets(NamedTuple):
         return [self.json, self.markdown]
 
     def deliver(
-        self, document: Callable[[], Any], page: Callable[[], str], shown: Callable[[], Iterable[RenderableType]]
-    ) -> None:
-        """Print and save a result. Each form is made only if it is wanted."""
-        from haoline_analysis.config.settings import load_settings
-
-        written = dumps(document()) if self.as_json or self.json else ""
-        save(self.json, lambda: written)
-        save(self.markdown, page)
-        if self.as_json:
-            write(written)
-        else:
-            show(shown(), self.ascii_only or load_settings()["ascii"])
-
-    def present(
         self, data: Callable[[], Any], describe: Callable[[], Document], images: Mapping[str, str] | None = None
     ) -> None:
-        """Print and save a result, from its JSON and its document. `images` are the addresses of its charts."""
+        """Print and save a result, from its JSON and its document. Each is made only if it is wanted.
+
+        `images` are the addresses of its charts' pictures.
+        """
         document = functools.cache(describe)
+        written = dumps(data()) if self.as_json or self.json else ""
+        save(self.json, lambda: written)
+        if self.markdown:
+            from haoline_analysis.exports.markdown import render
 
-        def page() -> str:
-            from haoline_analysis.exports import markdown
+            save(self.markdown, lambda: render(document(), images))
+        if self.as_json:
+            write(written)
+            return
+        from haoline_analysis.config.settings import load_settings
+        from haoline_tui.cli import summary
 
-            return markdown.render(document(), images)
-
-        def shown() -> Iterable[RenderableType]:
-            from haoline_tui.cli import summary
-
-            return summary.render(document())
-
-        self.deliver(data, page, shown)
+        show(summary.render(document()), self.ascii_only or load_settings()["ascii"])
 
     def deliver_sections(self, title: str, data: Any, sections: Sequence[Section]) -> None:
-        self.present(lambda: data, lambda: Document(title, sections))
+        from haoline_analysis.exports.sections import Document
+
+        self.deliver(lambda: data, lambda: Document(title, sections))
 
 
 def with_gates(data: dict[str, Any], found: Sequence[Verdict]) -> dict[str, Any]:

@@ -19,7 +19,6 @@ from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow,
 from haoline_tui.views import look
 
 if TYPE_CHECKING:
-    from haoline_analysis.planning.sweeps import Plan
     from haoline_analysis.report import Report
 
 _WIDEST_CELL = 44
@@ -153,16 +152,3 @@ def report_summary(report: Report) -> Iterator[RenderableType]:
     from haoline_analysis.exports import reports
 
     return render(reports.describe(report))
-
-
-def plan_summary(plan: Plan) -> Iterator[RenderableType]:
-    from haoline_analysis.exports import outline, plans, reports
-
-    yield _heading(plan.report.model.graph.title, outline.heading(plan.report))
-    yield Text()
-    yield _heading("Estimate", outline.scenario_line(plan.report))
-    yield _facts([*outline.estimate_facts(plan.report), *plans.answers(plan)])
-    for name, rows in plans.tables(plan).items():
-        yield Text()
-        yield table([name, *plans.COLUMNS], rows, left=(0, 5))
-    yield from (part for section in reports.assumptions(plan.report) if section for part in _section(section))

@@ -23,7 +23,7 @@ def _survey(report: Report, rank_by: str, prune: float, top: int, targets: outpu
 
     with output.progress("Reading weights") as advance:
         read = survey(report.model, None, rank_by, prune, advance)
-    targets.present(lambda: surveys.to_document(read), lambda: surveys.describe(read, top))
+    targets.deliver(lambda: surveys.to_document(read), lambda: surveys.describe(read, top))
 
 
 def _try(model: Path, request: Request, recipe: str, inputs: Path | None, targets: output.Targets) -> None:
@@ -33,7 +33,7 @@ def _try(model: Path, request: Request, recipe: str, inputs: Path | None, target
     variant = write_variant(model, request, recipe)
     output.note(f"Wrote {variant}")
     found = compare_files([model, variant], request, run=True, inputs=inputs)
-    targets.present(lambda: comparisons.to_document(found), lambda: comparisons.describe(found))
+    targets.deliver(lambda: comparisons.to_document(found), lambda: comparisons.describe(found))
 
 
 @click.command("weights")

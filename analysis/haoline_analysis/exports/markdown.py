@@ -20,7 +20,7 @@ def escape(value: str) -> str:
     return _SPECIAL.sub(lambda found: "\\" + found[0], text.clean(value))
 
 
-def table(
+def _table(
     header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1, ends_in_text: bool = False
 ) -> str:
     rule = ["---" if column < text_columns else "---:" for column in range(len(header))]
@@ -38,7 +38,7 @@ def _tree(tree: TreeTable) -> str:
         if row.share is not None:
             cells.append(text.percent(row.share))
         rows.append(cells + [""] * (len(header) - len(cells)))
-    return table(header, rows, tree.text_columns + 1)
+    return _table(header, rows, tree.text_columns + 1)
 
 
 def _item(sentence: str, lines: Sequence[str]) -> str:
@@ -62,9 +62,9 @@ def _fenced(command: str) -> str:
 
 def _blocks(section: Section, images: Mapping[str, str]) -> Iterator[str]:
     if section.facts:
-        yield table(["Fact", "Value"], section.facts, 2)
+        yield _table(["Fact", "Value"], section.facts, 2)
     if section.rows:
-        yield table(section.header, section.rows, section.text_columns, section.ends_in_text)
+        yield _table(section.header, section.rows, section.text_columns, section.ends_in_text)
     yield "\n".join(_item(sentence, lines) for sentence, lines in section.items)
     if section.tree and section.tree.main_rows:
         yield _tree(section.tree)
