@@ -26,7 +26,9 @@ from haoline_analysis.graph import (
 )
 from haoline_analysis.structure.flow import Floats, Flow, Mask
 
-_PER_ELEMENT = {
+_OVER_THE_INPUT = {Kind.REDUCE, Kind.POOL}
+_PER_ELEMENT: dict[Function | Kind, float] = {
+    Function.BATCH_NORM: 2,
     Kind.NORM: 5,
     Kind.SOFTMAX: products.SOFTMAX_FLOPS,
     Kind.ACTIVATION: 1,
@@ -57,11 +59,11 @@ class Costs:
 
 def _rate(node: Node) -> tuple[float, int]:
     """FLOPs per element, and the tensor whose elements they are counted on."""
-    rate = 2.0 if node.function is Function.BATCH_NORM else float(_PER_ELEMENT.get(node.kind, 0))
+    rate = _PER_ELEMENT.get(node.function) or _PER_ELEMENT.get(node.kind, 0)
     tensors = node.outputs
     if node.facts.pool_window is not None:
         rate *= node.facts.pool_window
-    elif node.kind in (Kind.REDUCE, Kind.POOL):
+    elif node.kind in _OVER_THE_INPUT:
         tensors = node.inputs
     return rate, tensors[0] if tensors else ABSENT
 
@@ -78,7 +80,7 @@ class CostModel:
         self._graph = flow.graph
         self._widths = functools.lru_cache(1)(_widths)  # types seldom change with the sizes
         rates = [_rate(node) for node in flow.graph.nodes]
-        self._rate = np.where(flow.constant_node, 0.0, np.array([rate for rate, _ in rates]))
+        self._rate = np.where(flow.constant_node, 0.0, np.array([rate for rate, _ in rates], dtype=np.float64))
         self._counted_on = np.array([tensor for _, tensor in rates], dtype=np.intp)
         self._products = [
             (index, node)

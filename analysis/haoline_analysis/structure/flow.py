@@ -51,19 +51,23 @@ class Flow:
         self._value_inputs: list[list[int]] = []
         reads = []
         writes = []
+        # Looking up an enum's member is slow enough to show in a loop over every node.
+        constant = Origin.CONSTANT
+        shape = Kind.SHAPE
+        cast_like = Function.CAST_LIKE
         for index, node in enumerate(graph.nodes):
             given = (
                 [tensor for tensor in node.inputs if tensor != ABSENT] if ABSENT in node.inputs else list(node.inputs)
             )
             inputs = list(dict.fromkeys(given)) if len(given) > 1 else given
-            origin = max(map(self.origin.__getitem__, inputs)) if inputs else Origin.CONSTANT
+            origin = max(map(self.origin.__getitem__, inputs)) if inputs else constant
             read = given
-            if node.kind is Kind.SHAPE:
+            if node.kind is shape:
                 origin = min(origin, Origin.SHAPE)
                 read = []
             elif node.function in _MAKE_DATA or (not inputs and node.kind is not Kind.CONSTANT):
                 origin = Origin.DATA
-            elif node.function is Function.CAST_LIKE and inputs:
+            elif node.function is cast_like and inputs:
                 origin = self.origin[inputs[0]]
                 read = given[:1]
             self.node_origin.append(origin)
@@ -76,7 +80,7 @@ class Flow:
                     self.producer[tensor] = index
                     self.origin[tensor] = origin
                     writes.append((index, tensor))
-            if origin is Origin.CONSTANT and len(read) == 1:
+            if origin is constant and len(read) == 1:
                 first = self._same_as.get(read[0], read[0])
                 self._same_as.update((t, first) for t in node.outputs if t != ABSENT and t not in graph.weights)
         self.reader, self.read = edge_arrays(reads)

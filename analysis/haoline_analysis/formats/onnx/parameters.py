@@ -45,7 +45,7 @@ class _Uses:
         for index, node in enumerate(program.nodes):
             for position, tensor in enumerate(node.inputs):
                 self.readers.setdefault(tensor, []).append((index, position))
-            operands = node.inputs[:1] if node.function is Function.CAST_LIKE else node.inputs
+            operands = node.inputs[:1] if node.op == "CastLike" else node.inputs
             if node.kind in _CARRIERS and operands and all(t in self.constants or t == ABSENT for t in operands):
                 self.constants.update(node.outputs)
             if node.op == "DynamicQuantizeLinear":

@@ -205,8 +205,8 @@ class Program:
         version = context.opsets.get(domain, 1)
         own = [] if is_constant else [a for a in proto.attribute[:] if not a.HasField("g")]
         written = tuple(map(bool, proto.output[:]))
-        given = tuple([tensor != ABSENT for tensor in inputs]) if ABSENT in inputs else (True,) * len(inputs)
-        key = (domain, proto.op_type, version, given, written, *[a.SerializeToString() for a in own])
+        left_out = tuple([tensor == ABSENT for tensor in inputs]) if ABSENT in inputs else None
+        key = (domain, proto.op_type, version, len(inputs), left_out, written, *[a.SerializeToString() for a in own])
         if key not in self._templates:
             op = text.clean(proto.op_type)
             settings = {text.clean(attribute.name): _python(attribute) for attribute in own}
@@ -223,7 +223,7 @@ class Program:
             operands = ops.operands_of(domain, op, len(proto.input))
             roles = {role: position for position, role in enumerate(operands) if role not in ("-", ".")}
             shown = ({"domain": domain} if domain else {}) | {key: _shown(value) for key, value in settings.items()}
-            function = ops.function_of(domain, op, settings, given)
+            function = ops.function_of(domain, op, settings, [tensor != ABSENT for tensor in inputs])
             bare = NodeProto(op_type=op, output=["y" if flag else "" for flag in written], attribute=own)
             template = Node("", op, kind, (), (), (), function, roles, facts, shown)
             self._templates[key] = Operation(domain, op, version, kind, bare, settings), template
