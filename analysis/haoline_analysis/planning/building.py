@@ -13,6 +13,8 @@ from haoline_analysis.model import Model
 from haoline_analysis.planning import trtexec
 from haoline_analysis.report import Report, Severity
 
+SERVED_BATCH = "largest served batch"  # a key of Graph.metadata, for a model that a server batches
+
 _NARROW_FLOATS = ("fp16", "bf16")
 _QUANTIZED = ("int8", "fp8", "int4", "fp4")
 _STOPS_A_BUILD = ("tensorrt-unsupported", "tensorrt-restriction", "tensorrt-gpu", "onnxruntime-ops", "custom-op")
@@ -80,6 +82,7 @@ class _Draft:
         self.remarks: list[str] = []
         self.own = report.model.once(_own_types)
         self.findings = {finding.id: finding for finding in report.unsettled}
+        self.served_batch = int(report.model.original.graph.metadata.get(SERVED_BATCH, 0))
         self.chooses_types = trtexec.obeys(self.release, "--fp16")
 
     def add_blockers(self) -> None:
@@ -203,6 +206,8 @@ class _Draft:
                 most[slot.port][slot.position] = slot.limits[1]
             elif slot.axis is Axis.BATCH:
                 least[slot.port][slot.position] = min(1, usual[slot.port][slot.position])
+            if slot.axis is Axis.BATCH:
+                most[slot.port][slot.position] = max(most[slot.port][slot.position], self.served_batch)
         if least == most:
             self.flags.append(f"--optShapes={_spec(usual)}")
         else:
@@ -216,5 +221,5 @@ class _Draft:
         for slot in self.report.model.dimensions.slots:
             if slot.limits or slot.axis in (Axis.OTHER, Axis.TOTAL):
                 continue
-            if slot.axis is not Axis.BATCH or self.report.binding.sizes[Axis.BATCH] == 1:
+            if slot.axis is not Axis.BATCH or max(self.report.binding.sizes[Axis.BATCH], self.served_batch) == 1:
                 yield str(slot.axis)

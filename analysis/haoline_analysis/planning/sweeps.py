@@ -240,7 +240,7 @@ class _Planner:
     def obstacle_on(self, device: Device) -> Obstacle | None:
         if self.base.runtime != "tensorrt":
             return None
-        return obstacle_on(device, self.model.graph.engine, self.tensorrt)
+        return obstacle_on(device, self.model.graph.engine, self.tensorrt, self.model.graph.gpus)
 
     def longest_context(self) -> int | None:
         """By memory, with a long prompt fed in pieces of the scenario's length."""
