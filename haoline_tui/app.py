@@ -18,8 +18,7 @@ from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis import HaolineError
-from haoline_analysis.formats.discovery import opens_as_one
-from haoline_analysis.jobs.request import Request
+from haoline_analysis.jobs.request import Request, opens_as_one
 from haoline_tui.cli.output import ENDING_SIGNALS
 from haoline_tui.keys import OrderedKeysApp
 from haoline_tui.screens.loading import LoadingScreen

@@ -12,8 +12,7 @@ import click
 
 from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.config.settings import LLM_PROVIDERS, load_settings
-from haoline_analysis.formats.options import Options
-from haoline_analysis.jobs.request import Request
+from haoline_analysis.jobs.request import Options, Request
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, parse_resolution, parse_sizes
 from haoline_tui.cli.output import Targets
 

@@ -9,8 +9,7 @@ import click
 
 from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.base.quantities import parse_quantity
-from haoline_analysis.formats.options import Options
-from haoline_analysis.jobs.request import Request
+from haoline_analysis.jobs.request import Options, Request
 from haoline_tui.cli import options, output
 
 

@@ -14,7 +14,8 @@ from haoline_tui.views import look
 from haoline_tui.views.look import ACCENT, BOLD, DIM, PLAIN, Line
 from haoline_tui.widgets.lines import Banner, Hints
 
-_TRACK, _GAP = 9, 3
+_TRACK = 9
+_GAP = 3
 
 
 @dataclass(frozen=True)

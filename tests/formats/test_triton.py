@@ -8,6 +8,7 @@ from onnx import helper
 
 from haoline_analysis import HaolineError, analyze, load
 from haoline_analysis.formats.discovery import find_models
+from haoline_analysis.planning.building import build_command
 from tests.engines import write_engine
 from tests.nets import FLOAT, Net
 
@@ -32,9 +33,9 @@ def add_version(version=1, name="images", batch="N", folder="det"):
     onnx.save(model, f"{folder}/{version}/model.onnx")
 
 
-def found(config, **options):
+def found(config):
     Path("det/config.pbtxt").write_text(config)
-    return {f.subject: f for f in analyze(load("det", **options)).risks if f.id == "triton-config"}
+    return {f.subject: f for f in analyze(load("det")).risks if f.id == "triton-config"}
 
 
 def severities(config):
@@ -69,8 +70,14 @@ def test_batching_needs_a_dynamic_first_dimension():
     assert "has a fixed first dimension of 1" in found(CONFIG)["batch"].description
 
 
+def test_the_reading_flags_reach_the_model(refused):
+    add_version()
+    assert "--live does not apply" in refused("inspect", "det", "--live")
+
+
 def test_what_the_server_completes_or_supplies_is_not_missed():
     add_version()
+    assert load("det").graph.title == "det"  # with no config at all
     assert severities('backend: "onnxruntime"') == {}
     assert severities('input { name: "images" data_type: TYPE_FP32 dims: [3, 8, 8] }') == {}
     wrong = CONFIG.replace('"images"', '"other"')
@@ -106,6 +113,7 @@ def test_an_engine_takes_only_the_batches_of_its_profile(most, expected):
     write_engine("det/1/model.plan", batch=-3, profile=(1, 4, 6))
     config = f'platform: "tensorrt_plan" max_batch_size: {most} input {{ name: "images" dims: [3, -1, -1] }}'
     assert severities(config) == expected
+    assert f"--maxShapes=images:{most}x3x8x8" in build_command(analyze(load("det"))).line
 
 
 def test_redaction_hides_the_names_of_the_config(haoline):

@@ -93,7 +93,7 @@ def test_plan_says_where_it_cannot_load_and_never_recommends_there(haoline):
     document = json.loads(haoline("plan", write_engine(), "--target-latency", "1s", "--json")[1])
     loads = {point["hardware"]: point["loads"] for point in document["devices"]}
     assert [loads[name] for name in ("rtx3060", "a10", "orin-nano-8-super", "rpi5")] == [True, None, False, False]
-    assert loads[document["smallest_device"]["hardware"]] is not False
+    assert document["smallest_device"]["hardware"] == "rtx3060"  # though an A10 and a Jetson draw less
     assert "Where it does not load" in haoline("plan", "model.engine")[1]
 
 

@@ -28,9 +28,11 @@ def rounded(value: float | None) -> float | None:
 
 
 def to_document(report: Report) -> Json:
-    model, measured = report.model, report.measured
+    model = report.model
+    measured = report.measured
     totals = asdict(report.totals) | {"partial": sorted(report.totals.partial)}
-    of_nodes, of_blocks = _columns(report, of_blocks=False), _columns(report, of_blocks=True)
+    of_nodes = _columns(report, of_blocks=False)
+    of_blocks = _columns(report, of_blocks=True)
     document = {
         "schema_version": SCHEMA_VERSION,
         "haoline_version": __version__,
@@ -105,7 +107,8 @@ def _tensorrt(report: Report) -> str | None:
 
 
 def scenario_document(report: Report) -> Json:
-    sizes, estimate = report.binding.sizes, report.estimate
+    sizes = report.binding.sizes
+    estimate = report.estimate
     has_image = Axis.HEIGHT in sizes and Axis.WIDTH in sizes
     return {
         "hardware": estimate.device.id,
@@ -129,7 +132,9 @@ def _peak(report: Report) -> Json | None:
 
 
 def estimate_document(estimate: Estimate) -> Json:
-    span, memory, bound = estimate.latency_range_ms, estimate.memory, estimate.bottleneck
+    span = estimate.latency_range_ms
+    memory = estimate.memory
+    bound = estimate.bottleneck
     return {
         "hardware": estimate.device.id,
         "latency_ms": rounded(estimate.latency_ms),
@@ -207,7 +212,8 @@ def _stored_as(weight: Weight) -> str | None:
 
 def _product(report: Report, index: int) -> Json:
     """`precision` is what it computes in: as the file has it, whatever the device, unless the scenario sets one."""
-    model, estimate = report.model, report.estimate
+    model = report.model
+    estimate = report.estimate
     kernel = estimate.work.kernels.of_node[index]
     lanes = estimate.work.lane if estimate.precision else model.once(profile_kernels, estimate.runtime).lane
     stored = [model.graph.weights[tensor] for tensor in model.ownership.used_by.get(index, ())]
@@ -220,7 +226,8 @@ def _product(report: Report, index: int) -> Json:
 
 
 def _node(report: Report, index: int) -> Json:
-    model, node = report.model, report.model.graph.nodes[index]
+    model = report.model
+    node = model.graph.nodes[index]
     return {
         "key": model.keys[index],
         "name": node.name,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from haoline_analysis.base import text
-from haoline_analysis.exports import document, markdown, outline
+from haoline_analysis.exports import document, markdown, outline, reports
 from haoline_analysis.exports.document import Json, rounded
-from haoline_analysis.exports.sections import Section, sentences
+from haoline_analysis.exports.sections import Section
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.loading import Obstacle
 from haoline_analysis.planning.building import BuildCommand
@@ -113,7 +113,9 @@ def _device_answer(plan: Sizing, target_ms: float) -> str:
     if not point.calibrated:
         span += ", uncalibrated"
     device = point.device
-    parts = [f"{device.name} ({device.id}) has the least power draw, at {text.duration(point.latency_ms)} ({span})"]
+    among = " of those that can load it" if plan.report.model.graph.engine else ""
+    latency = text.duration(point.latency_ms)
+    parts = [f"{device.name} ({device.id}) has the least power draw{among}, at {latency} ({span})"]
     if point.latency_range_ms[1] > target_ms:
         parts.append("its range includes a miss")
     if not point.loads:
@@ -199,7 +201,7 @@ def _device_section(plan: Sizing) -> Section:
     header = ["Device", *COLUMNS]
     if obstacles:
         header.append("Loads")
-    return Section("Devices", "* uncalibrated", header=header, rows=rows)
+    return Section("Devices", "* uncalibrated", header=header, rows=rows, ends_in_text=not obstacles)
 
 
 def _obstacle_section(plan: Sizing) -> Section:
@@ -214,23 +216,14 @@ def _obstacle_section(plan: Sizing) -> Section:
     return Section("Where it does not load", facts=facts)
 
 
-def _assumption_sections(plan: Sizing) -> Iterator[Section]:
-    """A command that an assumption ends in gets a section of its own, which keeps it on one line."""
-    parts = [text.split_command(sentence) for sentence in plan.report.assumptions]
-    yield sentences("Assumptions", [prose for prose, command in parts if not command])
-    for prose, command in parts:
-        if command:
-            yield Section("To see more", items=[(f"{prose}:", ())], command=command)
-
-
 def sections(plan: Sizing) -> list[Section]:
     """Build the document that the terminal and Markdown both show."""
     report = plan.report
     found = [Section("Estimate", outline.scenario_line(report), [*outline.estimate_facts(report), *answers(plan)])]
     for name, points in sweeps(plan).items():
         rows = [[label, *cells(point)] for label, point in points]
-        found.append(Section(f"By {name.lower()}", header=[name, *COLUMNS], rows=rows))
-    found += [_device_section(plan), _obstacle_section(plan), *_assumption_sections(plan)]
+        found.append(Section(f"By {name.lower()}", header=[name, *COLUMNS], rows=rows, ends_in_text=True))
+    found += [_device_section(plan), _obstacle_section(plan), *reports.assumptions(report)]
     if plan.command:
         found.append(command_section(plan.command))
     return found

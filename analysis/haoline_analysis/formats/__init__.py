@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from haoline_analysis.base import files
 from haoline_analysis.base.errors import DAMAGE, HaolineError
-from haoline_analysis.formats.discovery import SUFFIXES, TRITON_CONFIG, find_models, is_triton_model
+from haoline_analysis.formats.discovery import SUFFIXES, TRITON_CONFIG, find_models, holds_triton_versions
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import log_marks
 
@@ -129,10 +129,12 @@ def refuse_mistakes(path: Path, head: bytes, wanted: str) -> None:
 def _module_for_folder(path: Path) -> str:
     if (path / "saved_model.pb").exists():
         return "tensorflow.reader"
-    if is_triton_model(path):
+    if (path / TRITON_CONFIG).exists():
         return "triton.folder"
     if (path / "config.json").exists() or any(path.glob("*.safetensors")):
         return "tensorrt.llm_folder" if any(path.glob("*rank*.engine")) else "llm.hub"
+    if holds_triton_versions(path):
+        return "triton.folder"
     if any(path.glob(f"*/{TRITON_CONFIG}")):
         return "triton.repository"
     inner = next(find_models(path), None)

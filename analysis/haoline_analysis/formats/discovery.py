@@ -19,10 +19,8 @@ def triton_versions(folder: Path) -> dict[int, Path]:
     return {int(path.name): path for path in inner if path.is_dir()}
 
 
-def is_triton_model(folder: Path) -> bool:
-    """Tell a Triton model's folder by its config, or by a version that holds a file of the usual name."""
-    if any(folder.glob(TRITON_CONFIG)):
-        return True
+def holds_triton_versions(folder: Path) -> bool:
+    """Tell a Triton model that has no config, by a version that holds a file of the usual name."""
     return any(any(version.glob(name)) for version in triton_versions(folder).values() for name in TRITON_FILES)
 
 

@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING
 
 from haoline_analysis import Scenario
 from haoline_analysis.config.settings import Settings, load_settings
+from haoline_analysis.formats.discovery import SUFFIXES, opens_as_one
 from haoline_analysis.formats.options import Options
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
     from haoline_analysis.config.triage import TriageFile
+
+# Front ends do not import formats, so what they need of it to make a request comes through here.
+__all__ = ["SUFFIXES", "Options", "Request", "opens_as_one"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ class Request:
         profile = self.profile or formats.profile_beside(model.graph)
         model = model.redacted() if self.redact_names or self.settings["redact_names"] else model
         progress("Estimating")
-        scenario, triage = self.scenario, self.triage_file(path).read(model.is_redacted)
+        scenario = self.scenario
+        triage = self.triage_file(path).read(model.is_redacted)
         if model.is_redacted:
             aliases = {port.name: input_alias(n) for n, port in enumerate(model.original.graph.inputs)}
             scenario = replace(

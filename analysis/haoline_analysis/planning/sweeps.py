@@ -129,9 +129,9 @@ def _can_run(point: Point) -> bool:
     return point.device.kind != "edge_npu" and point.loads is not False
 
 
-def _smallness(point: Point) -> tuple[float, float]:
-    """By power, as the nearest thing to cost that a datasheet states."""
-    return point.device.tdp_w or float("inf"), point.device.memory_bytes or 0
+def _smallness(point: Point) -> tuple[bool, float, float]:
+    """Those that surely load come first. Then by power, as the nearest thing to cost that a datasheet states."""
+    return not point.loads, point.device.tdp_w or float("inf"), point.device.memory_bytes or 0
 
 
 def _point(sizes: Mapping[Axis, int], found: Estimate, obstacle: Obstacle | None) -> Point:
@@ -288,7 +288,7 @@ class _Planner:
             yield f"Split it across {gpus} of these GPUs with tensor parallelism."
         roomy = [p for p in candidates if p.fits and p.device.vendor == self.base.device.vendor]
         if roomy := roomy or [point for point in candidates if point.fits]:
-            best = min(roomy, key=lambda point: (point.device.memory_bytes or 0, point.latency_ms or 0))
+            best = min(roomy, key=lambda p: (not p.loads, p.device.memory_bytes or 0, p.latency_ms or 0))
             device = best.device
             rebuild = "" if best.loads else ", and build the engine again there"
             yield f"Move to the {device.name} ({device.id}), with {text.size(device.memory_bytes)}{rebuild}."

@@ -11,7 +11,6 @@ from haoline_analysis.base import text
 from haoline_analysis.formats.tensorrt.compatibility import wrong_machine as wrong_machine
 from haoline_analysis.graph import Kind
 from haoline_analysis.hardware.tensorrt import choose_tensorrt
-from haoline_analysis.hardware.tensorrt import installed_version as installed_version
 from haoline_analysis.hardware.workload import LANES
 from haoline_analysis.planning import trtexec
 from haoline_analysis.report import Finding, Report, Severity

@@ -15,6 +15,7 @@ from haoline_analysis.formats.triton.checks import Disagreement, Topic
 from haoline_analysis.formats.triton.config import TritonConfig, read_config
 from haoline_analysis.graph import Graph
 from haoline_analysis.hardware.tensorrt import reads_in_tensorrt
+from haoline_analysis.planning.building import SERVED_BATCH
 
 # By backend or platform.
 _FILE_NAMES = {
@@ -76,8 +77,15 @@ def read(path: Path, options: Options) -> Graph:
         notes.append("It has no config.pbtxt, so the server must complete one.")
     elif not reads_in_tensorrt(graph):
         notes.append("The tensors of config.pbtxt are checked only for ONNX models and engines, so not for this one.")
+    metadata = dict(graph.metadata)
+    if config.max_batch_size > 0:
+        metadata[SERVED_BATCH] = str(config.max_batch_size)
     return replace(
-        graph, alias=text.clean(name), rules=[*graph.rules, checks.ConfigRisks(found)], notes=[*notes, *graph.notes]
+        graph,
+        metadata=metadata,
+        alias=text.clean(name),
+        rules=[*graph.rules, checks.ConfigRisks(found)],
+        notes=[*notes, *graph.notes],
     )
 
 
