@@ -40,10 +40,6 @@ def sweeps(plan: Sizing) -> dict[str, list[tuple[str, Point]]]:
     return {title: points for title, points in found.items() if points}
 
 
-def tables(plan: Sizing) -> dict[str, list[list[str]]]:
-    return {title: [[label, *cells(point)] for label, point in points] for title, points in sweeps(plan).items()}
-
-
 def loads(point: Point) -> str:
     """Say in a word whether the model loads on a device."""
     if point.obstacle is Obstacle.UNKNOWN:

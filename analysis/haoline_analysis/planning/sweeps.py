@@ -75,9 +75,6 @@ class Sizing:
     command: BuildCommand | None
 
 
-Plan = Sizing
-
-
 def plan(
     report: Report,
     *,

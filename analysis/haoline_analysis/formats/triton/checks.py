@@ -118,10 +118,10 @@ def _compared(
         if own and (fault := _batch_fault(config.max_batch_size, own[0], graph.engine is not None)):
             yield Disagreement(Topic.BATCH, f"max_batch_size is {config.max_batch_size}, but {side} {fault}", port.name)
         own = own[1:]
-        shown = f"{_spelled(tensor.dims)} after the batch"
+        shown = f"a batch of {_spelled(tensor.dims)}"
     else:
         shown = _spelled(tensor.dims)
-    detail = f"{side} is {_spelled(port.dims)}, and the config has {shown}"
+    detail = f"{side} is {_spelled(port.dims)}, but the config says {shown}"
     pairs = list(zip(tensor.dims, own, strict=False))
     if len(tensor.dims) != len(own) or not all(_agrees(size, dim, graph.engine is not None) for size, dim in pairs):
         yield Disagreement(Topic.DIMS, detail, tensor.name)
