@@ -84,6 +84,8 @@ def reading(report: Report, figure: Figure) -> tuple[float | None, bool]:
     if figure.key == "throughput_per_s":
         # From a partial latency it would be an upper bound.
         return estimate.throughput if estimate.complete else None, True
+    if figure.key == "memory_bytes":
+        return estimate.memory_bytes, estimate.memory_complete
     if figure in _ESTIMATED:
         return getattr(estimate, figure.key), estimate.complete
     return getattr(report.totals, figure.key), figure.key not in report.totals.partial

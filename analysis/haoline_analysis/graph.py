@@ -240,6 +240,7 @@ class Node:
     roles: Mapping[str, int] = field(default_factory=dict)
     facts: NodeFacts = NO_FACTS
     attributes: Mapping[str, str] = field(default_factory=dict)
+    label: str = ""  # a short form of a name that joins many
 
     def operand(self, role: str) -> int:
         position = self.roles.get(role, len(self.inputs))

@@ -79,5 +79,9 @@ class Model:
         return keys
 
     def name_of(self, index: int) -> str:
-        """Give a node a name that the user can find in the file."""
+        """Name a node for a sentence: as the file does, but briefly where that name joins many."""
+        return self.graph.nodes[index].label or self.full_name_of(index)
+
+    def full_name_of(self, index: int) -> str:
+        """Name a node exactly as the file does, if it does."""
         return self.graph.nodes[index].name or self.tree.labels[index]

@@ -192,7 +192,7 @@ def _node(report: Report, index: int, width: int) -> Page:
     if index in report.costs.conflicts:
         rows.append(("Conflict", report.costs.conflicts[index]))
     return [
-        *look.prose(model.name_of(index), width, BOLD),
+        *look.prose(model.full_name_of(index), width, BOLD),
         [(node.op, DIM)],
         *look.facts(rows + _cost(report, index), width, _LABEL),
         *_section("Risks", _risks(report, [index], width), width),

@@ -58,7 +58,7 @@ def _need(report: Report) -> str:
     estimate = report.estimate
     if estimate.memory is None:
         return "Its memory use is unknown"
-    need = f"an estimated {outline.memory(estimate)}" if estimate.complete else outline.memory(estimate)
+    need = f"an estimated {outline.memory(estimate)}" if estimate.memory_complete else outline.memory(estimate)
     return f"It needs {need} usable" if estimate.usable_bytes else f"It needs {need}"
 
 

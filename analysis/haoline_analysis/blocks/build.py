@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -64,8 +65,13 @@ class _TreeBuilder:
 
     def _label(self, index: int) -> str:
         node = self.nodes[index]
-        is_path = node.scope and node.name.count("/") >= len(node.scope) and " " not in node.name
-        return (node.name.partition(";")[0].rpartition("/")[2] if is_path else node.name) or f"{node.op} #{index}"
+        if node.label:
+            # The tree already shows the scope.
+            return re.sub(f"/?{re.escape('/'.join(node.scope))}/", "", node.label) if node.scope else node.label
+        name = node.name
+        if node.scope and name.count("/") >= len(node.scope) and " " not in name:
+            name = name.partition(";")[0].rpartition("/")[2]
+        return name or f"{node.op} #{index}"
 
     def _neighbours(self) -> tuple[list[int], list[int]]:
         """For each node, the nearest visible node before it and after it."""

@@ -151,7 +151,12 @@ def of_run(report: Report, points: Sequence[tuple[int, Benchmark | str]]) -> tup
             {"batch": batch, "error": each} if isinstance(each, str) else to_document(each) for batch, each in points
         ],
         "nodes": [
-            {"key": model.keys[n], "name": model.name_of(n), "op": model.graph.nodes[n].op, "measured_ms": tidy(ms)}
+            {
+                "key": model.keys[n],
+                "name": model.full_name_of(n),
+                "op": model.graph.nodes[n].op,
+                "measured_ms": tidy(ms),
+            }
             for n, ms in enumerate(times.tolist())
             if ms > 0
         ],

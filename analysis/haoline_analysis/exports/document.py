@@ -49,7 +49,7 @@ def to_document(report: Report) -> Json:
                 "title": finding.title,
                 "description": finding.description,
                 "recommendation": finding.recommendation,
-                "nodes": [model.name_of(index) for index in finding.nodes],
+                "nodes": [model.full_name_of(index) for index in finding.nodes],
                 "at_stake": finding.stake,
                 "key": finding.id if model.is_redacted else finding.key,
                 "state": str(report.decision(finding).state),
@@ -128,7 +128,7 @@ def _peak(report: Report) -> Json | None:
         return None
     names = report.model.graph.tensors
     tensors = [{"name": names[t], "shape": _shape(report, t), "bytes": size} for t, size in report.alive_at_peak()]
-    return {"node": report.model.name_of(node), "tensors": tensors}
+    return {"node": report.model.full_name_of(node), "tensors": tensors}
 
 
 def estimate_document(estimate: Estimate) -> Json:

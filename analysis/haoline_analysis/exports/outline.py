@@ -150,7 +150,7 @@ def throughput(estimate: Estimate) -> str:
 
 
 def memory(estimate: Estimate, prefix: str = "at least ") -> str:
-    needed = text.at_least(text.size(estimate.memory_bytes), estimate.complete, prefix)
+    needed = text.at_least(text.size(estimate.memory_bytes), estimate.memory_complete, prefix)
     return needed if estimate.usable_bytes is None else f"{needed} of {text.size(estimate.usable_bytes)}"
 
 

@@ -20,7 +20,7 @@ def over_memory(report: Report) -> Iterator[Finding]:
     if estimate.fits is False and estimate.memory and estimate.usable_bytes is not None:
         parts = estimate.memory.parts()
         largest = max(_SHRINK, key=parts.__getitem__)
-        needed = text.at_least(text.size(estimate.memory.total), estimate.complete)
+        needed = text.at_least(text.size(estimate.memory.total), estimate.memory_complete)
         peak = report.footprint.peak_node
         yield Finding(
             "over-memory",

@@ -183,7 +183,7 @@ class Dimensions:
                     assumed[slot.axis] = (
                         f"{slot.axis.title()} is dynamic and taken as {slot.default} (set it with {FLAGS[slot.axis]})."
                     )
-                by_symbol[slot.symbol] = sizes[slot.axis]
+                by_symbol[slot.symbol] = self._in_proportion(slot, sizes[slot.axis])
             if slot.limits and not slot.limits[0] <= by_symbol[slot.symbol] <= slot.limits[1]:
                 raise HaolineError(
                     f"Dimension {slot.position} of {slot.port} takes sizes {slot.limits[0]} to {slot.limits[1]}, "
@@ -197,6 +197,16 @@ class Dimensions:
             elif name not in shapes:
                 assumed[name] = f"Input {name} declares no shape, so what follows it is unknown (give --shape)."
         return Binding(shapes, self.fixed | sizes, tuple(assumed.values()))
+
+    def _in_proportion(self, slot: Slot, size: int) -> int:
+        """An engine's inputs each have a range, such as an image and a map of half its size. The first one leads."""
+        first = next(other for other in self.slots if other.axis is slot.axis)
+        if not (slot.limits and first.limits and first.default):
+            return size
+        if slot.default == first.default:
+            return size
+        low, high = slot.limits
+        return min(max(round(size * slot.default / first.default), low), high)
 
     def _new_tokens(self) -> int:
         return self.fixed.get(Axis.SEQUENCE, DEFAULTS[Axis.SEQUENCE])

@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from haoline_analysis.graph import ABSENT, Function, Graph, Kind
+from haoline_analysis.graph import ABSENT, PRODUCTS, Function, Graph, Kind
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -67,6 +67,8 @@ class Flow:
                 read = []
             elif node.function in _MAKE_DATA or (not inputs and node.kind is not Kind.CONSTANT):
                 origin = Origin.DATA
+            elif graph.engine and node.kind in PRODUCTS:
+                origin = Origin.DATA  # what could be folded was folded when it was built
             elif node.function is cast_like and inputs:
                 origin = self.origin[inputs[0]]
                 read = given[:1]

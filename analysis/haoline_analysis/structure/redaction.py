@@ -37,7 +37,9 @@ def redacted(graph: Graph, dimensions: Dimensions) -> Graph:
             for k, v in original.attributes.items()
             if not is_own and (k in _SAFE_ATTRIBUTES or _NUMERIC.fullmatch(v))
         }
-        return replace(original, name=f"{op}_{index}", op=op, scope=tuple(map(alias, original.scope)), attributes=kept)
+        return replace(
+            original, name=f"{op}_{index}", op=op, scope=tuple(map(alias, original.scope)), attributes=kept, label=""
+        )
 
     inputs = [_input(position, port, dimensions) for position, port in enumerate(graph.inputs)]
     real = {new.name: old.name for new, old in zip(inputs, graph.inputs, strict=True)}

@@ -121,7 +121,7 @@ def attribute(seen: Observation, model: Model | None) -> Attribution:
         for n, label in enumerate(own)
     ]
     if model:
-        operators = [o if o.node is None else replace(o, node_name=model.name_of(o.node)) for o in operators]
+        operators = [o if o.node is None else replace(o, node_name=model.full_name_of(o.node)) for o in operators]
     return Attribution(operators, _node_times(operators, model) if model else None, by_position)
 
 

@@ -156,6 +156,7 @@ class _Assembly:
             roles=roles,
             facts=replace(meaning.facts, origins=tuple(names.origins(layer))),
             attributes=_shown(layer),
+            label=names.label(layer.name),
         )
 
     def _stored(self, layer: Layer, role: str, dtype: str | None, count: int) -> int:

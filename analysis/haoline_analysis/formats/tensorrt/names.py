@@ -32,17 +32,23 @@ def steps(name: str) -> list[str]:
 def scope(layer: Layer) -> tuple[str, ...]:
     """Find the module of the layer's main ONNX node, or what all its nodes share when none stands out."""
     names = origins(layer) or _PATH.findall(layer.name)
-    paths = [name.split("/") for name in _main(names) if "/" in name]
+    main = _main(names)
+    if main is names and _PRODUCT.search(layer.type):
+        main = names[:1]  # the rest were fused into it
+    paths = [name.split("/") for name in main if "/" in name]
     return shared_scope([[text.clean(part) for part in path[:-1] if part] for path in paths])[:32]
 
 
 def label(name: str) -> str:
-    """Shorten a fused name to its main step and its last."""
+    """Shorten a fused name to its main step and its last. Gives "" for a name of one step."""
+    name = text.clean(name)
     if reformat := _REFORMAT.fullmatch(name):
         side = "into" if reformat[1] == "Input" else "out of"
         return f"reformat {side} {_main(_telling(reformat[2]))[0]}"
     if region := _REGION.match(name):
         return " … ".join(dict.fromkeys(_telling(end)[0] for end in region.groups() if end))
+    if steps(name) == [name]:
+        return ""
     own = _telling(name)
     main = _main(own)[0]
     if own[-1] == main:

@@ -143,8 +143,8 @@ def answer(request: dict[str, Any]) -> Entry:
     files.write_atomic(Path(f"{request['report']}.json"), dumps(report.to_dict()))
     document = reports.describe(report, list(charts.of_report(report)))
     files.write_atomic(Path(f"{request['report']}.html"), html.render(document))
-    values = {figure.key: reading(report, figure)[0] for figure in index.COLUMNS}
+    readings = {figure.key: reading(report, figure) for figure in index.COLUMNS}
+    values = {key: value for key, (value, _) in readings.items()}
     partial = sorted(report.totals.partial)
-    if not report.estimate.complete:
-        partial += ["memory_bytes", "latency_ms"]
+    partial += [key for key in ("memory_bytes", "latency_ms") if not readings[key][1]]
     return {"format": model.graph.format, **values, "partial": partial}
