@@ -66,7 +66,7 @@ def test_warm_up_is_set_aside(diagnose):
 
 
 def test_one_stall_does_not_decide_the_class(diagnose):
-    events = [profiles.event("kernel", "gemm", 100 * n + 50_000 * (n > 4), 99) for n in range(10)]
+    events = [profiles.event("kernel", "gemm", 100 * n + (50_000 if n > 4 else 0), 99) for n in range(10)]
     found = diagnose(written(json.dumps(events)))
     assert (found["bottleneck"], found["recommendations"][0]["cause"]) == ("gpu", "stall")
 

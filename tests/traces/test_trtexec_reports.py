@@ -130,8 +130,8 @@ def test_the_log_of_another_build_is_remarked_on():
     engine = write_log(run(BUILD, logs.BUILT_LAYERS), path="built.log")
     other = write_log(run(BINDINGS, summary(), logs.PROFILE.replace("conv", "a").replace("pool", "b"), version="8601"))
     report = opened(engine, profile=other)
-    notes = " ".join(report.profiled.diagnosis.notes)
-    assert "TensorRT 8.6.1 and the engine of 10.3.0" in notes and "No layer that the log timed" in notes
+    (said,) = [finding.description for finding in report.risks if finding.id == "trtexec-other-build"]
+    assert "TensorRT 8.6.1, and the engine of 10.3.0" in said and "No layer that the log timed" in said
     assert report.measured is None
 
 

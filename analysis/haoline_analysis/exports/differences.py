@@ -61,8 +61,8 @@ def _latency(found: Difference, change: LatencyChange) -> tuple[str, str]:
 
 def _run_changes(before: Run, after: Run) -> Iterator[tuple[str, str]]:
     """What two trtexec runs both state, and state differently."""
-    old = dict([*trtexec_runs.summary(before).facts, *trtexec_runs.memory(before).facts])
-    new = dict([*trtexec_runs.summary(after).facts, *trtexec_runs.memory(after).facts])
+    old = dict([*trtexec_runs.summary(before, with_bindings=False).facts, *trtexec_runs.memory(before).facts])
+    new = dict([*trtexec_runs.summary(after, with_bindings=False).facts, *trtexec_runs.memory(after).facts])
     for label, value in new.items():
         if old.get(label, value) != value:
             yield label, f"{old[label]} → {value}"

@@ -114,7 +114,14 @@ def _conditions(run: Run) -> str:
     return ", ".join(parts)
 
 
-def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
+def _binding_facts(label: str, bindings: Mapping[str, LoggedBinding]) -> Iterator[tuple[str, str]]:
+    for name, each in list(bindings.items())[:_MOST_BINDINGS]:
+        yield label, f"{name}  {text.shape(each.shape)} {each.dtype or ''}".rstrip()
+    if len(bindings) > _MOST_BINDINGS:
+        yield label, f"and {len(bindings) - _MOST_BINDINGS:,} more"
+
+
+def _facts(run: Run, with_bindings: bool) -> Iterator[tuple[str, str | None]]:
     if run.started or run.passed is not None:
         yield "Result", outcome(run)
     yield "Model", run.subject
@@ -123,20 +130,18 @@ def _facts(run: Run) -> Iterator[tuple[str, str | None]]:
     yield "Precision", run.precision
     if run.build_s is not None:
         yield "Built in", f"{run.build_s:,.1f} s"
-    for label, bindings in (("Input", run.inputs), ("Output", run.outputs)):
-        for name, each in list(bindings.items())[:_MOST_BINDINGS]:
-            yield label, f"{name}  {text.shape(each.shape)} {each.dtype or ''}".rstrip()
-        if len(bindings) > _MOST_BINDINGS:
-            yield label, f"and {len(bindings) - _MOST_BINDINGS:,} more"
+    if with_bindings:
+        yield from _binding_facts("Input", run.inputs)
+        yield from _binding_facts("Output", run.outputs)
     if run.times:
         yield "Timed with", _conditions(run)
     if run.throughput_per_s:
         yield "Throughput", f"{text.rate(run.throughput_per_s)} {_counted(run)}s/s"
 
 
-def summary(run: Run) -> Section:
+def summary(run: Run, with_bindings: bool = True) -> Section:
     """What was run, where, and how it ended."""
-    return Section("trtexec", facts=[(label, value) for label, value in _facts(run) if value])
+    return Section("trtexec", facts=[(label, value) for label, value in _facts(run, with_bindings) if value])
 
 
 def _size(size_bytes: int) -> str:

@@ -23,8 +23,7 @@ from haoline_analysis.traces.metrics import Metric
 from haoline_analysis.traces.observation import TINY_NS, Observation, Row
 from haoline_analysis.traces.timeline import Activity, Strip
 from haoline_analysis.traces.trace import Event, Recorder, Trace
-from haoline_analysis.traces.trtexec import remarks
-from haoline_analysis.traces.trtexec.findings import findings
+from haoline_analysis.traces.trtexec import findings, remarks
 from haoline_analysis.traces.trtexec.run import Log, Phase
 
 PERCENTILES = (50, 90, 99)
@@ -151,7 +150,7 @@ def diagnose(
         shapes=_shapes(trace),
         basis=_basis(seen),
         log=trace.log,
-        findings=findings(run, model) if run else (),
+        findings=findings.of_log(trace.log, model) if trace.log else (),
     )
     return _redacted(found, report) if report and hides_names else found
 

@@ -127,7 +127,7 @@ class _RunReader:
         elif line.text.startswith("Layer("):
             self.layers.built.append(line.text)
             limits.check_count(len(self.layers.built), "layers")
-        elif line.text == "=== Help ===":
+        elif line.level == BARE and line.text == "=== Model Options ===":
             self.stated["printed_help"] = True
         elif line.level in ("I", "V"):
             self._take_statement(line)

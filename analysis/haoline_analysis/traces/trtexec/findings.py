@@ -10,7 +10,7 @@ from haoline_analysis.base import text
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Severity
 from haoline_analysis.traces.trtexec.messages import AFTERMATH, KnownMessage, recognise
-from haoline_analysis.traces.trtexec.run import LogMessage, Run, file_name
+from haoline_analysis.traces.trtexec.run import Log, LogMessage, Run, file_name
 
 _MOST_UNKNOWN = 20
 _QUOTE_LENGTH = 300
@@ -53,6 +53,16 @@ def findings(run: Run, model: Model | None = None) -> list[Finding]:
         found = [replace(f, severity=Severity.WARNING) if f.severity is Severity.HIGH else f for f in found]
     elif not any(finding.severity is Severity.HIGH for finding in found):
         found += _unexplained(run, model)
+    return sorted(found, key=lambda finding: finding.severity.rank)
+
+
+def of_log(log: Log, model: Model | None) -> list[Finding]:
+    """The chosen run's findings, and one more if it may not be of this model."""
+    found = findings(log.run, model)
+    if log.doubts:
+        title = "The log may be of another build"
+        remedy = "Run trtexec --loadEngine on this engine, and give that log."
+        found.append(Finding("trtexec-other-build", Severity.WARNING, title, " ".join(log.doubts), remedy))
     return sorted(found, key=lambda finding: finding.severity.rank)
 
 

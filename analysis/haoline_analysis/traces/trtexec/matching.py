@@ -83,23 +83,27 @@ def _files(run: Run) -> list[str]:
     return [file_name(path) for path in (run.loaded_engine, run.saved_engine, run.source_file) if path]
 
 
-def doubts(run: Run, graph: Graph, hides_names: bool) -> Iterator[str]:
-    """Signs that a run with the right inputs was still of another build."""
-    engine = graph.engine
-    if engine and engine.version and run.version and engine.version.split(".")[:3] != run.version.split(".")[:3]:
-        yield f"The log is of TensorRT {run.version} and the engine of {engine.version}, so it may be another build."
-    built_for = engine.compute_capability if engine else None
+def doubts(run: Run, graph: Graph) -> Iterator[str]:
+    """Signs that a run with the right inputs was still of another build of the engine."""
+    if (engine := graph.engine) is None:
+        return
+    if engine.version and run.version and engine.version.split(".")[:3] != run.version.split(".")[:3]:
+        yield f"The log is of TensorRT {run.version}, and the engine of {engine.version}."
     ran_on = run.gpu.compute_capability
-    if built_for and ran_on and built_for != ran_on:
-        yield f"The log is of compute capability {ran_on} and the engine of {built_for}, so it may be another build."
+    if engine.compute_capability and ran_on and engine.compute_capability != ran_on and not engine.hardware_compatible:
+        yield f"The log is of compute capability {ran_on}, and the engine of {engine.compute_capability}."
+    timed = {row.name for row in run.layer_times}
+    if timed and graph.nodes and timed.isdisjoint(node.name for node in graph.nodes):
+        yield "No layer that the log timed has a name of this engine's."
+
+
+def caveats(run: Run, graph: Graph, hides_names: bool) -> Iterator[str]:
+    """What could not be checked or tied together."""
     same_kind = [name for name in _files(run) if Path(name).suffix == graph.path.suffix]
     if same_kind and graph.path.name not in same_kind:
         other = "another file" if hides_names else same_kind[0]
         yield f"The log is of {other}, so it holds for this model only if that is a copy of it."
-    timed = {row.name for row in run.layer_times}
-    if timed and engine is None:
+    if run.layer_times and graph.engine is None:
         yield "The layer times are of the engine, so they are not tied to this model's nodes."
-    elif timed and graph.nodes and timed.isdisjoint(node.name for node in graph.nodes):
-        yield "No layer that the log timed is in this engine, so it may be another build."
-    if not run.inputs and not timed and not same_kind:
+    if not run.inputs and not run.layer_times and not same_kind:
         yield "The file names no input or layer, so nothing shows that it is of this model."

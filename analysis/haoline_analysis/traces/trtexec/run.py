@@ -151,6 +151,7 @@ class Log:
     runs: Sequence[Run]
     chosen: int
     is_pinned: bool = False  # the user chose it
+    doubts: Sequence[str] = ()  # that it is of the model that it was given with
 
     @property
     def run(self) -> Run:
