@@ -18,7 +18,8 @@ from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis import HaolineError
-from haoline_analysis.jobs.request import Request, opens_as_one
+from haoline_analysis.jobs.browse import is_collection
+from haoline_analysis.jobs.request import Request
 from haoline_tui.cli.output import ENDING_SIGNALS
 from haoline_tui.keys import OrderedKeysApp
 from haoline_tui.screens.loading import LoadingScreen
@@ -91,7 +92,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
             from haoline_tui.screens.picker import PickerScreen
 
             self._picker = PickerScreen()
-        elif self.path.is_dir() and not opens_as_one(self.path) and not self.other_paths:
+        elif is_collection(self.path) and not self.other_paths:
             from haoline_tui.screens.registry import RegistryScreen
 
             self._picker = RegistryScreen(self.path, self.request.scenario)

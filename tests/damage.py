@@ -15,10 +15,12 @@ from onnx import helper
 from haoline_analysis import HaolineError, Scenario, analyze, load
 from haoline_analysis.exports import diagnoses, outline
 from haoline_analysis.exports.json_text import dumps
-from haoline_analysis.jobs.diagnose import study
+from haoline_analysis.jobs.diagnose import Reading, study
 from haoline_analysis.weights.survey import survey
 from haoline_tui.views.details import details
 from tests import engines, hub_files, profiles, trtexec_logs
+from tests.formats.test_triton import CONFIG as TRITON_CONFIG
+from tests.formats.test_triton import add_version
 from tests.nets import BOOL, CONTRIB, FLOAT, INT64, Net
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -71,6 +73,16 @@ def _control_flow():
     return net.save(path="control.onnx")
 
 
+def _triton():
+    add_version()
+    return profiles.written(TRITON_CONFIG, "det/config.pbtxt")
+
+
+def _dynamic_engine():
+    Path("dynamic.engine").write_bytes(engines.dynamic_engine_bytes(blocks=[512]))
+    return Path("dynamic.engine")
+
+
 def _layer_file():
     ports = [engines.port(name, shape) for name, shape in (("x", (1, 3, 8, 8)), ("y", (1, 16, 8, 8)))]
     layers = [engines.layer("conv", ports[:1], ports[1:], **engines.CONV)]
@@ -104,6 +116,8 @@ def _copy_of(path):
 
 
 MODELS = {
+    "dynamic int8 engine": _dynamic_engine,
+    "triton": _triton,
     "onnx": _layers,
     "onnx-control-flow": _control_flow,
     "engine": engines.write_engine,
@@ -149,7 +163,7 @@ def use_model(path):
 
 def use_trace(path):
     """Gives the sections of its diagnosis."""
-    found = study(path, None, Scenario())
+    found = study(path, None, Reading())
     dumps(diagnoses.to_document(found))
     return diagnoses.everything(found)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from haoline_analysis.base.notes import Note
     from haoline_analysis.report import Finding, Report
 
 Shape = tuple[int, ...]
@@ -308,9 +309,10 @@ class Graph:
     top_level_nodes: int | None  # None: the layers could not be read
     engine: Engine | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     gpus: int = 1  # that it was built to be split across
     rules: Sequence[Callable[[Report], Iterable[Finding]]] = ()  # the risks that only this format has
+    is_runnable: bool = True  # false for a description of a model, such as a layer file or a log
     alias: str = ""  # a better name than the path's own
 
     @property

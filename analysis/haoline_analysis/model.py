@@ -52,6 +52,11 @@ class Model:
     def is_redacted(self) -> bool:
         return self.original is not self
 
+    @property
+    def input_aliases(self) -> Mapping[str, str]:
+        """The name that is shown for each input, by its real one."""
+        return dict(zip(self.original.dimensions.inputs, self.dimensions.inputs, strict=True))
+
     def redacted(self) -> Model:
         model = Model(redacted(self.graph, self.dimensions))
         model.original = self

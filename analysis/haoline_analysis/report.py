@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from haoline_analysis.base import text
+from haoline_analysis.base.notes import Note
 from haoline_analysis.blocks.tree import Item, Rollup
 from haoline_analysis.config.settings import Settings
 from haoline_analysis.config.triage import Decision, Triage
@@ -124,13 +125,18 @@ class Report:
     costs: Costs = field(repr=False)
     footprint: Footprint = field(repr=False)
     estimate: Estimate = field(repr=False)
-    assumptions: Sequence[str]
+    notes: Sequence[Note]
     measured: Measured | None
     settings: Settings
     rules: Sequence[Callable[[Report], Iterable[Finding]]]  # the user's own
     triage: Triage
     profiled: Profiled | None = None
     risks: Sequence[Finding] = ()
+
+    @property
+    def assumptions(self) -> Sequence[str]:
+        """The notes, in words."""
+        return tuple(map(str, self.notes))
 
     def to_dict(self) -> dict[str, Any]:
         """What `haoline inspect --json` prints."""
@@ -140,9 +146,9 @@ class Report:
 
     def to_markdown(self) -> str:
         """What `haoline inspect --out-md` writes."""
-        from haoline_analysis.exports.markdown import to_markdown
+        from haoline_analysis.exports import markdown, reports
 
-        return to_markdown(self)
+        return markdown.render(reports.describe(self))
 
     @cached_property
     def figures(self) -> Mapping[str, Rollup]:

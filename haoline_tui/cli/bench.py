@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +14,7 @@ from haoline_analysis.scenario import parse_sizes
 from haoline_tui.cli import options, output
 
 if TYPE_CHECKING:
-    from haoline_analysis import Report
     from haoline_analysis.bench.plan import Plan
-    from haoline_analysis.bench.result import Benchmark
     from haoline_analysis.exports.sections import Section
 
 _FOR_CALIBRATION = ("calibrate", "provider", "timeout", "as_json", "out_json", "out_md", "ascii_only")
@@ -49,33 +44,6 @@ def _batches(sweep: str | None, scenario: Scenario, plan: Plan) -> list[int]:
     return sorted(set(sizes))
 
 
-def _of_batch(progress: Callable[[str, float | None], object], batch: int, stage: str, share: float | None) -> None:
-    progress(f"Batch {batch}: {stage}", share)
-
-
-def _measure(
-    report: Report, plan: Plan, batches: Sequence[int], trace: Path | None
-) -> tuple[Report, list[tuple[int, Benchmark | str]]]:
-    """The first batch is profiled. A later one that fails, for want of memory say, ends the sweep."""
-    from haoline_analysis.api import reanalyze
-    from haoline_analysis.graph import Axis
-    from haoline_analysis.jobs.bench.run import benchmark, result_of
-
-    sized = [reanalyze(report, report.model.dimensions.resized(report.scenario, {Axis.BATCH: n})) for n in batches]
-    points: list[tuple[int, Benchmark | str]] = []
-    with output.stages() as progress:
-        first = benchmark(sized[0] if sized else report, plan, progress, trace)
-        points += [(batch, result_of(first)) for batch in batches[:1]]
-        for batch, each in zip(batches[1:], sized[1:], strict=True):
-            try:
-                done = benchmark(each, plan, partial(_of_batch, progress, batch), profile=False)
-            except HaolineError as error:
-                points.append((batch, str(error)))
-                break
-            points.append((batch, result_of(done)))
-    return first, points
-
-
 @click.command("bench")
 @click.argument("model", type=options.PATH, required=False)
 @click.option("--calibrate", is_flag=True, help="Measure this machine's ceilings, and save them as a device.")
@@ -98,6 +66,7 @@ def _measure(
 @options.recording
 @click.option("--name", help="The model's name in the history. Default: its file's.")
 @click.option("--no-record", is_flag=True, help="Leave this run out of the history.")
+@options.redact_names
 @options.targets
 def command(model: Path | None, calibrate: bool, scenario: Scenario, targets: output.Targets, **flags: Any) -> None:
     """Run a model for real, and report its latency, memory, energy and slowest nodes."""
@@ -107,10 +76,9 @@ def command(model: Path | None, calibrate: bool, scenario: Scenario, targets: ou
     if model is None:
         raise HaolineError("bench needs a model to run. Name one, or use --calibrate.")
     from haoline_analysis.bench.plan import Plan
-    from haoline_analysis.bench.result import Benchmark
     from haoline_analysis.exports import benchmarks
-    from haoline_analysis.guard.history import History, model_name, run_of
-    from haoline_analysis.jobs.bench.run import result_of
+    from haoline_analysis.jobs.bench.sweep import bench_file
+    from haoline_analysis.jobs.guard import record_results
 
     given = options.given()
     if {"runs", "seconds"} <= given or ("no_record" in given and given & {"name", "label", "history", "machine"}):
@@ -127,21 +95,15 @@ def command(model: Path | None, calibrate: bool, scenario: Scenario, targets: ou
         else (),
     )
     batches = _batches(flags["sweep"], scenario, plan)
-    request = Request(scenario)
-    # The file runs as it is, on this machine, whatever the settings would have an estimate assume.
-    sizes = {
-        key: value for key, value in request.settings.values.items() if key not in ("hardware", "precision", "runtime")
-    }
-    request = replace(request, settings=replace(request.settings, values=sizes))
-    report, points = _measure(request.report(model), plan, batches, flags["out_trace"])
+    request = Request(scenario, redact_names=flags["redact_names"])
+    with output.stages() as progress:
+        sweep = bench_file(model, request, plan, batches, progress, flags["out_trace"])
+    report = sweep.report
     if flags["out_trace"]:
         has_trace = report.profiled and report.profiled.diagnosis
         output.note(f"Wrote {flags['out_trace']}" if has_trace else "There is no trace to write.")
-    results = [result for _, result in points if isinstance(result, Benchmark)] or [result_of(report)]
     try:
-        targets.deliver_sections(report.model.graph.path.name, *benchmarks.of_run(report, points))
+        targets.deliver_sections(report.model.graph.path.name, *benchmarks.of_run(report, sweep.points))
     finally:
-        for result in () if flags["no_record"] else results:
-            History(flags["history"]).add(
-                run_of(result, flags["name"] or model_name(model), flags["machine"], flags["label"])
-            )
+        if not flags["no_record"]:
+            record_results(sweep.results, model, flags["history"], flags["name"], flags["machine"], flags["label"])

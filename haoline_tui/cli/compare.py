@@ -34,7 +34,7 @@ from haoline_tui.cli import options, output
 @click.option(
     "--fail-on", multiple=True, metavar="RULE", help="Exit 1 if it holds: weight_increase=10%, new_risk_signals..."
 )
-@click.option("--redact-names", is_flag=True, help="Replace the names of files, nodes, blocks and tensors.")
+@options.redact_names
 @options.targets
 @options.reports
 def command(

@@ -24,6 +24,7 @@ from haoline_tui.cli import options, output
 )
 @click.option("--run", type=click.IntRange(1), metavar="N", help="Which run of a trtexec log, if not the last.")
 @options.scenario
+@options.redact_names
 @options.targets
 def command(
     traces: Sequence[Path],
@@ -34,26 +35,24 @@ def command(
     inferences: int | None,
     run: int | None,
     scenario: Scenario,
+    redact_names: bool,
     targets: output.Targets,
 ) -> None:
     """Explain a profiler's trace or a trtexec log. With two, also show what changed from the first."""
-    from haoline_analysis import load
     from haoline_analysis.exports import diagnoses, differences
-    from haoline_analysis.jobs.diagnose import study
-    from haoline_analysis.traces.difference import difference
+    from haoline_analysis.jobs.diagnose import Reading, diagnose_files
+    from haoline_analysis.jobs.request import Request
 
     if len(traces) > 2:
         raise HaolineError("diagnose takes one trace, or two to compare. Drop the others.")
-    if model is None and scenario != Scenario():
-        raise HaolineError("The scenario flags describe the traced model. Add --model, or drop them.")
+    if model is None and (scenario != Scenario() or redact_names):
+        raise HaolineError("The scenario flags and --redact-names are for the traced model. Add --model, or drop them.")
     output.check_targets(targets.paths, [*traces, model, telemetry])
-    loaded = load(model) if model else None
-    names = columns.split(",") if columns else []
-    found = study(traces[-1], loaded, scenario, inferences, step, telemetry, names, run)
+    reading = Reading(inferences, step, run, telemetry, columns.split(",") if columns else ())
+    found, change = diagnose_files(traces, model, Request(scenario, redact_names=redact_names), reading)
     document = diagnoses.to_document(found)
     sections = diagnoses.everything(found)
-    if len(traces) == 2:
-        change = difference(study(traces[0], loaded, scenario, inferences, step, run=run), found)
+    if change:
         document |= differences.difference_document(change)
         sections = [*differences.difference_sections(change), *diagnoses.explanation(found, "Diagnosis of B")]
     title = " → ".join(path.name for path in traces)

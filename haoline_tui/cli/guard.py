@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -42,8 +41,9 @@ def command(
 ) -> int:
     """Say whether the latest runs of `bench` have slowed down. Exits 1 if they have."""
     from haoline_analysis.exports import histories
-    from haoline_analysis.guard.history import History, Key, StoredRun, chosen, machine_name, model_name
-    from haoline_analysis.guard.verdict import Outcome, judge
+    from haoline_analysis.guard.history import History
+    from haoline_analysis.guard.verdict import Outcome
+    from haoline_analysis.jobs.guard import judge_history, record_latency
 
     history = History(flags["history"])
     least = parse_quantity(flags["min_change"], "share")
@@ -51,33 +51,19 @@ def command(
     if add is not None:
         if len(models) != 1 or not (latency_ms := parse_quantity(add, "time")):
             raise HaolineError("--add needs one model's name, and a latency above zero. Write: guard NAME --add 4.2ms")
-        key = Key(
-            model_name(Path(models[0])) if Path(models[0]).exists() else models[0],
-            scenario or "external",
-            machine or machine_name(),
-        )
-        history.add(StoredRun(key=key, p50_ms=latency_ms, label=flags["label"]))
+        record_latency(history, models[0], latency_ms, scenario, machine, flags["label"])
     elif flags["label"]:
         raise HaolineError("--label names the run that --add records. Add that, or drop it.")
     is_ranking = flags["leaderboard"] or flags["rank_by"]
-    found = [
-        s
-        for s in chosen(history.read(), models)
-        if (scenario or "") in s.key.scenario and (machine or "") in s.key.machine
-    ]
+    found = judge_history(history, models, scenario or "", machine or "", least, flags["accept"])
     if history.skipped:
         output.complain(f"{history.path}: skipped the damaged line {text.listing(list(map(str, history.skipped)))}.")
     if not found:
         raise HaolineError(f"{history.path} has no such run. Record one with `haoline bench MODEL`.")
-    judged = []
-    for series in found:
-        latencies = [run.p50_ms for run in series.runs]
-        verdict = judge(latencies, series.start, least)
-        if flags["accept"] and verdict.outcome is Outcome.REGRESSED and verdict.began is not None:
-            history.accept(series.key, verdict.began + 1)
-            output.note(f"The baseline of {series.key.model} now starts at run {verdict.began + 1}.")
-            verdict = judge(latencies, verdict.began, least)
-        judged.append((series, verdict))
+    for each in found:
+        if each.accepted_from:
+            output.note(f"The baseline of {each.series.key.model} now starts at run {each.accepted_from}.")
+    judged = [(each.series, each.verdict) for each in found]
     by = _RANKINGS[flags["rank_by"] or "latency"]
     output.save(flags["out_csv"], lambda: histories.to_table(judged))
     output.save(flags["out_prometheus"], lambda: histories.to_prometheus(judged))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from haoline_analysis.gates import judge, judge_all, parse_gates
+from haoline_analysis.jobs.inspect import inspect_file
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
 
@@ -51,10 +51,8 @@ def command(
     assets_dir: Path | None,
 ) -> int:
     """Print a model's structure, cost, estimate and risks."""
-    gates = parse_gates(fail_on)
     output.check_targets([*targets.paths, out_html, layer_csv], [model, *request.inputs(model)])
-    report = request.report(model)
-    verdicts = judge_all(gates, lambda gate: [judge(gate, report)])
+    report, verdicts = inspect_file(model, request, fail_on)
     drawn: list[Chart] = []
     images = {}
     if out_html or assets_dir or layer_csv:

@@ -27,6 +27,10 @@ def _devices(context: click.Context, parameter: click.Parameter, typed: str) -> 
     return [name for name in ("auto", *built_in()) if name.startswith(typed)]
 
 
+redact_names = click.option(
+    "--redact-names", is_flag=True, help="Replace the names of the file, nodes, blocks and tensors."
+)
+
 _TARGET = [
     click.option(
         "--hardware",
@@ -64,7 +68,7 @@ _EVIDENCE = [
     click.option("--profile", type=PATH, metavar="FILE", help="A profiler's trace of the model, as for diagnose."),
     click.option("--rules", type=PATH, metavar="FILE", multiple=True, help="Your own risk rules, in YAML. Repeatable."),
     click.option("--triage", type=PATH, metavar="FILE", help="Decisions on risks. Default: MODEL.triage.json."),
-    click.option("--redact-names", is_flag=True, help="Replace the names of the file, nodes, blocks and tensors."),
+    redact_names,
 ]
 _READING = [
     click.option(

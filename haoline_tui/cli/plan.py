@@ -26,7 +26,7 @@ def _milliseconds(value: str) -> float:
 @options.reading
 @click.option("--target-fps", type=float, metavar="N", help="Find the best resolution for this many images a second.")
 @click.option("--target-latency", metavar="TIME", help="Find the smallest device that is this fast, such as 5ms.")
-@click.option("--redact-names", is_flag=True, help="Replace the names of the file and its inputs.")
+@options.redact_names
 @options.targets
 def command(
     model: Path,
@@ -42,17 +42,12 @@ def command(
     Resolutions are swept up to --resolution, which stands for the source's native size.
     """
     from haoline_analysis.exports import plans
-    from haoline_analysis.planning.sweeps import plan
+    from haoline_analysis.jobs.plan import plan
 
     output.check_targets(targets.paths, [model])
     if target_fps is not None and not 0 < target_fps < math.inf:
         raise HaolineError(f"--target-fps must be a positive number, not {target_fps:g}. Try 30.")
     target_ms = None if target_latency is None else _milliseconds(target_latency)
-    found = plan(
-        Request(scenario, redact_names=redact_names, options=reading).report(model),
-        target_fps=target_fps,
-        target_latency_ms=target_ms,
-    )
-    if target_fps is not None and not found.resolutions:
-        raise HaolineError("--target-fps chooses a resolution, and this model has none to vary. Use --target-latency.")
+    report = Request(scenario, redact_names=redact_names, options=reading).report(model)
+    found = plan(report, target_fps, target_ms)
     targets.deliver_sections(plans.title(found), plans.to_document(found), plans.sections(found))

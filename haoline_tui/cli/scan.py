@@ -30,6 +30,7 @@ from haoline_tui.cli import options, output
 @click.option("--jobs", type=click.IntRange(1), help="Processes at once. Default: one for each core, up to 8.")
 @options.scenario
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
+@options.redact_names
 @options.ascii_only
 def command(
     folder: Path,
@@ -40,6 +41,7 @@ def command(
     jobs: int | None,
     scenario: Scenario,
     as_json: bool,
+    redact_names: bool,
     ascii_only: bool,
 ) -> None:
     """Analyse every model under a folder. A scenario flag applies to each model that can honour it."""
@@ -61,7 +63,7 @@ def command(
             done.append(row)
             advance(len(done) / total)
 
-        rows = Scan(folder, out_dir, scenario, checksum, jobs).run(note)
+        rows = Scan(folder, out_dir, scenario, checksum, jobs, redact_names).run(note)
     shown = index.ordered((row for row in rows if all(condition(row) for condition in conditions)), by)
     if as_json:
         output.write(dumps({"schema_version": 1, "models": shown}))

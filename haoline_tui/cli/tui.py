@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from haoline_analysis import HaolineError
-from haoline_analysis.formats.discovery import opens_as_one
+from haoline_analysis.jobs.browse import is_collection
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
 from haoline_tui.examples import EXAMPLE
@@ -49,7 +49,7 @@ def command(
             raise HaolineError("No model was named, and there is no terminal to pick one in. Try `haoline --help`.")
         if others:
             raise HaolineError("There is no terminal to compare in. Use `haoline compare`.")
-        if model.is_dir() and not opens_as_one(model):
+        if is_collection(model):
             raise HaolineError(f"There is no terminal to browse {model} in. Use `haoline scan`.")
         from haoline_tui.cli.summary import report_summary
 

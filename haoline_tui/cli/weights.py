@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,24 +10,22 @@ from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
 
-if TYPE_CHECKING:
-    from haoline_analysis import Report
-
 _SCHEMES = ["fp16", "bf16", *(f"{name}{way}" for name in ("fp8", "int8", "int4") for way in ("", "_channel"))]
 
 
-def _survey(report: Report, rank_by: str, prune: float, top: int, targets: output.Targets) -> None:
+def _survey(model: Path, request: Request, rank_by: str, prune: float, top: int, targets: output.Targets) -> None:
     from haoline_analysis.exports import surveys
-    from haoline_analysis.weights.survey import survey
+    from haoline_analysis.jobs.weights import survey_file
 
     with output.progress("Reading weights") as advance:
-        read = survey(report.model, None, rank_by, prune, advance)
+        read = survey_file(model, request, rank_by, prune, advance)
     targets.deliver(lambda: surveys.to_document(read), lambda: surveys.describe(read, top))
 
 
 def _try(model: Path, request: Request, recipe: str, inputs: Path | None, targets: output.Targets) -> None:
     from haoline_analysis.exports import comparisons
-    from haoline_analysis.jobs.compare import compare_files, write_variant
+    from haoline_analysis.jobs.compare import compare_files
+    from haoline_analysis.jobs.weights import write_variant
 
     variant = write_variant(model, request, recipe)
     output.note(f"Wrote {variant}")
@@ -55,7 +52,7 @@ def _try(model: Path, request: Request, recipe: str, inputs: Path | None, target
     "--inputs", type=options.PATH, metavar="FILE", help="With --try, an .npz of inputs. Default: seeded random data."
 )
 @options.scenario
-@click.option("--redact-names", is_flag=True, help="Replace the names of layers and tensors.")
+@options.redact_names
 @options.targets
 def command(
     model: Path,
@@ -74,6 +71,6 @@ def command(
     output.check_targets(targets.paths, [model, inputs])
     request = Request(scenario, redact_names=redact_names)
     if recipe is None:
-        _survey(request.report(model), rank_by, prune, top, targets)
+        _survey(model, request, rank_by, prune, top, targets)
     else:
         _try(model, request, recipe, inputs, targets)

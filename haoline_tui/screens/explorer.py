@@ -17,12 +17,12 @@ from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis import HaolineError, Report, Scenario
-from haoline_analysis.api import reanalyze
 from haoline_analysis.base import files
 from haoline_analysis.bench.plan import Plan
 from haoline_analysis.config.triage import TriageFile
 from haoline_analysis.graph import Graph
 from haoline_analysis.hardware.catalog import devices
+from haoline_analysis.jobs.request import under
 from haoline_tui import terminal
 from haoline_tui.screens.help import HelpScreen
 from haoline_tui.screens.palette import entry
@@ -96,6 +96,8 @@ class ExplorerScreen(Screen[None]):
         self.analyst = Latest[Report](lambda result: self.post_message(self.Analysed(result)))
         self.tabs = Tabs(report, triage, plan, others)
         self.first_tab = COMPARE if others else EXPLORE
+        if report.profiled and report.profiled.is_the_model and not report.model.graph.nodes:
+            self.first_tab = PROFILE  # a log with no layers has nothing for the tree
         self.active = EXPLORE
         self.came_from: int | None = None  # the tab that Esc returns to after a jump
         self.notice: Notice | None = None
@@ -229,7 +231,7 @@ class ExplorerScreen(Screen[None]):
         if scenario != self.controls.scenario:
             self.controls.scenario = scenario
             self.sliders.redraw()
-            self.analyst.submit(partial(reanalyze, self.report, scenario))
+            self.analyst.submit(partial(under, self.report, scenario))
 
     def on_explorer_screen_analysed(self, message: Analysed) -> None:
         if isinstance(message.result, HaolineError):
@@ -278,7 +280,7 @@ class ExplorerScreen(Screen[None]):
         """The one for the sliders as they stand, even if it has not reached the screen yet."""
         if self.controls.scenario == self.report.scenario:
             return self.report
-        return reanalyze(self.report, self.controls.scenario)
+        return under(self.report, self.controls.scenario)
 
     def action_export(self) -> None:
         try:

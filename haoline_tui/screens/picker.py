@@ -12,7 +12,7 @@ from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis.base import text
-from haoline_analysis.formats.discovery import SUFFIXES, opens_as_one
+from haoline_analysis.jobs.browse import is_collection, is_model_file
 from haoline_tui.examples import EXAMPLE
 from haoline_tui.views import look
 from haoline_tui.widgets.lines import Banner, RowList
@@ -36,12 +36,12 @@ def _entries(folder: Path, everything: bool) -> list[_Entry]:
         try:
             if path.name.startswith(".") and not everything:
                 continue
-            if path.is_dir() and opens_as_one(path):
+            if path.is_dir() and not is_collection(path):
                 size = sum(file.stat().st_size for file in path.iterdir() if file.is_file())
                 models.append(_Entry(path, f"{text.clean(path.name)}/ (model folder)", size))
             elif path.is_dir():
                 folders.append(_Entry(path, f"{text.clean(path.name)}/"))
-            elif everything or SUFFIXES.fullmatch(path.suffix):
+            elif everything or is_model_file(path):
                 models.append(_Entry(path, text.clean(path.name), path.stat().st_size))
         except OSError:
             continue  # a broken link, or gone since it was listed

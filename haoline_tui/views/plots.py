@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from haoline_analysis import Report
 from haoline_analysis.base import text
+from haoline_analysis.exports.plans import SWEEP_TITLES
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.roofline import roofline
 from haoline_analysis.planning.sweeps import Point
@@ -74,9 +75,9 @@ def roofline_plot(report: Report, width: int, height: int) -> Page:
     return [title, *canvas.page([f"{10**bottom:.1g}", text.rate(found.peak_tflops)], ticks), legend]
 
 
-def sweep_plot(report: Report, name: str, points: Sequence[tuple[str, Point]], width: int, height: int) -> Page:
-    by_rate = name != "Sequence"
-    axis = {"Batch": Axis.BATCH, "Sequence": Axis.SEQUENCE}.get(name, Axis.HEIGHT)
+def sweep_plot(report: Report, axis: Axis, points: Sequence[tuple[str, Point]], width: int, height: int) -> Page:
+    by_rate = axis is not Axis.SEQUENCE
+    name = SWEEP_TITLES[axis]
     values = [(point.throughput if by_rate else point.latency_ms) or 0 for _, point in points]
     sizes = [math.log(point.sizes[axis]) if axis is not Axis.HEIGHT else point.sizes[axis] for _, point in points]
     xs = [(size - sizes[0]) / ((sizes[-1] - sizes[0]) or 1) for size in sizes]

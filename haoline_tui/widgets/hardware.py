@@ -14,7 +14,8 @@ from textual.message import Message
 from haoline_analysis import Report
 from haoline_analysis.exports import plans
 from haoline_analysis.hardware.device import Device
-from haoline_analysis.planning.sweeps import Point, Sizing, plan
+from haoline_analysis.jobs.plan import plan
+from haoline_analysis.planning.sweeps import Point, Sizing
 from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.views import hardware, look, plots
 from haoline_tui.widgets.lines import Hints, Pager, RowList

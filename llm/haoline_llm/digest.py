@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import dataclass
 from importlib import resources
 from string import Template
@@ -89,14 +88,9 @@ def digest(report: Report, topic: Topic) -> dict[str, Any]:
         ],
         "risk_count": outline.risk_counts(report),
         "risks": [_finding(report, finding) for finding in report.risks[:_MOST_RISKS]],
-        "assumptions": [_cut(_without_paths(sentence)) for sentence in report.assumptions[:_MOST_ASSUMPTIONS]],
+        "assumptions": [_cut(note.anonymous().prose) for note in report.notes[:_MOST_ASSUMPTIONS]],
     }
     return found if topic.selected is None else found | {"selected": _selected(report, topic.selected)}
-
-
-def _without_paths(sentence: str) -> str:
-    """Paths appear only in a closing command, or in brackets."""
-    return re.sub(r" \([^()]*[/\\][^()]*\)", "", text.split_command(sentence)[0])
 
 
 def build_prompt(report: Report, topic: Topic) -> LlmPrompt:

@@ -228,7 +228,7 @@ def built_from(output, name="model.engine"):
 def test_the_onnx_model_beside_an_engine_is_its_source(name):
     report = built_from(source("model.onnx"), name)
     assert (report.totals.macs, report.estimate.complete) == (64 * 432 + 1024 * 8, True)
-    assert "(model.onnx) has its bindings, and is taken as its source" in " ".join(report.assumptions)
+    assert "is taken as its source (model.onnx)" in " ".join(report.assumptions)
 
 
 @pytest.mark.parametrize(

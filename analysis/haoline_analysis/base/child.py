@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.base.errors import HaolineError, install_advice
+from haoline_analysis.base.errors import HaolineError, TimedOutError, install_advice
 
 TIMEOUT_S = 600
 
@@ -53,7 +53,7 @@ def run(
             try:
                 while process.poll() is None:
                     if time.monotonic() > deadline:
-                        raise HaolineError(f"it did not finish in {timeout_s:g} s")
+                        raise TimedOutError(f"it did not finish in {timeout_s:g} s")
                     watch()
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         process.wait(_POLL_S)

@@ -17,8 +17,30 @@ class HaolineError(Exception):
         super().__init__(clean(message))
 
 
+class FileError(HaolineError):
+    """A fault of one file. `predicate` is the message after its path: is empty, say, and what to do."""
+
+    def __init__(self, path: object, predicate: str) -> None:
+        super().__init__(f"{path} {predicate}")
+        self.path = path
+        self.predicate = clean(predicate)
+
+
+class WriteError(HaolineError):
+    """A file that could not be written, for a `reason` such as a full disk."""
+
+    def __init__(self, path: object, reason: str | None, remedy: str) -> None:
+        super().__init__(f"Cannot write {path}: {reason}. {remedy}")
+        self.path = path
+        self.reason = reason
+
+
+class TimedOutError(HaolineError):
+    """A child process that was stopped at its time limit."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that a typo most likely meant."""
+    """Find the choice that a typo most likely meant."""
     import difflib
 
     by_lower = {choice.lower(): choice for choice in choices}

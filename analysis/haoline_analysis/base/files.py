@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from haoline_analysis.base import limits
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError, WriteError
 
 
 def decode(data: bytes) -> str:
@@ -24,7 +24,7 @@ def decode(data: bytes) -> str:
 def unreadable(path: Path, error: OSError) -> HaolineError:
     if isinstance(error, FileNotFoundError):
         return HaolineError(f"{path}: no such file. Check the path.")
-    return HaolineError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.")
+    return FileError(path, f"cannot be read: {error.strerror}. Check the path and its permissions.")
 
 
 def read_text(path: Path) -> str:
@@ -60,7 +60,7 @@ def write_atomic(path: Path, content: str | bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise HaolineError(f"Cannot write {path}: {error.strerror}. Choose a file in a writable folder.") from None
+        raise WriteError(path, error.strerror, "Choose a file in a writable folder.") from None
 
 
 def write_new(path: Path, text: str) -> Path:
@@ -73,7 +73,7 @@ def write_new(path: Path, text: str) -> Path:
         except FileExistsError:
             continue
         except OSError as error:
-            raise HaolineError(f"Cannot write {candidate}: {error.strerror}. Run from a writable folder.") from None
+            raise WriteError(candidate, error.strerror, "Run from a writable folder.") from None
         break
     try:
         write_atomic(candidate, text)

@@ -115,16 +115,3 @@ def repeated(name: str, repeats: int) -> str:
 def listing(items: Sequence[str], limit: int = 3) -> str:
     shown = ", ".join(items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
-
-
-_PROMPT = ": $ "
-
-
-def with_command(sentence: str, command: str) -> str:
-    """Append a command. It is marked, since it holds paths that must not be sent, and must not be wrapped."""
-    return sentence + _PROMPT + command
-
-
-def split_command(sentence: str) -> tuple[str, str]:
-    prose, _, command = sentence.partition(_PROMPT)
-    return prose, command

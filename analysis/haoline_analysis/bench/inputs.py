@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from haoline_analysis.base import files, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.graph import Shape
 from haoline_analysis.report import Report
 
@@ -61,13 +61,14 @@ def from_archive(path: Path, names: Sequence[str]) -> dict[str, Any]:
         with np.load(path, allow_pickle=False) as given:
             keys = given.files if len(names) == len(given.files) == 1 else names
             if missing := [name for name in keys if name not in given]:
-                raise HaolineError(
-                    f"{path} has no array named {missing[0]}, only {text.listing(given.files) or 'none'}. "
-                    "Save one for each input, under its name."
+                raise FileError(
+                    path,
+                    f"has no array named {missing[0]}, only {text.listing(given.files) or 'none'}. "
+                    "Save one for each input, under its name.",
                 )
             return {name: given[key] for name, key in zip(names, keys, strict=True)}
     except (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile):
-        raise HaolineError(f"{path} is not an .npz of plain arrays. Write it with numpy.savez.") from None
+        raise FileError(path, "is not an .npz of plain arrays. Write it with numpy.savez.") from None
 
 
 def archive_shapes(path: Path, names: Sequence[str]) -> dict[str, Shape]:
@@ -102,7 +103,7 @@ def _pixels(path: Path, port: Port, normalize: str) -> Any:
         with Image.open(path) as image:
             upright = ImageOps.exif_transpose(image).convert("RGB" if channels == 3 else "L")
     except OSError:
-        raise HaolineError(f"{path} is not an image that can be read") from None
+        raise FileError(path, "is not an image that can be read") from None
     pixels: Any = np.asarray(ImageOps.fit(upright, (width, height)), np.float32).reshape(height, width, channels)
     if dtype.kind != "f":
         pixels = pixels - 128 * (dtype == np.int8)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from haoline_analysis.base import files, folders, releases
-from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base.errors import FileError, HaolineError, nearest
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.config.thresholds import THRESHOLDS
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, Scenario, parse_resolution
@@ -104,6 +105,14 @@ class Settings:
     def origin(self, key: str) -> str:
         return self.origins.get(key, DEFAULT)
 
+    def without(self, *keys: str) -> Settings:
+        """Leave some settings at their defaults."""
+        return replace(self, values={key: value for key, value in self.values.items() if key not in keys})
+
+    def with_values(self, values: Mapping[str, Any], origin: str) -> Settings:
+        """Override some settings."""
+        return Settings({**self.values, **values}, {**self.origins, **dict.fromkeys(values, origin)})
+
     def fill(self, scenario: Scenario, model: Model) -> Scenario:
         """A setting is a preference for any model, so unlike a flag it is passed over where it cannot apply."""
         for key in _FILLED_KEYS:
@@ -117,13 +126,14 @@ class Settings:
                 scenario = filled
         return scenario
 
-    def remarks(self, scenario: Scenario) -> Iterator[str]:
+    def notes(self, scenario: Scenario) -> Iterator[Note]:
+        """Say which settings the scenario took, and which it passed over."""
         for key in (key for key in _FILLED_KEYS if key in self.values):
             stated = f"{key} = {shown(self[key])}, from {Path(self.origin(key)).name},"
             if getattr(scenario, key) == self[key]:
-                yield f"The setting {stated} is in use."
+                yield Note(About.SETTING, f"The setting {stated} is in use.")
             elif getattr(scenario, key) is None:
-                yield f"The setting {stated} is not applied here."
+                yield Note(About.SETTING, f"The setting {stated} is not applied here.")
 
 
 def user_file() -> Path:
@@ -176,7 +186,7 @@ def _from_file(path: Path) -> Iterator[tuple[str, str, str]]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise HaolineError(f'{path} is not valid TOML: {error}. Write each line as hardware = "t4".') from None
     if str(entries.pop("format_version", FORMAT_VERSION)).strip() != str(FORMAT_VERSION):
-        raise HaolineError(f"{path} has a format_version that this HaoLine does not know. Upgrade to read it.")
+        raise FileError(path, "has a format_version that this HaoLine does not know. Upgrade to read it.")
     for key, value in entries.items():
         if key not in OPTIONS:
             guess = nearest(key, OPTIONS)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import files, folders, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError, WriteError
 
 FORMAT_VERSION = 1
 _SEVERITIES = ("info", "warning", "high")
@@ -73,18 +73,16 @@ class TriageFile:
             raise HaolineError(problem)
         try:
             if self.fallback and self.path.exists() and not os.access(self.path, os.W_OK):
-                raise HaolineError(f"{self.path} is read-only.")  # replacing it would succeed
+                raise WriteError(self.path, "it is read-only", "Use --triage.")  # replacing it would succeed
             _update(self.path, key.lower(), None if decision.state is State.OPEN and not decision.note else decision)
-        except HaolineError as error:
+        except WriteError as error:
             if self.fallback is None:
                 raise
             try:
                 self.fallback.parent.mkdir(parents=True, exist_ok=True)
                 _update(self.fallback, key.lower(), decision)
             except (OSError, HaolineError):
-                raise HaolineError(
-                    f"{str(error).rpartition('. ')[0] or error}. Free some space, or use --triage."
-                ) from None
+                raise WriteError(error.path, error.reason, "Free some space, or use --triage.") from None
             return self.fallback
         if self.fallback and os.path.exists(self.fallback):  # noqa: PTH110
             _update(self.fallback, key.lower(), None)
@@ -109,7 +107,7 @@ def _entries(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     try:
         document = _lowered(json.loads(source, strict=False))
         if float(document["format_version"]) != FORMAT_VERSION:
-            raise HaolineError(f"{path} was written by a newer HaoLine, and is left as it is. Upgrade to use it.")
+            raise FileError(path, "was written by a newer HaoLine, and is left as it is. Upgrade to use it.")
         entries = {key: _lowered(entry) for key, entry in _lowered(document["decisions"]).items()}
         for entry in entries.values():
             _decision(entry)
@@ -121,7 +119,7 @@ def _entries(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
             if isinstance(error, KeyError)
             else str(error)
         )
-        raise HaolineError(f"{path} is damaged ({cause}), and is left as it is. Repair or remove it.") from None
+        raise FileError(path, f"is damaged ({cause}), and is left as it is. Repair or remove it.") from None
     return document, entries
 
 

@@ -11,6 +11,7 @@ from operator import attrgetter
 import numpy as np
 
 from haoline_analysis.base import text
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.costs import products
 from haoline_analysis.graph import (
     ABSENT,
@@ -54,7 +55,7 @@ class Costs:
     flops: Floats
     open_loops: Sequence[int]  # counted for one pass, since their length depends on the data
     conflicts: Mapping[int, str]
-    assumptions: Sequence[str]
+    notes: Sequence[Note]
 
 
 def _rate(node: Node) -> tuple[float, int]:
@@ -113,7 +114,7 @@ class CostModel:
             flops=np.where(calls == 0, 0.0, flops * calls),
             open_loops=[index for index in open_loops if calls[index]],
             conflicts=resolution.conflicts,
-            assumptions=assumptions,
+            notes=[Note(About.CONTROL_FLOW, statement) for statement in assumptions],
         )
 
 

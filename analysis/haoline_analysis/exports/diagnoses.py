@@ -12,7 +12,6 @@ from haoline_analysis.exports import trtexec_runs
 from haoline_analysis.exports.document import Json, rounded
 from haoline_analysis.exports.sections import Section, sentences
 from haoline_analysis.hardware.telemetry import Telemetry
-from haoline_analysis.traces.causes import Cause
 from haoline_analysis.traces.diagnosis import Basis, Diagnosis
 from haoline_analysis.traces.families import short_name
 from haoline_analysis.traces.metrics import Metric
@@ -171,12 +170,6 @@ def _metric(name: str, metric: Metric) -> tuple[str, str]:
     return name.upper(), f"{metric.value:.{2 if metric.value >= 0.1 else 3}f} {_METRICS[name]}: {parts}"
 
 
-def recoverable(cause: Cause) -> str | None:
-    if cause.recoverable_ms is None:
-        return None
-    return f"up to {text.duration(cause.recoverable_ms)}, {text.percent(cause.recoverable_share)} of the profiled time"
-
-
 def _causes(found: Diagnosis) -> Iterator[Section]:
     shown = [cause for cause in found.causes if cause.probability >= _WORTH_SHOWING]
     items = [
@@ -184,9 +177,7 @@ def _causes(found: Diagnosis) -> Iterator[Section]:
         for cause in shown
     ]
     yield Section("Root causes", "odds × evidence; uncalibrated priors", items=items or [("None stands out.", [])])
-    advice = [
-        (c.recommendation, [f"could recover {gain}"] if (gain := recoverable(c)) else []) for c in found.recommendations
-    ]
+    advice = [(c.recommendation, [f"could recover {c.stake}"] if c.stake else []) for c in found.recommendations]
     yield Section("Recommendations", "largest gain first", items=advice)
 
 

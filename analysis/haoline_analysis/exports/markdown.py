@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from haoline_analysis.base import text
 from haoline_analysis.base.version import __version__
-from haoline_analysis.exports import reports
 from haoline_analysis.exports.sections import Alert, Document, Section, TreeTable
-from haoline_analysis.report import Report
 
 # Also what a renderer would turn into a link, a mention or an emoji.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -94,7 +92,3 @@ def render(document: Document, images: Mapping[str, str] | None = None, preface:
 
 def of_sections(title: str, sections: Iterable[Section]) -> str:
     return render(Document(title, list(sections)))
-
-
-def to_markdown(report: Report) -> str:
-    return render(reports.describe(report))

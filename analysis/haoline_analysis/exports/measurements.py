@@ -27,6 +27,7 @@ class Measurement:
     is_elsewhere: bool  # than the device of the estimate
     is_slowed: bool  # by a profiler, though it is of whole inferences
     is_stale: bool  # taken at other sizes than the scenario's
+    is_latency: bool = True  # a sum of layer times is not
 
     @property
     def sentence(self) -> str:
@@ -73,6 +74,7 @@ def _of_diagnosis(report: Report, found: Diagnosis) -> Measurement:
     is_here = place is None or place in device.name or catalog.is_named(device, place)
     return Measurement(
         label=label,
+        is_latency=found.basis is not Basis.LAYER_SUM,
         time_ms=found.latency_ms[50],
         caveat=caveat,
         p99_ms=found.latency_ms.get(99),

@@ -205,11 +205,12 @@ def profile_facts(report: Report) -> Facts:
     """Give the measured latency and bottleneck, for a summary."""
     if report.profiled is None:
         return []
-    from haoline_analysis.exports import benchmarks, diagnoses
+    from haoline_analysis.exports import diagnoses, measurements
 
     facts = []
-    if measured := dict(benchmarks.headline(report)).get("Measured"):
-        facts.append(("Measured latency", measured))
+    measurement = measurements.leading(report)
+    if measurement and measurement.is_latency:
+        facts.append(("Measured latency", measurement.sentence))
     diagnosis = report.profiled.diagnosis
     if diagnosis and diagnosis.bottleneck != "unknown":
         facts.append(("Measured bottleneck", diagnoses.verdict(diagnosis)))

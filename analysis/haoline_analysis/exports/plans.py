@@ -16,6 +16,9 @@ from haoline_analysis.planning.sweeps import KNEE_SHARE, LARGEST_BATCH, LONGEST_
 COLUMNS = ("Latency", "Per second", "Memory", "Fits", "Bound")
 
 
+SWEEP_TITLES = {Axis.BATCH: "Batch", Axis.SEQUENCE: "Sequence", Axis.HEIGHT: "Resolution"}
+
+
 def resolution(point: Point) -> str:
     return f"{point.sizes[Axis.HEIGHT]}×{point.sizes[Axis.WIDTH]}"
 
@@ -30,14 +33,14 @@ def cells(point: Point) -> list[str]:
     ]
 
 
-def sweeps(plan: Sizing) -> dict[str, list[tuple[str, Point]]]:
-    """The sweeps that this model has, each point with its label."""
+def sweeps(plan: Sizing) -> dict[Axis, list[tuple[str, Point]]]:
+    """List the sweeps that this model has, each point with its label."""
     found = {
-        "Batch": [(f"{point.sizes[Axis.BATCH]:,}", point) for point in plan.batches],
-        "Sequence": [(f"{point.sizes[Axis.SEQUENCE]:,}", point) for point in plan.sequences],
-        "Resolution": [(resolution(point), point) for point in plan.resolutions],
+        Axis.BATCH: [(f"{point.sizes[Axis.BATCH]:,}", point) for point in plan.batches],
+        Axis.SEQUENCE: [(f"{point.sizes[Axis.SEQUENCE]:,}", point) for point in plan.sequences],
+        Axis.HEIGHT: [(resolution(point), point) for point in plan.resolutions],
     }
-    return {title: points for title, points in found.items() if points}
+    return {axis: points for axis, points in found.items() if points}
 
 
 def loads(point: Point) -> str:
@@ -216,7 +219,8 @@ def sections(plan: Sizing) -> list[Section]:
     """Build the document that the terminal and Markdown both show."""
     report = plan.report
     found = [Section("Estimate", outline.scenario_line(report), [*outline.estimate_facts(report), *answers(plan)])]
-    for name, points in sweeps(plan).items():
+    for axis, points in sweeps(plan).items():
+        name = SWEEP_TITLES[axis]
         rows = [[label, *cells(point)] for label, point in points]
         found.append(Section(f"By {name.lower()}", header=[name, *COLUMNS], rows=rows, ends_in_text=True))
     found += [_device_section(plan), _obstacle_section(plan), *reports.assumptions(report)]

@@ -40,11 +40,10 @@ def assumptions(report: Report) -> Iterator[Section]:
     """List the assumptions. A section ends at each one that has a command to paste."""
     title = "Assumptions"
     lines = []
-    for sentence in report.assumptions:
-        prose, command = text.split_command(sentence)
-        lines.append(f"{prose}:" if command else prose)
-        if command:
-            yield replace(sentences(title, lines), command=command)
+    for note in report.notes:
+        lines.append(note.lead_in)
+        if note.command:
+            yield replace(sentences(title, lines), command=note.command)
             title = ""
             lines = []
     yield sentences(title, lines)

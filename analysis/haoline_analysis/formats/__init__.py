@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haoline_analysis.base import files
-from haoline_analysis.base.errors import DAMAGE, HaolineError
+from haoline_analysis.base.errors import DAMAGE, FileError, HaolineError
 from haoline_analysis.formats.discovery import SUFFIXES, TRITON_CONFIG, find_models, holds_triton_versions
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import log_marks
@@ -70,11 +70,9 @@ def explained(path: Path) -> Iterator[None]:
     except OSError as error:
         raise files.unreadable(Path(error.filename or path), error) from None
     except MemoryError:
-        raise HaolineError(
-            f"{path} needs more memory than there is, or is damaged. Free some, or copy it again."
-        ) from None
+        raise FileError(path, "needs more memory than there is, or is damaged. Free some, or copy it again.") from None
     except (*DAMAGE, struct.error, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
-        raise HaolineError(f"{path} is truncated or damaged ({str(error)[:80]}). Copy or export it again.") from error
+        raise FileError(path, f"is truncated or damaged ({str(error)[:80]}). Copy or export it again.") from error
 
 
 def read(path: Path, options: Options | None = None) -> Graph:
@@ -111,7 +109,7 @@ def profile_beside(graph: Graph) -> Path | None:
 def head_of(path: Path) -> bytes:
     """The first bytes of a file that is not one of the usual mistakes."""
     if path.exists() and not path.is_file():
-        raise HaolineError(f"{path} is a pipe or device. Save the model to a regular file first.")
+        raise FileError(path, "is a pipe or device. Save the model to a regular file first.")
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
     refuse_mistakes(path, head, "model")
@@ -120,10 +118,10 @@ def head_of(path: Path) -> bytes:
 
 def refuse_mistakes(path: Path, head: bytes, wanted: str) -> None:
     if not head.strip():
-        raise HaolineError(f"{path} is empty. Copy or download it again.")
+        raise FileError(path, "is empty. Copy or download it again.")
     for pattern, complaint in _MISTAKES:
         if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
-            raise HaolineError(f"{path} {complaint.format(wanted)}")
+            raise FileError(path, f"{complaint.format(wanted)}")
 
 
 def _module_for_folder(path: Path) -> str:
@@ -139,7 +137,7 @@ def _module_for_folder(path: Path) -> str:
         return "triton.repository"
     inner = next(find_models(path), None)
     example = f", such as {inner}" if inner else ""
-    raise HaolineError(f"{path} is a folder with no config.json or saved_model.pb. Name a model inside it{example}.")
+    raise FileError(path, f"is a folder with no config.json or saved_model.pb. Name a model inside it{example}.")
 
 
 def _module_for(path: Path) -> str:
@@ -170,4 +168,4 @@ def _module_for(path: Path) -> str:
         found = (module for pattern, module in _BY_BYTES if re.match(pattern, head, re.DOTALL))
     if module := next(found, None):
         return module
-    raise HaolineError(f"{path} is not a model that can be recognised. {_SUPPORTED}")
+    raise FileError(path, f"is not a model that can be recognised. {_SUPPORTED}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import files, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.compare.metrics import LATENCY, Record, plain_name
 
 _IDS = ("model_id", "model", "file", "path", "variant", "name", "id")
@@ -35,8 +35,8 @@ def read_metrics(path: Path) -> list[Record]:
             return records
     except HaolineError as error:
         raise HaolineError(f"{path}: {error}") from None
-    raise HaolineError(
-        f"{path} {'holds no metrics' if source else 'is empty'}. See docs/compare.md for the forms that are read."
+    raise FileError(
+        path, f"{'holds no metrics' if source else 'is empty'}. See docs/compare.md for the forms that are read."
     )
 
 

@@ -53,7 +53,7 @@ def chosen(provider: str | None, available: list[str], runtime: str) -> str:
 
 @dataclass(frozen=True)
 class Runtime:
-    session: str  # the module, inside this package
+    session: str  # the module and class, inside this package
     packages: tuple[str, ...]  # any one will do
     extra: str
     runs_code: bool
@@ -61,20 +61,23 @@ class Runtime:
 
 
 _RUNTIMES = {
-    "onnx": Runtime("onnx.session", ("onnxruntime",), "bench", False, "compiled"),
+    "onnx": Runtime("onnx.session:OnnxSession", ("onnxruntime",), "bench", False, "compiled"),
     "tflite": Runtime(
-        "tflite.session", ("tensorflow", "ai_edge_litert", "tflite_runtime"), "tensorflow", False, "compiled"
+        "tflite.session:LiteSession",
+        ("tensorflow", "ai_edge_litert", "tflite_runtime"),
+        "tensorflow",
+        False,
+        "compiled",
     ),
-    "pt2": Runtime("pytorch.session", ("torch",), "torch", True, "eager"),
-    "tensorflow": Runtime("tensorflow.session", ("tensorflow",), "tensorflow", True, "eager"),
-    "tensorrt": Runtime("tensorrt.session", ("tensorrt",), "tensorrt", True, "tensorrt"),
+    "pt2": Runtime("pytorch.session:TorchSession", ("torch",), "torch", True, "eager"),
+    "tensorflow": Runtime("tensorflow.session:TensorFlowSession", ("tensorflow",), "tensorflow", True, "eager"),
+    "tensorrt": Runtime("tensorrt.session:EngineSession", ("tensorrt",), "tensorrt", True, "tensorrt"),
 }
 
 
 def runtime_for(graph: Graph, allow_code: bool) -> Runtime:
     runtime = _RUNTIMES.get(graph.format)
-    is_description = graph.format == "tensorrt" and (graph.path.is_dir() or not (graph.engine and graph.engine.version))
-    if runtime is None or is_description or "frozen" in graph.label:
+    if runtime is None or not graph.is_runnable:
         raise HaolineError(
             f"{graph.path.name} ({graph.label}) cannot be run. "
             "Export it as ONNX, TFLite, .pt2, a SavedModel or an engine."

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from haoline_analysis.base import text
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import stored_bytes
 from haoline_analysis.graph import FLOAT_BITS, Axis
@@ -45,7 +46,7 @@ class Estimate:
     kv_bits: int | None
     complete: bool
     memory_complete: bool
-    assumptions: Sequence[str]
+    notes: Sequence[Note]
 
     @property
     def latency_range_ms(self) -> tuple[float, float] | None:
@@ -133,11 +134,11 @@ def estimate(
     kv_cache = decoder.elements(context_of(binding.sizes)) * (batch or 1) * kv_bits / 8 if decoder and kv_bits else 0
     is_costed = latency_ms is not None and bool(known.all()) and not costs.open_loops
     complete = is_costed and not math.isnan(weights.sum())
-    assumptions = list(_assumptions(model, timing, device, precision, runtime, calibration))
+    notes = list(_notes(model, timing, device, precision, runtime, calibration))
     memory: Memory | None
     if stated := engine_memory(model, work, device, weights):
         memory, memory_complete = stated
-        assumptions.append(_stated_memory(model, memory))
+        notes.append(Note(About.MEMORY, _stated_memory(model, memory)))
     else:
         memory = estimate_memory(model, work, runtime, device, float(np.nansum(weights)), kv_cache, decoder)
         memory_complete = complete
@@ -157,7 +158,7 @@ def estimate(
         kv_bits=kv_bits,
         complete=complete,
         memory_complete=memory_complete,
-        assumptions=assumptions,
+        notes=notes,
     )
 
 
@@ -178,25 +179,39 @@ def missing_types(model: Model, device: Device, precision: str | None, runtime: 
     return {lane: device.runs_as(lane) for lane in asked if lane not in device.peak_tops}
 
 
-def _assumptions(
+def _notes(
     model: Model, timing: Timing, device: Device, precision: str | None, runtime: str, calibration: Calibration
-) -> Iterator[str]:
+) -> Iterator[Note]:
     if calibration.remark:
-        yield calibration.remark
+        yield Note(About.DEVICE, calibration.remark)
     if timing.host_ms > timing.device_ms > 0:
         yield (
-            f"The host sets the pace, at {calibration.constants.host_us:.0f} µs a kernel. A fast CPU does better, "
-            f"and CUDA graphs would leave the device's {text.duration(timing.device_ms)}."
+            Note(
+                About.RUNTIME,
+                f"The host sets the pace, at {calibration.constants.host_us:.0f} µs a kernel. A fast CPU does better, "
+                f"and CUDA graphs would leave the device's {text.duration(timing.device_ms)}.",
+            )
         )
     for asked, used in missing_types(model, device, precision, runtime).items():
-        yield f"The {device.name} has no {asked}, so that work is costed as {used}."
+        yield Note(About.PRECISION, f"The {device.name} has no {asked}, so that work is costed as {used}.")
     if precision in ("int8", "fp8") and precision in device.peak_tops:
         wide = activation_type(device, precision)
         if wide != precision:
-            yield f"Products with weights run in {precision}; attention, norms and the rest stay in {wide}."
+            yield Note(
+                About.PRECISION,
+                f"Products with weights run in {precision}; attention, norms and the rest stay in {wide}.",
+            )
     elif precision == "int4":
-        yield f"int4 applies to weight matrices only; arithmetic stays in {activation_type(device, precision)}."
+        yield Note(
+            About.PRECISION,
+            f"int4 applies to weight matrices only; arithmetic stays in {activation_type(device, precision)}.",
+        )
     if runtime == "tensorrt" and device.vendor not in ("NVIDIA", ""):
-        yield f"TensorRT does not run on the {device.name}; the estimate stands for a compiler that fuses as it does."
+        yield Note(
+            About.RUNTIME,
+            f"TensorRT does not run on the {device.name}; the estimate stands for a compiler that fuses as it does.",
+        )
     if device.bandwidth_gbs is None:
-        yield f"The {device.name} has no published bandwidth, so the estimate leaves out memory time."
+        yield Note(
+            About.DEVICE, f"The {device.name} has no published bandwidth, so the estimate leaves out memory time."
+        )

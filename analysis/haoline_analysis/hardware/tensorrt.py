@@ -8,6 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from haoline_analysis.base import releases
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.base.releases import Release
 from haoline_analysis.config.settings import Settings
 from haoline_analysis.graph import Engine, Graph
@@ -57,13 +58,17 @@ class TensorRT:
         """Whether an engine's version is this one, as far as this one is spelled out."""
         return all(ours == theirs for ours, theirs in zip(self.numbers, releases.numbers(version), strict=False))
 
-    def remarks(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """Say what was assumed in choosing it."""
         found = []
         if self.basis in _REASONS:
-            found.append(f"The target is TensorRT {self}, {_REASONS[self.basis]} (set it with --tensorrt).")
+            found.append(
+                Note(About.RUNTIME, f"The target is TensorRT {self}, {_REASONS[self.basis]} (set it with --tensorrt).")
+            )
         if self.checked_as != self.release and self.basis is not Basis.ENGINE:
-            found.append(f"TensorRT {self} is held to the rules of {releases.spelled(self.checked_as)}.")
+            found.append(
+                Note(About.RUNTIME, f"TensorRT {self} is held to the rules of {releases.spelled(self.checked_as)}.")
+            )
         return found
 
 

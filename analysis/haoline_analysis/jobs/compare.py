@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from haoline_analysis import HaolineError, Report
 from haoline_analysis.base import text
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.compare.agreement import Agreement, Divergence, OutputAgreement
 from haoline_analysis.compare.comparison import Comparison, compare
 from haoline_analysis.compare.metrics import with_metrics
@@ -37,8 +38,7 @@ def _following(request: Request, first: ScenarioRecord) -> Request:
     settings = request.settings
     if first.hardware in devices() and not (request.scenario.hardware or settings["hardware"]):
         inherited["hardware"] = first.hardware
-    origins = {**settings.origins, **dict.fromkeys(inherited, INHERITED)}
-    return replace(request, settings=replace(settings, values={**settings.values, **inherited}, origins=origins))
+    return replace(request, settings=settings.with_values(inherited, INHERITED))
 
 
 def load_variants(
@@ -60,8 +60,8 @@ def load_variants(
             if report.model.is_redacted:
                 name = f"variant {position + 1}"
         elif profiles or request.redact_names:
-            raise HaolineError(
-                f"{path} is a saved report, so --profile and --redact-names cannot apply. Save it with them instead."
+            raise FileError(
+                path, "is a saved report, so --profile and --redact-names cannot apply. Save it with them instead."
             )
         variants.append(Variant(name, snapshot))
         reports.append(report)
@@ -130,10 +130,3 @@ def compare_under(shown: Report, loaded: Opened) -> Comparison:
             variant = replace(variant, snapshot=snapshots.of_report(report))
         variants.append(variant)
     return compare(variants)
-
-
-def write_variant(path: Path, request: Request, recipe: str) -> Path:
-    """Write the fp16, int8 or pruned variant of an ONNX model beside it, and give its path."""
-    from haoline_analysis.formats.onnx import variants
-
-    return variants.write_variant(request.report(path), recipe)

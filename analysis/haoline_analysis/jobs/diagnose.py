@@ -2,120 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from haoline_analysis import api, formats
+from haoline_analysis import formats
+from haoline_analysis.api.evidence import as_traced, of_model
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
-from haoline_analysis.bench.result import Benchmark
+from haoline_analysis.base.errors import FileError, HaolineError
+from haoline_analysis.config.settings import SCENARIO_KEYS
 from haoline_analysis.exports import outline
 from haoline_analysis.formats import traces
-from haoline_analysis.graph import Engine, Graph, Shape
 from haoline_analysis.hardware.telemetry import summarise
-from haoline_analysis.model import Model
-from haoline_analysis.report import Measured, Profiled, Report
-from haoline_analysis.scenario import Scenario
-from haoline_analysis.traces.attribution import input_shapes
-from haoline_analysis.traces.diagnosis import Diagnosis, diagnose, no_trace, traced_device
+from haoline_analysis.jobs.request import Request
+from haoline_analysis.report import Report
+from haoline_analysis.traces.diagnosis import Diagnosis, diagnose, no_trace
+from haoline_analysis.traces.difference import Difference, difference
 from haoline_analysis.traces.observation import Observation
 from haoline_analysis.traces.trace import Trace, of_log
-from haoline_analysis.traces.trtexec import matching
-from haoline_analysis.traces.trtexec.run import Log, Run
+from haoline_analysis.traces.trtexec.run import Log
 
 
-def as_traced(report: Report, trace: Trace) -> tuple[Report, bool]:
-    """At the sizes and on the device that the trace records, unless others were chosen; and if the device is known."""
-    scenario = report.scenario
-    model = report.model
-    engine = model.graph.engine
-    if not (scenario.shapes or scenario.batch_size or scenario.sequence or scenario.resolution or scenario.past):
-        scenario = replace(scenario, shapes=_traced_shapes(trace, model))
-    if scenario.hardware is None and not _ran_where_built(trace, engine) and (device := traced_device(trace)):
-        scenario = replace(scenario, hardware=device.id)
-    if trace.log and engine is None:
-        scenario = _as_built(scenario, trace.log.run)
-    knows_device = bool(scenario.hardware or (engine and engine.compute_capability))
-    if scenario != report.scenario:
-        report = api.reanalyze(report, scenario)
-    return report, knows_device
+@dataclass(frozen=True)
+class Reading:
+    """How to read a trace, where it does not say."""
+
+    inferences: int | None = None
+    step: str | None = None  # the range that marks one inference
+    run: int | None = None  # of a trtexec log, from 1
+    telemetry: Path | None = None
+    columns: Sequence[str] = ()  # of a sensor log that has no header
 
 
-def _traced_shapes(trace: Trace, model: Model) -> dict[str, Shape]:
-    """Under the names that the report shows."""
-    if trace.log:
-        shapes: Mapping[str, Shape] = matching.input_shapes(trace.log.run, model.original.graph)
-    else:
-        shapes = input_shapes(trace, model.original)
-    aliases = dict(zip(model.original.dimensions.inputs, model.dimensions.inputs, strict=True))
-    return {aliases[name]: shape for name, shape in shapes.items()}
+def diagnose_files(
+    paths: Sequence[Path], model: Path | None, request: Request, reading: Reading
+) -> tuple[Diagnosis, Difference | None]:
+    """Diagnose the last of one or two traces, and say what changed from the first."""
+    report = None
+    if model is not None:
+        # What was traced is for the trace and the flags to say, not for preferences.
+        request = replace(request, settings=request.settings.without(*SCENARIO_KEYS, "tensorrt"))
+        report = request.analyse(request.open(model))
+    found = study(paths[-1], report, reading)
+    if len(paths) == 1:
+        return found, None
+    before = study(paths[0], report, replace(reading, telemetry=None, columns=()))
+    return found, difference(before, found)
 
 
-def _ran_where_built(trace: Trace, engine: Engine | None) -> bool:
-    """If so, the engine already says which device it is, and more exactly than a name does."""
-    if trace.log is None or engine is None or engine.compute_capability is None:
-        return False
-    gpu = trace.log.run.gpu
-    return (gpu.compute_capability, gpu.sm_count) == (engine.compute_capability, engine.sm_count)
-
-
-def _as_built(scenario: Scenario, run: Run) -> Scenario:
-    """A source model is estimated as the engine that the log measured: under TensorRT, in its narrowest type."""
-    allowed = (run.precision or "").lower().split("+")
-    precision = next((name for name in ("int8", "fp16", "bf16") if name in allowed), None)
-    return replace(scenario, runtime=scenario.runtime or "tensorrt", precision=scenario.precision or precision)
-
-
-def with_evidence(report: Report, path: Path, found: Diagnosis | None, result: Benchmark | None = None) -> Report:
-    """The report with a diagnosis, a benchmark or both. `path` is the trace that was diagnosed."""
-    measured = _node_times(report, path, found) if found else None
-    return _with(report, measured, Profiled(found, result, report.binding.shapes))
-
-
-def _node_times(report: Report, path: Path, found: Diagnosis) -> Measured | None:
-    if found.unit == "layer":
-        return replace(formats.read_profile(path, report.model.original.graph), path=found.path)
-    if (times := found.attribution.node_ms) is None:
-        return None
-    operators = found.attribution.operators
-    loose = [operator for operator in operators if operator.node is None and operator.time_ms]
-    return Measured(found.path, times, sum(operator.time_ms for operator in operators), found.inferences, len(loose))
-
-
-def _with(report: Report, measured: Measured | None, profiled: Profiled) -> Report:
-    return api.reanalyze(replace(report, measured=measured, profiled=profiled), report.scenario)
-
-
-def with_trace(report: Report, path: Path) -> Report:
-    """The report with the trace or trtexec log that --profile names."""
-    trace = _of_model(traces.read_trace(path), report.model)
+def study(path: Path, report: Report | None, reading: Reading) -> Diagnosis:
+    """Diagnose a trace, a trtexec log, or a sensor log by itself."""
+    telemetry = reading.telemetry
+    samples = traces.read_samples(telemetry, reading.columns) if telemetry else None
+    trace = traces.read(path, () if telemetry else reading.columns)
+    if not isinstance(trace, Trace):
+        if telemetry or report or reading.inferences or reading.step:
+            raise FileError(path, "is a sensor log, not a trace. Name the trace first, and this as --telemetry.")
+        samples = trace
+        trace = no_trace(path)
+    if reading.run is not None:
+        trace = _of_run(trace, reading.run)
+    if report is not None:
+        trace = of_model(trace, report.model)
+    seen = Observation(trace, reading.inferences, reading.step)
+    sensors = summarise(samples) if samples else None
+    if report is None:
+        return diagnose(seen, telemetry=sensors)
+    if seen.unit == "layer" and trace.log is None and report.model.graph.engine:
+        formats.read_profile(path, report.model.original.graph)  # refuses the profile of another engine
     report, knows_device = as_traced(report, trace)
-    found = diagnose(Observation(trace), report, None, knows_device)
-    if trace.log:
-        measured = _logged_layers(trace.log.run, found.path, report.model.original.graph)
-    else:
-        measured = _node_times(report, path, found)
-    # Where the user chose other sizes than the trace records, it is stale from the start.
-    shapes = {**report.binding.shapes, **_traced_shapes(trace, report.model)}
-    return _with(report, measured, Profiled(found, None, shapes, is_the_model=path == report.model.original.graph.path))
-
-
-def _logged_layers(run: Run, path: Path, graph: Graph) -> Measured | None:
-    if graph.engine is None or not run.layer_times:
-        return None
-    measured = matching.measure_layers(path, run.layer_times, run.profiled_inferences, graph)
-    return measured if measured.unmatched < len(run.layer_times) else None
-
-
-def _of_model(trace: Trace, model: Model) -> Trace:
-    """A trtexec log is turned to the run that is of this model, with what is left in doubt."""
-    graph = model.original.graph
-    if trace.log is None or trace.path == graph.path:
-        return trace
-    log = matching.for_model(trace.path, trace.log, graph)
-    log = replace(log, doubts=list(matching.doubts(log.run, graph)))
-    return replace(of_log(trace.path, log), notes=list(matching.caveats(log.run, graph, model.is_redacted)))
+    found = diagnose(seen, report, sensors, knows_device)
+    taken = outline.scenario_line(report)
+    if not knows_device:
+        sizes = text.listing(list(map(text.shape, report.binding.shapes.values())))
+        taken = f"inputs of {sizes or text.UNKNOWN}, on a device that is not known"
+    note = f"The model is taken as: {taken}. The scenario flags change that."
+    return replace(found, notes=[*found.notes, note])
 
 
 def _of_run(trace: Trace, number: int) -> Trace:
@@ -127,42 +89,3 @@ def _of_run(trace: Trace, number: int) -> Trace:
             f"{trace.path} holds {text.plural(len(runs), 'run')}, so --run cannot be {number}. Lower it."
         )
     return of_log(trace.path, Log(runs, number - 1, is_pinned=True))
-
-
-def study(
-    path: Path,
-    model: Model | None,
-    scenario: Scenario,
-    inferences: int | None = None,
-    step: str | None = None,
-    telemetry: Path | None = None,
-    columns: Sequence[str] = (),
-    run: int | None = None,
-) -> Diagnosis:
-    """Diagnose a trace, a trtexec log, or a sensor log by itself. `run` counts a log's runs from 1."""
-    samples = traces.read_samples(telemetry, columns) if telemetry else None
-    trace = traces.read(path, () if telemetry else columns)
-    if not isinstance(trace, Trace):
-        if telemetry or model or inferences or step:
-            raise HaolineError(f"{path} is a sensor log, not a trace. Name the trace first, and this as --telemetry.")
-        samples = trace
-        trace = no_trace(path)
-    if run is not None:
-        trace = _of_run(trace, run)
-    if model is not None:
-        trace = _of_model(trace, model)
-    seen = Observation(trace, inferences, step)
-    sensors = summarise(samples) if samples else None
-    if model is None:
-        return diagnose(seen, telemetry=sensors)
-    if seen.unit == "layer" and trace.log is None and model.graph.engine:
-        formats.read_profile(path, model.graph)  # refuses the profile of another engine
-    report, knows_device = as_traced(api.analyze(model, scenario), trace)
-    found = diagnose(seen, report, sensors, knows_device)
-    taken = outline.scenario_line(report)
-    if not knows_device:
-        # The estimate's device is only a default, so it is left out.
-        sizes = [f"{axis} {size:,}" for axis, size in report.binding.sizes.items()]
-        taken = " · ".join([report.estimate.precision or "file's precision", report.estimate.runtime, *sizes])
-    note = f"The model is taken as: {taken}. The scenario flags change that."
-    return replace(found, notes=[*found.notes, note])

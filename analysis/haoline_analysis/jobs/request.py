@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from haoline_analysis import Scenario
 from haoline_analysis.config.settings import Settings, load_settings
-from haoline_analysis.formats.discovery import SUFFIXES, opens_as_one
 from haoline_analysis.formats.options import Options
 
 if TYPE_CHECKING:
-    from haoline_analysis import Report
+    from haoline_analysis import Model, Report
     from haoline_analysis.config.triage import TriageFile
 
-# Front ends do not import formats, so what they need of it to make a request comes through here.
-__all__ = ["SUFFIXES", "Options", "Request", "opens_as_one"]
+__all__ = ["Options", "Request", "under"]
+
+Progress = Callable[[str], object]  # told the name of each stage as it starts
 
 
 @dataclass(frozen=True)
@@ -38,30 +38,37 @@ class Request:
         return TriageFile(path, self.triage)
 
     def inputs(self, path: Path) -> list[Path | None]:
-        """The files, beside the model, that no output may replace."""
+        """List the files, beside the model, that no output may replace."""
         return [self.profile, self.triage_file(path).path, *self.rules, self.options.source, self.options.compiler_log]
 
-    def report(self, path: Path, progress: Callable[[str], object] = lambda stage: None) -> Report:
-        from haoline_analysis import analyze, formats
+    def open(self, path: Path, progress: Progress = lambda stage: None) -> Model:
+        """Read a model, redacted if a flag or a setting asks."""
         from haoline_analysis.api import load_file
-        from haoline_analysis.structure.redaction import input_alias
 
         model = load_file(path, replace(self.options, sizes=self.scenario), progress)
-        profile = self.profile or formats.profile_beside(model.graph)
-        model = model.redacted() if self.redact_names or self.settings["redact_names"] else model
+        if self.redact_names or self.settings["redact_names"]:
+            return model.redacted()
+        return model
+
+    def analyse(self, model: Model, profile: Path | None = None) -> Report:
+        """Analyse a model under the settings, with the user's rules and triage decisions."""
+        from haoline_analysis.api import analyze
+
+        rules = [*filter(None, [self.settings["rules"]]), *self.rules]
+        triage = self.triage_file(model.original.graph.path).read(model.is_redacted)
+        return analyze(model, self.scenario, profile=profile, rules=rules, triage=triage, settings=self.settings)
+
+    def report(self, path: Path, progress: Progress = lambda stage: None) -> Report:
+        """Open a model and analyse it, with the profile that was named or that lies beside it."""
+        from haoline_analysis.formats import profile_beside
+
+        model = self.open(path, progress)
         progress("Estimating")
-        scenario = self.scenario
-        triage = self.triage_file(path).read(model.is_redacted)
-        if model.is_redacted:
-            aliases = {port.name: input_alias(n) for n, port in enumerate(model.original.graph.inputs)}
-            scenario = replace(
-                scenario, shapes={aliases.get(name, name): dims for name, dims in scenario.shapes.items()}
-            )
-        return analyze(
-            model,
-            self.settings.fill(scenario, model),
-            profile=profile,
-            rules=[*filter(None, [self.settings["rules"]]), *self.rules],
-            triage=triage,
-            settings=self.settings,
-        )
+        return self.analyse(model, self.profile or profile_beside(model.original.graph))
+
+
+def under(report: Report, scenario: Scenario) -> Report:
+    """Answer a what-if: the same model and evidence under another scenario."""
+    from haoline_analysis.api import reanalyze
+
+    return reanalyze(report, scenario)

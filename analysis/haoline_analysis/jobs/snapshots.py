@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import files, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.compare.snapshot import BlockRecord, NodeRecord, RiskRecord, ScenarioRecord, Snapshot
 from haoline_analysis.config.triage import State
 from haoline_analysis.exports.document import SCHEMA_VERSION, Json
@@ -37,10 +37,10 @@ def of_file(path: Path) -> Snapshot | None:
     try:
         document = json.loads(source, parse_float=_finite, parse_constant=_finite)
         if document["schema_version"] > SCHEMA_VERSION:
-            raise HaolineError(f"{path} was written by a newer HaoLine. Upgrade to read it.")
+            raise FileError(path, "was written by a newer HaoLine. Upgrade to read it.")
         return _snapshot(document)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-        raise HaolineError(f"{path} is a damaged or truncated report. Save it again with inspect --out-json.") from None
+        raise FileError(path, "is a damaged or truncated report. Save it again with inspect --out-json.") from None
 
 
 def _finite(written: str) -> float:

@@ -17,7 +17,6 @@ def causes(report: Report) -> Iterator[Finding]:
     """One finding for each likely cause."""
     if report.profiled is None or (found := report.profiled.diagnosis) is None:
         return
-    from haoline_analysis.exports.diagnoses import recoverable
 
     said = {finding.id for finding in found.findings}
     for cause in found.recommendations:
@@ -35,7 +34,7 @@ def causes(report: Report) -> Iterator[Finding]:
             f"In the profile, {'; '.join(signal.text for signal in cause.evidence)}.",
             cause.recommendation,
             tuple(sorted({operator.node for operator in fallbacks if operator.node is not None})),
-            recoverable(cause),
+            cause.stake,
         )
 
 

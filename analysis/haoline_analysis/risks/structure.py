@@ -98,7 +98,9 @@ def uncosted_ops(report: Report) -> Iterator[Finding]:
     unknown = np.flatnonzero(np.isnan(report.costs.flops)).tolist() + list(report.costs.open_loops)
     if report.model.graph.top_level_nodes is None and report.model.graph.engine:
         fix = "The report's assumptions say how to get them."
-        yield Finding("uncosted-ops", Severity.WARNING, "The layers could not be read", "Most rules cannot run.", fix)
+        is_log = report.profiled is not None and report.profiled.is_the_model  # most logs list no layers
+        severity = Severity.INFO if is_log else Severity.WARNING
+        yield Finding("uncosted-ops", severity, "The layers could not be read", "Most rules cannot run.", fix)
     if unknown and all(nodes[index].function is Function.MODULE for index in unknown):
         title = (
             "Some weights have no data flow" if report.model.graph.outputs else "The file has weights but no data flow"

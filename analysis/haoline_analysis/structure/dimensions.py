@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.graph import FLOAT_BITS, Axis, Dim, Port, Shape
 from haoline_analysis.scenario import Scenario
 
@@ -52,7 +53,7 @@ class Binding(NamedTuple):
 
     shapes: Mapping[str, Shape]
     sizes: Mapping[Axis, int]
-    assumptions: Sequence[str]
+    notes: Sequence[Note]
 
 
 def _is_image(port: Port) -> bool:
@@ -167,7 +168,7 @@ class Dimensions:
     def bind(self, scenario: Scenario) -> Binding:
         asked = self._asked(scenario)
         by_symbol, sizes = self._from_shapes(scenario.shapes, asked)
-        assumed: dict[Axis | str, str] = {}
+        assumed: dict[Axis | str, Note] = {}
         # Totals go last, since they are the sum of two other axes.
         for slot in sorted(self.slots, key=lambda slot: slot.axis is Axis.TOTAL):
             if slot.symbol in by_symbol:
@@ -176,12 +177,15 @@ class Dimensions:
                 by_symbol[slot.symbol] = sizes.get(Axis.PAST, 0) + sizes.get(Axis.SEQUENCE, self._new_tokens())
             elif slot.axis is Axis.OTHER:
                 by_symbol[slot.symbol] = slot.default
-                assumed[slot.symbol] = f"Dimension {slot.symbol} is taken as {slot.default} (set it with --shape)."
+                assumed[slot.symbol] = Note(
+                    About.SIZES, f"Dimension {slot.symbol} is taken as {slot.default} (set it with --shape)."
+                )
             else:
                 if slot.axis not in sizes:
                     sizes[slot.axis] = slot.default
-                    assumed[slot.axis] = (
-                        f"{slot.axis.title()} is dynamic and taken as {slot.default} (set it with {FLAGS[slot.axis]})."
+                    assumed[slot.axis] = Note(
+                        About.SIZES,
+                        f"{slot.axis.title()} is dynamic and taken as {slot.default} (set it with {FLAGS[slot.axis]}).",
                     )
                 by_symbol[slot.symbol] = self._in_proportion(slot, sizes[slot.axis])
             if slot.limits and not slot.limits[0] <= by_symbol[slot.symbol] <= slot.limits[1]:
@@ -195,7 +199,9 @@ class Dimensions:
             if name not in shapes and port.dims is not None:
                 shapes[name] = tuple(d if isinstance(d, int) else open_sizes[name, i] for i, d in enumerate(port.dims))
             elif name not in shapes:
-                assumed[name] = f"Input {name} declares no shape, so what follows it is unknown (give --shape)."
+                assumed[name] = Note(
+                    About.SIZES, f"Input {name} declares no shape, so what follows it is unknown (give --shape)."
+                )
         return Binding(shapes, self.fixed | sizes, tuple(assumed.values()))
 
     def _in_proportion(self, slot: Slot, size: int) -> int:

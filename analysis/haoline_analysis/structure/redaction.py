@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from haoline_analysis.base import text
 from haoline_analysis.graph import Axis, Dim, Graph, Kind, Node, Port, Resolution, Shape
 from haoline_analysis.structure.dimensions import Dimensions
 
@@ -21,13 +20,16 @@ def input_alias(position: int) -> str:
 
 
 def redacted(graph: Graph, dimensions: Dimensions) -> Graph:
+    """Replace the names of the file, its nodes, scopes and tensors, and drop whatever else might give one away."""
     stems: dict[str, str] = {}
 
     def alias(name: str) -> str:
         """A trailing index is kept, so that stacks still fold."""
-        found = re.fullmatch(r"(.*?)(\d{0,3})", name)
-        assert found is not None
-        return stems.setdefault(found[1], f"block{len(stems)}") + f".{found[2]}" * bool(found[2]) if found[1] else name
+        stem = re.sub(r"\d{1,3}$", "", name)
+        if not stem:
+            return name
+        block = stems.setdefault(stem, f"block{len(stems)}")
+        return block if stem == name else f"{block}.{name.removeprefix(stem)}"
 
     def node(index: int, original: Node) -> Node:
         is_own = original.kind is Kind.OPAQUE and (original.facts.custom or original.facts.plugin)
@@ -57,8 +59,7 @@ def redacted(graph: Graph, dimensions: Dimensions) -> Graph:
         outputs=[Port(f"output_{n}", port.tensor, port.dtype, None) for n, port in enumerate(graph.outputs)],
         resolve=resolve,
         metadata={key: value for key, value in graph.metadata.items() if key in _SAFE_METADATA and "," not in value},
-        # A note gives names only in brackets or in a closing command.
-        notes=[re.sub(r" \(.*\)", "", text.split_command(note)[0]).rstrip(".") + "." for note in graph.notes],
+        notes=[note.anonymous() for note in graph.notes],
     )
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from haoline_analysis.base import text
 from haoline_analysis.traces import evidence, families
 from haoline_analysis.traces.evidence import BUSY, SHORT_KERNEL_NS, STARVED, TRANSFER_SHARE, Case, Found, Signal
 from haoline_analysis.traces.metrics import fallback_share
@@ -23,6 +24,15 @@ class Cause:
     recommendation: str
     recoverable_ms: float | None  # at most: for one inference, or for the whole trace if they are not counted
     recoverable_share: float | None
+
+    @property
+    def stake(self) -> str | None:
+        """What could be recovered, in words."""
+        if self.recoverable_ms is None:
+            return None
+        return (
+            f"up to {text.duration(self.recoverable_ms)}, {text.percent(self.recoverable_share)} of the profiled time"
+        )
 
     @property
     def probability(self) -> float:

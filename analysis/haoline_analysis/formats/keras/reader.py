@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from haoline_analysis.base import child, limits, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.keras.layers import LAYERS, KerasLayer
@@ -63,8 +64,8 @@ def read(path: Path, options: Options) -> Graph:
     if is_zip:
         with zipfile.ZipFile(path) as archive:
             if "model.weights.h5" not in archive.namelist():
-                raise HaolineError(
-                    f"{path} has no model.weights.h5, so it is no Keras model. Unpack it, and name the model."
+                raise FileError(
+                    path, "has no model.weights.h5, so it is no Keras model. Unpack it, and name the model."
                 )
             stored = _datasets(path, "model.weights.h5")[0]
             config = archives.whole(archive, "config.json")
@@ -79,7 +80,10 @@ def read(path: Path, options: Options) -> Graph:
         outputs = {walker.builder.names[tensor]: tensor for tensor in results}
     else:
         notes.append(
-            "The file has no graph of layers, so FLOPs and latency are unknown. Export a SavedModel to get them."
+            Note(
+                About.FILE,
+                "The file has no graph of layers, so FLOPs and latency are unknown. Export a SavedModel to get them.",
+            )
         )
     # Whatever no layer claimed still counts.
     rest = Builder()

@@ -13,7 +13,8 @@ from typing import Any
 
 from haoline_analysis import formats
 from haoline_analysis.base import limits, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.llm.decoder import Source, build_decoder
 from haoline_analysis.formats.llm.families import FAMILIES, GGUF_NAMES, MismatchError, shape_of
@@ -95,7 +96,7 @@ def _read_one(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
     with path.open("rb") as file, mmap.mmap(file.fileno(), mapped, access=mmap.ACCESS_READ) as data:
         header = _Header(data)
         if header.take("I") not in (2, 3):
-            raise HaolineError(f"{path} is of a GGUF version or byte order that cannot be read. Convert it again.")
+            raise FileError(path, "is of a GGUF version or byte order that cannot be read. Convert it again.")
         tensors = header.take("Q")
         keys = header.take("Q")
         limits.check_count(max(tensors, keys), "tensors or keys")
@@ -116,7 +117,7 @@ def _read_one(path: Path) -> tuple[dict[str, Any], dict[str, Weight]]:
             offsets[name] = offset
             end = max(end, offset + table[name].bytes)
         if header.at + end > file_bytes:
-            raise HaolineError(f"{path} is truncated: it ends inside its weights. Download it again.")
+            raise FileError(path, "is truncated: it ends inside its weights. Download it again.")
     alignment = fields.get("general.alignment") or 32
     start = math.ceil(header.at / alignment) * alignment
     return fields, {
@@ -129,9 +130,7 @@ def read(path: Path, options: Options) -> Graph:
     fields = parts[0][0]
     table = in_order({name: weight for _, own in parts for name, weight in own.items()})
     if fields.get("split.count", 1) > len(parts):
-        raise HaolineError(
-            f"{path} is one of {fields['split.count']} shards. Keep their names, and keep them together."
-        )
+        raise FileError(path, f"is one of {fields['split.count']} shards. Keep their names, and keep them together.")
     kind = text.clean(str(fields.get("general.architecture", "")))
     notes = []
     try:
@@ -141,7 +140,9 @@ def read(path: Path, options: Options) -> Graph:
         builder = Builder()
         outputs = {}
         add_modules(builder, table)
-        notes.append(f"Only weights are shown, since {error}, so FLOPs, latency and the KV cache are unknown.")
+        notes.append(
+            Note(About.FILE, f"Only weights are shown, since {error}, so FLOPs, latency and the KV cache are unknown.")
+        )
     sizes: Counter[str] = Counter()
     for weight in table.values():
         sizes[weight.dtype or "unknown"] += weight.bytes

@@ -12,7 +12,8 @@ from typing import Any
 
 from haoline_analysis import formats
 from haoline_analysis.base import files, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.containment import inside
 from haoline_analysis.formats.llm import safetensors
@@ -40,9 +41,9 @@ def read_json(path: Path) -> Json:
     try:
         document = json.loads(files.read_text(path))
     except ValueError as error:
-        raise HaolineError(f"{path} is truncated or not valid JSON ({error}). Download it again.") from None
+        raise FileError(path, f"is truncated or not valid JSON ({error}). Download it again.") from None
     if not isinstance(document, dict):
-        raise HaolineError(f"{path} is not a JSON object. Download it again.")
+        raise FileError(path, "is not a JSON object. Download it again.")
     return document
 
 
@@ -138,18 +139,20 @@ def read(path: Path, options: Options) -> Graph:
         outputs = {"logits": logits}
     except MismatchError as error:
         if not table:
-            raise HaolineError(f"{path} has no weights with it, and {error}. Add the weights, or --trace.") from None
+            raise FileError(path, f"has no weights with it, and {error}. Add the weights, or --trace.") from None
         builder = Builder()
         outputs = {}
         add_modules(builder, table)
         remedy = (
             "Add --trace to get them through transformers." if config else "Open it with its config.json to get them."
         )
-        notes.append(f"Only weights are shown, since {error}, so FLOPs and latency are unknown. {remedy}")
+        notes.append(
+            Note(About.FILE, f"Only weights are shown, since {error}, so FLOPs and latency are unknown. {remedy}")
+        )
     if outputs and not table:
-        notes.append("There are no weight files, so weights follow from the configuration alone.")
+        notes.append(Note(About.FILE, "There are no weight files, so weights follow from the configuration alone."))
     if outputs and config.get("vision_config"):
-        notes.append("Only the language model is costed, not the vision encoder.")
+        notes.append(Note(About.FILE, "Only the language model is costed, not the vision encoder."))
     context = inner.get("max_position_embeddings") or inner.get("n_positions")
     return builder.graph(
         path,

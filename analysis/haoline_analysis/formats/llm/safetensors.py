@@ -9,7 +9,7 @@ from pathlib import Path
 
 from haoline_analysis import formats
 from haoline_analysis.base import limits
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import Graph, Location, Weight
@@ -33,7 +33,7 @@ def read_table(path: Path) -> dict[str, Weight]:
     """Read a file's tensor table. Every element counts as a parameter; `hub` corrects that for packed tensors."""
     length = int.from_bytes(formats.head_of(path)[:8], "little")
     size = path.stat().st_size
-    truncated = HaolineError(f"{path} is truncated or damaged. Copy or download it again.")
+    truncated = FileError(path, "is truncated or damaged. Copy or download it again.")
     if length > min(size - 8, _LONGEST_HEADER):
         raise truncated
     with path.open("rb") as stream:

@@ -7,7 +7,8 @@ from pathlib import Path
 import onnx
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.onnx import ops
 from haoline_analysis.formats.onnx.parameters import weights_of
 from haoline_analysis.formats.onnx.preflight import Preflight
@@ -27,7 +28,7 @@ def read(path: Path, options: Options) -> Graph:
     model = read_model(path)
     if model.ir_version >= 3 and not model.opset_import:
         # Opsets follow the graph in the file, so a cut between the two still parses.
-        raise HaolineError(f"{path} names no opset: it is truncated or incomplete. Export or download it again.")
+        raise FileError(path, "names no opset: it is truncated or incomplete. Export or download it again.")
     values = Values()
     store = Store(path, values)
     program = Program(model, store)
@@ -58,7 +59,7 @@ def read(path: Path, options: Options) -> Graph:
             FileRisks(opsets.get(ops.STANDARD), path.stat().st_size, store.problems()),
         ],
         notes=[
-            f"External weights are {fault} ({text.listing(files)}); counts use their declared shapes."
+            Note(About.FILE, f"Counts use declared shapes, since external weights are {fault}.", tuple(files))
             for fault, files in store.problems().items()
         ],
     )

@@ -57,6 +57,3 @@ class OnnxSession(runtimes.Session):
         for _ in range(runs):
             self.compute()
         shutil.move(self.session.end_profiling(), path)
-
-
-Session = OnnxSession  # the name that a benchmark looks for in each runtime's module

@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from haoline_analysis.base import limits
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 
 # An external_data key of our own: where a skipped tensor's raw bytes lie in the model file itself.
 EMBEDDED_AT = "haoline_embedded_at"
@@ -46,11 +46,11 @@ def read_model(path: Path) -> onnx.ModelProto:
             slim = _slim(stream, 0, path.stat().st_size, "model", 0)
             model = onnx.ModelProto.FromString(slim)
         except _TruncatedError:
-            raise HaolineError(f"{path} is truncated: it ends inside the model. Copy or download it again.") from None
+            raise FileError(path, "is truncated: it ends inside the model. Copy or download it again.") from None
         except DecodeError:
-            raise HaolineError(f"{path} is damaged, or is not an ONNX model. Export or download it again.") from None
+            raise FileError(path, "is damaged, or is not an ONNX model. Export or download it again.") from None
     if not model.HasField("graph"):
-        raise HaolineError(f"{path} holds no ONNX graph: it is truncated or of another format. Export it again.")
+        raise FileError(path, "holds no ONNX graph: it is truncated or of another format. Export it again.")
     return model
 
 

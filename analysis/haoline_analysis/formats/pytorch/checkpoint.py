@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import limits, text
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder, stored_bytes
 from haoline_analysis.formats.options import Options
@@ -170,7 +171,10 @@ def read(path: Path, options: Options) -> Graph:
         top_level_nodes=len(builder.nodes) or None,
         metadata={kind: f"{text.size(size)}, not counted" for kind, size in contents.apart.items()},
         notes=[
-            f"The file gives weights but no shapes of data, so FLOPs and latency are unknown. {remedy} to get them."
+            Note(
+                About.FILE,
+                f"The file has weights but no data flow, so FLOPs and latency are unknown. {remedy} to get them.",
+            )
         ],
         rules=rules,
     )

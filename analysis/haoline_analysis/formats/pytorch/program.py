@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats import archives
 from haoline_analysis.formats.builder import Builder, Known, Size, Sizes, scalar_in, scope_of
 from haoline_analysis.formats.options import Options
@@ -36,7 +37,7 @@ def read(path: Path, options: Options) -> Graph:
             n for n in names if re.fullmatch(r"(.*/)?(models/[^/]+|serialized_exported_program)\.json", n)
         )
         if not programs:
-            raise HaolineError(f"{path} holds compiled code and no graph. Save the program with torch.export.save.")
+            raise FileError(path, "holds compiled code and no graph. Save the program with torch.export.save.")
         document = json.loads(archives.whole(archive, programs[0]))
         stem = Path(programs[0]).stem
         payloads = [
@@ -64,7 +65,9 @@ def read(path: Path, options: Options) -> Graph:
         reader.outputs,
         top_level_nodes=len(document["graph_module"]["graph"]["nodes"]),
         metadata={"producer": f"torch {version}"},
-        notes=[f"The archive holds {len(programs)} programs, and the first is shown."] if len(programs) > 1 else [],
+        notes=[Note(About.FILE, f"The archive holds {len(programs)} programs, and the first is shown.")]
+        if len(programs) > 1
+        else [],
         rules=[pickles] if pickles.suspects else [],
     )
 

@@ -61,6 +61,3 @@ class TorchSession(runtimes.Session):
             for _ in range(_WARM_UP + runs):
                 self.compute()
                 profiler.step()
-
-
-Session = TorchSession  # the name that a benchmark looks for in each runtime's module

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import child, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder, scope_of
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import AtenCall, Translator, dtype_named
@@ -25,9 +26,7 @@ def read(path: Path, options: Options) -> Graph:
 
 def of_script(path: Path, options: Options, is_script: bool, rules: Sequence[Any]) -> Graph:
     if not is_script:
-        raise HaolineError(
-            f"{path} has no code to trace. Trace the function that builds it, as package.module:factory."
-        )
+        raise FileError(path, "has no code to trace. Trace the function that builds it, as package.module:factory.")
     return _in_child(path, options, rules, script=str(path))
 
 
@@ -91,6 +90,8 @@ def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
         "PyTorch trace",
         {f"output_{position}": tensor for position, tensor in enumerate(recorded["outputs"])},
         metadata={"producer": f"torch {recorded['version']}"},
-        notes=[f"It was traced at {shapes}, so its sizes are fixed. Trace it again for other sizes."],
+        notes=[
+            Note(About.SIZES, f"It was traced at {shapes}, so its sizes are fixed. Trace it again for other sizes.")
+        ],
         rules=rules,
     )

@@ -10,7 +10,8 @@ from typing import Any
 
 from haoline_analysis import formats
 from haoline_analysis.base import child, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorflow.protos import Message
@@ -51,7 +52,7 @@ def read(path: Path, options: Options) -> Graph:
         signatures = {name: s for name, s in meta.mapping(5).items() if not name.startswith("__")} if meta else {}
         chosen = "serving_default" if "serving_default" in signatures else min(signatures, default=None)
         if meta and chosen is None:
-            raise HaolineError(f"{path} has no serving signature. Save it again with signatures=.")
+            raise FileError(path, "has no serving signature. Save it again with signatures=.")
         inputs, wanted = (
             ({name: info.text(1) for name, info in signatures[chosen].mapping(side).items()} for side in (1, 2))
             if chosen
@@ -77,11 +78,12 @@ def read(path: Path, options: Options) -> Graph:
         top_level_nodes=len(walker.builder.nodes) if is_saved else count,
         metadata=metadata,
         notes=notes,
+        is_runnable=is_saved,
         rules=[_CodeRisk(sorted(walker.unsafe))],
     )
 
 
-def _assume_scalars(builder: Builder) -> list[str]:
+def _assume_scalars(builder: Builder) -> list[Note]:
     """A side input with no rank that only feeds arithmetic is a setting, such as a dropout rate."""
     assumed = []
     for position, port in enumerate(builder.inputs):
@@ -89,7 +91,9 @@ def _assume_scalars(builder: Builder) -> list[str]:
         if readers == {Kind.ELEMENTWISE} and any(other.dims for other in builder.inputs):
             builder.inputs[position] = replace(port, dims=())
             assumed.append(port.name)
-    return [f"An input with no declared rank is taken as a scalar ({text.listing(assumed)})."] if assumed else []
+    if not assumed:
+        return []
+    return [Note(About.SIZES, "An input with no declared rank is taken as a scalar.", tuple(assumed))]
 
 
 def _ends(graph: Message) -> dict[str, str]:

@@ -69,6 +69,3 @@ def _event(device: str, node: Any) -> dict[str, Any] | None:
         "tid": node.thread_id,
         "args": {"op_name": op[1], "provider": "GPU" if "GPU" in device else "CPU"},
     }
-
-
-Session = TensorFlowSession  # the name that a benchmark looks for in each runtime's module

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from haoline_analysis.base import limits, text
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder, Known, Size
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorflow import ops, protos
@@ -65,11 +66,16 @@ class Traversal:
         self.unknown: set[str] = set()
         self.depth = 0
 
-    def notes(self, options: Options) -> list[str]:
+    def notes(self, options: Options) -> list[Note]:
         if not self.unknown:
             return []
         advice = "" if options.trace else " Where it has none, --trace asks TensorFlow."
-        return [f"Some ops have no shape rule, so their outputs take the shapes that the file declares.{advice}"]
+        return [
+            Note(
+                About.SIZES,
+                f"Some ops have no shape rule, so their outputs take the shapes that the file declares.{advice}",
+            )
+        ]
 
     def count_constants(self) -> None:
         """Count a frozen graph's float constants as parameters. A model with variables has learned nothing else."""

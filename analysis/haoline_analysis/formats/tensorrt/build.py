@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import text
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.tensorrt import names, risks
 from haoline_analysis.formats.tensorrt.formulas import Formulas
@@ -31,7 +32,7 @@ def build_graph(
     bindings: Sequence[Binding],
     layers: Sequence[Layer] | None,
     metadata: Mapping[str, str],
-    notes: Sequence[str],
+    notes: Sequence[Note],
     formulas: Formulas | None = None,
 ) -> Graph:
     """Join layers into a graph by the names of their tensors. `layers` is None if they could not be read."""
@@ -40,14 +41,15 @@ def build_graph(
     if not notes and any(node.op == MYELIN for node in builder.nodes):
         source = None if engine.version is None else path
         notes.append(
-            text.with_command(
+            Note(
+                About.HIDDEN_WORK,
                 "Myelin regions hide their weights and arithmetic. TensorRT 10 and later list their kernels, and any "
-                "version times them",
-                export_command(source, engine.version),
+                "version times them.",
+                command=export_command(source, engine.version),
             )
         )
     if any((tensor.dims or ())[:1] == (-1,) for tensor in builder.tensors):
-        notes.append("A dynamic first dimension that no layer settles is taken as the batch.")
+        notes.append(Note(About.SIZES, "A dynamic first dimension that no layer settles is taken as the batch."))
     return Graph(
         path=path,
         format="tensorrt",
@@ -63,6 +65,7 @@ def build_graph(
         metadata=metadata,
         notes=notes,
         rules=risks.RULES,
+        is_runnable=False,
     )
 
 

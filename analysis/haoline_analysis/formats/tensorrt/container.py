@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haoline_analysis.base import limits, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.tensorrt.stream import Buffer, u64
 
 _ULTRALYTICS_KEYS = ("description", "version", "task", "stride", "batch", "imgsz")
@@ -31,12 +31,12 @@ def read_container(path: Path, data: Buffer) -> Container:
     have = len(data) - start
     declared = _declared_size(data, start)
     if declared > have:
-        raise HaolineError(f"{path} is truncated: it has {have:,} of {declared:,} bytes. Copy or build it again.")
+        raise FileError(path, f"is truncated: it has {have:,} of {declared:,} bytes. Copy or build it again.")
     if data[start : start + 4] == b"ptrt":
         return Container(start, range(start, len(data)), None, metadata)
     sections = _sections(data, start)
     if b"NGNE" not in sections:
-        raise HaolineError(f"{path} is a damaged TensorRT engine: its section table is wrong. Copy or build it again.")
+        raise FileError(path, "is a damaged TensorRT engine: its section table is wrong. Copy or build it again.")
     weights = sections.get(b"THGW")
     return Container(start, sections[b"NGNE"], None if weights is None else len(weights), metadata)
 
@@ -48,14 +48,14 @@ def _unwrap(path: Path, data: Buffer) -> tuple[int, dict[str, str]]:
     if data[1:4] != b"trt":
         start = 4 + int.from_bytes(data[:4], "little")
         if start + 4 > len(data):
-            raise HaolineError(f"{path} is truncated: it ends inside its metadata. Copy or export it again.")
+            raise FileError(path, "is truncated: it ends inside its metadata. Copy or export it again.")
         limits.check_bytes(start, "The engine's metadata")
         metadata = _metadata(data[4:start])
     magic = data[start : start + 4]
     if magic == b"vtrt":
-        raise HaolineError(f"{path} is a TensorRT-RTX engine, which cannot be read. Open the ONNX model it came from.")
+        raise FileError(path, "is a TensorRT-RTX engine, which cannot be read. Open the ONNX model it came from.")
     if magic not in (b"ptrt", b"ftrt"):
-        raise HaolineError(f"{path} has no TensorRT engine after its metadata. Export it again.")
+        raise FileError(path, "has no TensorRT engine after its metadata. Export it again.")
     return start, metadata
 
 

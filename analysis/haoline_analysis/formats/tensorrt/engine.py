@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from haoline_analysis.base import text
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import header
 from haoline_analysis.formats.tensorrt.build import build_graph
@@ -50,16 +51,17 @@ def read(path: Path, options: Options) -> Graph:
     notes = list(account.notes)
     if unread := _unread(engine, account, contents.has_parameters or not is_own):
         notes.append(
-            text.with_command(
+            Note(
+                About.FILE,
                 f"This engine's {', '.join(unread)} could not be read from its bytes. On the machine that runs it, "
-                "export them and open the layer file",
-                export_command(path, engine.version),
+                "export them and open the layer file.",
+                command=export_command(path, engine.version),
             )
         )
     metadata = {**container.metadata, **dict(_facts(container, contents))}
     label = f"TensorRT {engine.version}"
     graph = build_graph(path, label, engine, account.bindings, account.layers, metadata, notes, contents.formulas)
-    return with_source(graph, options.source)
+    return with_source(replace(graph, is_runnable=True), options.source)
 
 
 def _unread(engine: Engine, account: Account, has_parameters: bool) -> Sequence[str]:

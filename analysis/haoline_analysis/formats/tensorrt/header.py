@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.tensorrt import stream
 from haoline_analysis.formats.tensorrt.container import Container
 from haoline_analysis.graph import Engine
@@ -30,7 +30,7 @@ def read_header(path: Path, data: stream.Buffer, container: Container) -> Engine
     body_start = container.body.start
     found = _VERSION.search(data, body_start, body_start + 96)
     if found is None and body_start == container.start:
-        raise HaolineError(f"{path} is a damaged or truncated TensorRT engine. Copy or build it again.")
+        raise FileError(path, "is a damaged or truncated TensorRT engine. Copy or build it again.")
     if found is None:
         return Engine(".".join(map(str, data[container.start + 24 : container.start + 28])))
     release = tuple(group[0] for group in found.groups())

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.base import files, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base import files
+from haoline_analysis.base.errors import FileError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import (
@@ -31,15 +32,15 @@ def load(path: Path) -> Any:
         return json.loads(source, strict=False, parse_float=_number)
     except (json.JSONDecodeError, RecursionError) as error:
         fault = f"is not valid JSON ({error})" if source.rstrip().endswith(("}", "]")) else "is truncated JSON"
-        raise HaolineError(f"{path} {fault}. Export it again with trtexec --exportLayerInfo.") from None
+        raise FileError(path, f"{fault}. Export it again with trtexec --exportLayerInfo.") from None
 
 
 def parse(path: Path, document: Any) -> tuple[list[Binding], list[Layer]]:
     if isinstance(document, list) and any(isinstance(row, dict) and "averageMs" in row for row in document[:2]):
-        raise HaolineError(f"{path} is a trtexec profile. Open the engine or its layer JSON, and add --profile {path}.")
+        raise FileError(path, f"is a trtexec profile. Open the engine or its layer JSON, and add --profile {path}.")
     entries = document.get("Layers") if isinstance(document, dict) else None
     if not isinstance(entries, list) or not all(isinstance(entry, str | dict) for entry in entries):
-        raise HaolineError(f"{path} is JSON with no list of Layers. Write one with trtexec --exportLayerInfo.")
+        raise FileError(path, "is JSON with no list of Layers. Write one with trtexec --exportLayerInfo.")
     layers = [_layer(entry) for entry in entries]
     return _bindings(document, layers), layers
 
@@ -49,10 +50,11 @@ def read(path: Path, options: Options) -> Graph:
     notes = []
     if layers and not any(layer.inputs or layer.outputs for layer in layers):
         notes.append(
-            text.with_command(
+            Note(
+                About.FILE,
                 "The file has layer names only, so shapes, weights and costs are unknown, and its last binding is "
-                "taken as the only output. Build with details to get them",
-                detailed_build_command(path, None),
+                "taken as the only output. Build with details to get them.",
+                command=detailed_build_command(path, None),
             )
         )
     graph = build_graph(path, "TensorRT layers", Engine(), bindings, layers, {}, notes)

@@ -11,6 +11,7 @@ from typing import Any
 from haoline_analysis import formats
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.llm.decoder import Source, build_decoder
 from haoline_analysis.formats.llm.families import FAMILIES, MismatchError, shape_of
 from haoline_analysis.formats.llm.hub import read_json
@@ -65,8 +66,8 @@ def read(path: Path, options: Options) -> Graph:
         graph = _decoder(path, config, _limits(document))
     except MismatchError as error:
         first = engine.read(ranks[0], options)
-        notes = [f"Only the first engine is shown, since {error}.", *first.notes]
-        return replace(first, metadata={**first.metadata, **metadata}, notes=notes)
+        notes = [Note(About.FILE, f"Only the first engine is shown, since {error}."), *first.notes]
+        return replace(first, is_runnable=False, metadata={**first.metadata, **metadata}, notes=notes)
     return replace(graph, engine=built, gpus=gpus, metadata={**metadata, **graph.metadata})
 
 
@@ -136,6 +137,7 @@ def _decoder(path: Path, config: Config, limits: BuildLimits) -> Graph:
         {"logits": logits},
         metadata={"KV cache type": cache_type},
         notes=list(_notes(bits, limits)),
+        is_runnable=False,
         rules=[risks.wrong_machine],
     )
 
@@ -147,9 +149,11 @@ def _cache(past: Port, dtype: str, longest: int | None) -> Port:
     return replace(past, dtype=dtype, dims=tuple(dims))
 
 
-def _notes(bits: int | None, limits: BuildLimits) -> Iterator[str]:
-    yield "The graph and the weights follow from config.json, not from the engines' layers."
+def _notes(bits: int | None, limits: BuildLimits) -> Iterator[Note]:
+    yield Note(About.FILE, "The graph and the weights follow from config.json, not from the engines' layers.")
     if bits:
-        yield "Arithmetic is costed in 16 bits, though the weights are quantized."
+        yield Note(About.PRECISION, "Arithmetic is costed in 16 bits, though the weights are quantized.")
     if limits.tokens_a_step and limits.tokens_a_step < (limits.prompt or 0):
-        yield f"It takes {limits.tokens_a_step:,} tokens a step, so a longer prompt needs chunked context."
+        yield Note(
+            About.SIZES, f"It takes {limits.tokens_a_step:,} tokens a step, so a longer prompt needs chunked context."
+        )

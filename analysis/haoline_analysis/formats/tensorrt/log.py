@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from haoline_analysis.base import text
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats import traces
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import layer_json
@@ -42,7 +43,7 @@ def read(path: Path, options: Options) -> Graph:
     bindings = _bindings(run, inferred, layers)
     graph = build_graph(path, label, _engine(run), bindings, layers or None, metadata, _notes(layers))
     graph = replace(graph, rules=(*graph.rules, partial(_own_findings, partial(findings, run))))
-    return with_source(graph, options.source) if options.source else graph
+    return with_source(graph, options.source)
 
 
 def _own_findings(found_in: Callable[[Model], list[Finding]], report: Report) -> Iterator[Finding]:
@@ -109,11 +110,18 @@ def _input(
     return Binding(tensor, True, profile)
 
 
-def _notes(layers: Sequence[Layer]) -> list[str]:
+def _notes(layers: Sequence[Layer]) -> list[Note]:
     if not layers:
-        return [f"The file lists no layers. {_FOR_DETAILS}"]
+        return [Note(About.FILE, f"The file lists no layers. {_FOR_DETAILS}")]
     if not any(layer.inputs or layer.outputs for layer in layers):
-        return [f"The log names its {text.plural(len(layers), 'layer')}, without shapes or weights. {_FOR_DETAILS}"]
+        return [
+            Note(
+                About.FILE,
+                f"The log names its {text.plural(len(layers), 'layer')}, without shapes or weights. {_FOR_DETAILS}",
+            )
+        ]
     if not any("ParameterType" in layer.fields or "TacticName" in layer.fields for layer in layers):
-        return [f"The log gives its layers' shapes, but not their weights or arithmetic. {_FOR_DETAILS}"]
+        return [
+            Note(About.FILE, f"The log gives its layers' shapes, but not their weights or arithmetic. {_FOR_DETAILS}")
+        ]
     return []

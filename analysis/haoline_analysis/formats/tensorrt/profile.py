@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.formats.tensorrt import log_marks
 from haoline_analysis.formats.tensorrt.layers import files_beside
 from haoline_analysis.formats.traces import source
@@ -50,9 +50,9 @@ def beside(graph: Graph) -> Path | None:
 def layer_times(path: Path, content: str) -> tuple[list[LayerTime], int | None]:
     """Each layer's mean milliseconds, and the number of runs."""
     if not content.strip():
-        raise HaolineError(f"{path} is empty. Export it again with trtexec --exportProfile.")
+        raise FileError(path, "is empty. Export it again with trtexec --exportProfile.")
     if content.lstrip().startswith("[") and not content.rstrip().endswith("]"):
-        raise HaolineError(f"{path} is truncated. Export it again with trtexec --exportProfile.")
+        raise FileError(path, "is truncated. Export it again with trtexec --exportProfile.")
     try:
         document: Any = json.loads(content, strict=False)
         pairs = [(row["name"], row["averageMs"]) for row in document if isinstance(row, dict) and "count" not in row]
@@ -65,6 +65,6 @@ def layer_times(path: Path, content: str) -> tuple[list[LayerTime], int | None]:
     except (TypeError, ValueError):
         rows = []
     if not rows or not all(0 <= ms < LONGEST_MS for _, ms in rows):
-        raise HaolineError(f"{path} holds no valid layer times. Write them with trtexec --exportProfile.")
+        raise FileError(path, "holds no valid layer times. Write them with trtexec --exportProfile.")
     runs = _COUNT.search(content)
     return rows, int(runs[1]) if runs else None

@@ -39,6 +39,8 @@ def plugins(report: Report) -> Iterator[Finding]:
 
 
 def reformats(report: Report) -> Iterator[Finding]:
+    if not report.measured and not report.estimate.complete:
+        return  # a share of a partial sum would be too large
     graph = report.model.graph
     nodes = [index for index in nodes_doing(report.model, Kind.MOVEMENT) if "Reformat" in graph.nodes[index].op]
     share = time_share(report, nodes)

@@ -27,7 +27,7 @@ class _LayerTimes(trt.IProfiler):  # type: ignore[misc]
         self.ms[layer_name] += ms
 
 
-class Session(runtimes.Session):
+class EngineSession(runtimes.Session):
     on_gpu = copies_apart = True
 
     def __init__(self, path: Path, provider: str | None, threads: int | None) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from haoline_analysis import formats
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.blocks.tree import PLUMBING, STACK, Block
 from haoline_analysis.formats.tensorrt import names
 from haoline_analysis.formats.tensorrt.layers import MYELIN, files_beside
@@ -43,14 +44,12 @@ def _with_source_beside(graph: Graph) -> Graph:
         with formats.explained(path):
             mapping = _Mapping(graph, Model(formats.read(path)))
     except HaolineError:
-        return _noted(graph, f"The ONNX model beside it ({path.name}) cannot be read, so it is not used.")
+        return _noted(graph, path, "cannot be read, so it is not used")
     if not _has_same_bindings(graph, mapping.source.graph):
-        return _noted(graph, f"The ONNX model beside it ({path.name}) has other bindings, so it is not used.")
+        return _noted(graph, path, "has other bindings, so it is not used")
     if not any(mapping.origins) or not mapping.has_same_kernels():
-        return _noted(graph, f"The ONNX model beside it ({path.name}) has other layers, so it is not used.")
-    return _noted(
-        mapping.mapped(), f"The ONNX model beside it ({path.name}) has its bindings, and is taken as its source."
-    )
+        return _noted(graph, path, "has other layers, so it is not used")
+    return _noted(mapping.mapped(), path, "has its bindings, and is taken as its source")
 
 
 def _source_beside(engine: Path) -> Path | None:
@@ -60,7 +59,8 @@ def _source_beside(engine: Path) -> Path | None:
     return next(iter(files_beside(engine, "onnx")), None)
 
 
-def _noted(graph: Graph, note: str) -> Graph:
+def _noted(graph: Graph, source: Path, outcome: str) -> Graph:
+    note = Note(About.SOURCE, f"The ONNX model beside it {outcome}.", (text.clean(source.name),))
     return replace(graph, notes=[*graph.notes, note])
 
 
@@ -162,15 +162,28 @@ class _Mapping:
             given[position] = (float(costs.macs[nodes].sum()), float(costs.flops[nodes].sum()))
         return replace(own, types=[*own.types, *added], given=given)
 
-    def _notes(self, has_hidden_weights: bool) -> list[str]:
-        notes = [note for note in self.graph.notes if not note.startswith("Myelin regions")]
+    def _notes(self, has_hidden_weights: bool) -> list[Note]:
+        notes = [note for note in self.graph.notes if note.about is not About.HIDDEN_WORK]
         mapped = sum(map(bool, self.origins))
-        notes.append(f"{mapped:,} of {text.plural(len(self.origins), 'layer')} map to nodes of the source model.")
+        notes.append(
+            Note(
+                About.SOURCE,
+                f"{mapped:,} of {text.plural(len(self.origins), 'layer')} map to nodes of the source model.",
+            )
+        )
         if has_hidden_weights:
-            notes.append("Hidden weights are counted from the source, as fp32 in an fp32 layer and otherwise as fp16.")
+            notes.append(
+                Note(
+                    About.SOURCE,
+                    "Hidden weights are counted from the source, as fp32 in an fp32 layer and otherwise as fp16.",
+                )
+            )
         if any(port.name not in self.source.dimensions.inputs or port.dims is None for port in self.graph.inputs):
             notes.append(
-                "Where an input's name or size does not carry over, the source is costed at its default sizes."
+                Note(
+                    About.SOURCE,
+                    "Where an input's name or size does not carry over, the source is costed at its default sizes.",
+                )
             )
         return notes
 

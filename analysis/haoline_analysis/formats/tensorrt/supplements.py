@@ -8,6 +8,7 @@ from pathlib import Path
 
 from haoline_analysis.base import child
 from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import layer_json
 from haoline_analysis.formats.tensorrt.layers import MYELIN, Binding, Layer, files_beside
@@ -19,15 +20,15 @@ from haoline_analysis.hardware import detect, tensorrt
 class Account:
     bindings: Sequence[Binding]
     layers: Sequence[Layer] | None
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
 
     @property
     def is_whole(self) -> bool:
         types = {layer.type for layer in self.layers or ()}
         return bool(types) and types.isdisjoint(("", MYELIN))
 
-    def with_note(self, note: str) -> Account:
-        return Account(self.bindings, self.layers, [*self.notes, note])
+    def with_note(self, statement: str, *cited: str) -> Account:
+        return Account(self.bindings, self.layers, [*self.notes, Note(About.FILE, statement, cited)])
 
 
 def supplemented(path: Path, start: int, engine: Engine, own: Account, options: Options) -> Account:
@@ -43,13 +44,14 @@ def supplemented(path: Path, start: int, engine: Engine, own: Account, options: 
             bindings, layers = layer_json.parse(file, layer_json.load(file))
         except HaolineError:
             continue
-        if better := _adopted(own, bindings, layers, f"Layers come from the file beside it ({file.name})."):
+        note = Note(About.FILE, "Layers come from the file beside it.", (file.name,))
+        if better := _adopted(own, bindings, layers, note):
             return better
     has_gpu = child.is_installed("tensorrt") and any(gpu.vendor == "NVIDIA" for gpu in detect.gpus())
     return _live(path, start, engine, own, options) if has_gpu else own
 
 
-def _adopted(own: Account, bindings: Sequence[Binding], layers: Sequence[Layer], note: str) -> Account | None:
+def _adopted(own: Account, bindings: Sequence[Binding], layers: Sequence[Layer], note: Note) -> Account | None:
     """Only if it is of this engine, and says more."""
     ours, theirs = ({binding.tensor.name for binding in side} for side in (own.bindings, bindings))
     if (ours and ours != theirs) or (own.layers and not any(layer.outputs for layer in layers)):
@@ -79,7 +81,7 @@ def _live(path: Path, start: int, engine: Engine, own: Account, options: Options
         request = {"path": str(path), "start": start, "allow_host_code": options.allow_host_code}
         bindings, layers = layer_json.parse(path, child.run(f"{__package__}.live", request))
     except HaolineError as error:
-        return own.with_note(f"TensorRT could not inspect it, so only its bytes were read: {error}.")
-    return _adopted(own, bindings, layers, "Layers come from the installed TensorRT.") or own.with_note(
-        "TensorRT gave only layer names, since the engine was not built with detailed profiling."
-    )
+        return own.with_note("TensorRT could not inspect it, so only its bytes were read.", str(error))
+    if better := _adopted(own, bindings, layers, Note(About.FILE, "Layers come from the installed TensorRT.")):
+        return better
+    return own.with_note("TensorRT gave only layer names, since the engine was not built with detailed profiling.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haoline_analysis.base import files, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, Kind, Node
 from haoline_analysis.report import Finding, Report, Severity
@@ -86,9 +86,7 @@ def read_log(path: Path) -> CompilerLog:
         for op, count, why in re.findall(r"^\s*([A-Z][A-Z\d_]+)\s+(\d+)\s+(\S.*)$", source, re.M)
     ]
     if not rows:
-        raise HaolineError(
-            f"{path} has no table of operators. Give the .log file, or the output of edgetpu_compiler -s."
-        )
+        raise FileError(path, "has no table of operators. Give the .log file, or the output of edgetpu_compiler -s.")
     streamed = re.search(r"streaming uncached model parameters:\s*([\d.]+)(\w+)", source)
     refused = [row for row in rows if not row[2].lower().startswith("mapped")]
     mapped = sum(row[1] for row in rows if row not in refused)

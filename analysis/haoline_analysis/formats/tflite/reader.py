@@ -12,6 +12,7 @@ from typing import Any
 import tflite
 
 from haoline_analysis.base import limits, text
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder, Size, Sizes, scalar_in
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tflite import edgetpu, ops
@@ -44,7 +45,7 @@ def read(path: Path, options: Options) -> Graph:
     builder.nodes[:] = [
         replace(n, attributes={**n.attributes, "Edge TPU": v}) for n, v in zip(builder.nodes, verdicts, strict=True)
     ]
-    notes = [f"Only the first of {others + 1} subgraphs is counted."] if others > 0 else []
+    notes = [Note(About.FILE, f"Only the first of {others + 1} subgraphs is counted.")] if others > 0 else []
     rules = [edgetpu.Prediction(verdicts, edgetpu.read_log(options.compiler_log) if options.compiler_log else None)]
     return builder.graph(path, "tflite", "TFLite", reader.outputs, notes=notes + reader.notes, rules=rules)
 
@@ -56,7 +57,7 @@ class _FlatbufferReader:
         self.graph = model.Subgraphs(0)
         self.builder = Builder()
         self.file_bytes = file_bytes
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._stored_sizes: dict[str, int] = {}
         self._tensors: dict[object, int] = {-1: ABSENT}
         for index in _vector(self.graph, "Inputs"):
@@ -69,7 +70,9 @@ class _FlatbufferReader:
             self._stored_sizes |= {dim.name: dim.default or 1 for dim in dims if isinstance(dim, Dim)}
             self._tensors[index] = self.builder.input(name, dtype, dims)
         if self._stored_sizes.keys() - {"batch"}:
-            self.notes.append("Apart from the batch, shapes are known only at the sizes that the file stores.")
+            self.notes.append(
+                Note(About.SIZES, "Apart from the batch, shapes are known only at the sizes that the file stores.")
+            )
         limits.check_count(self.graph.OperatorsLength())
         for position in range(self.graph.OperatorsLength()):
             self._operator(self.graph.Operators(position))

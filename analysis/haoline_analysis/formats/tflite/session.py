@@ -42,6 +42,3 @@ class LiteSession(runtimes.Session):
 
     def download(self) -> list[Any]:
         return [self.interpreter.get_tensor(index) for index in self.results]
-
-
-Session = LiteSession  # the name that a benchmark looks for in each runtime's module

@@ -12,7 +12,7 @@ from gzip import BadGzipFile
 from pathlib import Path
 
 from haoline_analysis.base import files
-from haoline_analysis.base.errors import DAMAGE, HaolineError
+from haoline_analysis.base.errors import DAMAGE, FileError
 from haoline_analysis.formats.tensorrt import log_marks
 from haoline_analysis.formats.traces import (
     chrome,
@@ -41,10 +41,10 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        raise HaolineError(f"{path} is too large ({error}). Record a shorter run.") from None
+        raise FileError(path, f"is too large ({error}). Record a shorter run.") from None
     except (*DAMAGE, BadGzipFile, zlib.error, csv.Error, sqlite3.Error) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise HaolineError(f"{path} is truncated or damaged ({cause[:80]}). Copy or record it again.") from error
+        raise FileError(path, f"is truncated or damaged ({cause[:80]}). Copy or record it again.") from error
     except OSError as error:
         raise files.unreadable(path, error) from None
 
@@ -57,10 +57,10 @@ def read(path: Path, columns: Sequence[str] = ()) -> Trace | list[Sample]:
         if head.startswith(b"SQLite format 3"):
             return nsys.read(path)
         if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
-            raise HaolineError(f"{path} is Nsight's own format. Convert it: nsys export --type sqlite {path.name}")
+            raise FileError(path, f"is Nsight's own format. Convert it: nsys export --type sqlite {path.name}")
         if log_marks.is_log(path):
             if columns:
-                raise HaolineError(f"{path} is trtexec's, and --columns is for an nvidia-smi log. Drop it.")
+                raise FileError(path, "is trtexec's, and --columns is for an nvidia-smi log. Drop it.")
             runs = [logged.run for logged in read_runs(path)]
             return of_log(path, Log(runs, len(runs) - 1))
         if columns or smi.is_log(opening):
@@ -73,7 +73,7 @@ def read(path: Path, columns: Sequence[str] = ()) -> Trace | list[Sample]:
             return chrome.read(path)
         if trace := kernel_tables.read(path):
             return trace
-    raise HaolineError(f"{path} is not a trace that can be recognised. {_SUPPORTED}")
+    raise FileError(path, f"is not a trace that can be recognised. {_SUPPORTED}")
 
 
 def read_runs(path: Path) -> list[LoggedRun]:
@@ -86,13 +86,13 @@ def read_runs(path: Path) -> list[LoggedRun]:
 
 def read_trace(path: Path) -> Trace:
     if not isinstance(found := read(path), Trace):
-        raise HaolineError(f"{path} is a sensor log, not a trace. Give it to `haoline diagnose` as --telemetry.")
+        raise FileError(path, "is a sensor log, not a trace. Give it to `haoline diagnose` as --telemetry.")
     return found
 
 
 def read_samples(path: Path, columns: Sequence[str] = ()) -> list[Sample]:
     if isinstance(found := read(path, columns), Trace):
-        raise HaolineError(f"{path} is a trace. --telemetry takes an nvidia-smi, rocm-smi or amd-smi log.")
+        raise FileError(path, "is a trace. --telemetry takes an nvidia-smi, rocm-smi or amd-smi log.")
     return found
 
 

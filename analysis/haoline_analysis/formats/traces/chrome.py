@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.traces import source
 from haoline_analysis.graph import Shape
 from haoline_analysis.traces.trace import LATEST_NS, NONE, Event, Recorder, Trace
@@ -99,7 +99,7 @@ def read(path: Path) -> Trace:
         with source.text(path) as stream:
             is_times = re.search(r'"(startEnqMs|computeMs)"', stream.read(4096))
         remedy = "Use trtexec --exportProfile." if is_times else "Record some inferences with the profiler on."
-        raise HaolineError(f"{path} holds no kernel, operator or node events. {remedy}")
+        raise FileError(path, f"holds no kernel, operator or node events. {remedy}")
     events = reader.recorder.events()
     notes = []
     if skipped:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.formats.traces import sheet
 from haoline_analysis.formats.traces.rocprof import kernel_name
 from haoline_analysis.formats.traces.sheet import Sheet
@@ -54,11 +54,11 @@ def read(path: Path) -> Trace | None:
         if not _time_column(table.header, "start", "begin"):
             return _summary(table)
         if table.column("function", "direction", "range") is not None or "tid" in table.header[-3:]:
-            raise HaolineError(f"{path} lists API calls, copies or ranges, and no kernels. Give the kernel trace.")
+            raise FileError(path, "lists API calls, copies or ranges, and no kernels. Give the kernel trace.")
         recorder = Recorder()
         span = _record(table, recorder)
     if span is None:
-        raise HaolineError(f"{path} has a header and no kernels. Record a run that uses the GPU.")
+        raise FileError(path, "has a header and no kernels. Record a run that uses the GPU.")
     side_files = list(_side_files(path, recorder, span))
     kind = "rocprof-csv"
     if "strm" in table.header:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.traces import source
 from haoline_analysis.traces.trace import NONE, Event, Recorder, Trace
 
@@ -38,7 +38,7 @@ def _trace(path: Path, database: sqlite3.Connection) -> Trace:
     # Tables only: a view would run the file's own SQL.
     tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
     if not tables & {f"{_CUPTI}KERNEL", f"{_CUPTI}MEMCPY"}:
-        raise HaolineError(f"{path} holds no CUDA kernels. Record with nsys profile --trace=cuda, and export that.")
+        raise FileError(path, "holds no CUDA kernels. Record with nsys profile --trace=cuda, and export that.")
 
     def rows(table: str, columns: str) -> Iterator[Any]:
         if table in tables:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.traces import source
 from haoline_analysis.traces.trace import Event, Recorder, Trace
 
@@ -54,7 +54,7 @@ def read(path: Path) -> Trace:
         names |= {f"call {kind} {number}": str(name) for number, name in enumerate(entry["operations"])}
     events = recorder.events()
     if not (used := events.of(Event.KERNEL).device[:1].tolist()):
-        raise HaolineError(f"{path} holds no kernels. Record with rocprofv3 --kernel-trace.")
+        raise FileError(path, "holds no kernels. Record with rocprofv3 --kernel-trace.")
     labels = [label._replace(name=text.clean(names.get(label.name) or label.name)) for label in recorder.labels()]
     gpu = text.clean(str(agents.get(used[0], {}).get("product_name", "")))
     return Trace(path, "rocprofv3-json", events, labels, gpu or None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.formats.traces import sheet, source
 from haoline_analysis.formats.traces.sheet import Sheet
 from haoline_analysis.hardware.sensors import THROTTLE_BITS, amd_samples
@@ -59,7 +59,7 @@ def read(path: Path, opening: str, columns: Sequence[str]) -> list[Sample]:
     is_dmon = _DMON_HEADER.search(opening)
     is_amd = _AMD.search(opening[:600])
     if columns and (is_dmon or is_amd or _has_header(opening)):
-        raise HaolineError(f"{path} names its own columns. Drop --columns.")
+        raise FileError(path, "names its own columns. Drop --columns.")
     if is_dmon:
         samples = list(_dmon(path))
     elif is_amd:
@@ -69,12 +69,12 @@ def read(path: Path, opening: str, columns: Sequence[str]) -> list[Sample]:
             raise HaolineError("--columns names no sensor. Give the list that nvidia-smi's --query-gpu was given.")
         with sheet.opened(path, _is_header, columns) as table:
             if table is None:
-                raise HaolineError(
-                    f"{path} has no header. Name its columns, as in --columns timestamp,utilization.gpu,power.draw"
+                raise FileError(
+                    path, "has no header. Name its columns, as in --columns timestamp,utilization.gpu,power.draw"
                 )
             samples = list(_query(table))
     if not any(getattr(sample, sensor) is not None for sample in samples for sensor in _FIELDS):
-        raise HaolineError(f"{path} holds no sensor readings. Log power.draw, temperature.gpu and utilization.gpu.")
+        raise FileError(path, "holds no sensor readings. Log power.draw, temperature.gpu and utilization.gpu.")
     return samples
 
 

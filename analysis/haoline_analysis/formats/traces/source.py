@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from haoline_analysis import formats
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 
 LARGEST_VALUE = 64 * 2**20  # characters in one event, or one line
 LARGEST_UNPACKED = 32 * 2**30
@@ -37,7 +37,7 @@ def binary(path: Path) -> IO[bytes]:
 
 def head(path: Path) -> bytes:
     if path.exists() and not path.is_file():
-        raise HaolineError(f"{path} is a {'folder' if path.is_dir() else 'pipe or device'}. Name a regular file.")
+        raise FileError(path, f"is a {'folder' if path.is_dir() else 'pipe or device'}. Name a regular file.")
     with binary(path) as stream:
         start = stream.read(_HEAD_BYTES)
     if not is_gzipped(path) or not start.strip():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from haoline_analysis.base import limits, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.traces import source, trtexec_figures, trtexec_lines
 from haoline_analysis.formats.traces.trtexec_figures import DIMS, NUMBER, shape
 from haoline_analysis.formats.traces.trtexec_lines import BANNER, BARE, LogLine
@@ -65,7 +65,7 @@ def read(path: Path) -> list[LoggedRun]:
     found: list[LoggedRun] = []
     for run, layers in _runs(path):
         if len(found) == MOST_RUNS:
-            raise HaolineError(f"{path} holds over {MOST_RUNS:,} runs of trtexec. Split it.")
+            raise FileError(path, f"holds over {MOST_RUNS:,} runs of trtexec. Split it.")
         build = next((earlier for earlier in reversed(found) if run.loads_engine_of(earlier.run)), None)
         if build:
             own = replace(build.layers, dumped=layers.dumped or build.layers.dumped)
@@ -73,7 +73,7 @@ def read(path: Path) -> list[LoggedRun]:
         else:
             found.append(LoggedRun(run, layers))
     if not found:
-        raise HaolineError(f"{path} has no line of trtexec's that says anything. Save the whole of its output.")
+        raise FileError(path, "has no line of trtexec's that says anything. Save the whole of its output.")
     return found
 
 

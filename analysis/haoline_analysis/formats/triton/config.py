@@ -12,7 +12,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from haoline_analysis.base import files, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 
 _MOST_BYTES = 2**20
 _FIELD = descriptor_pb2.FieldDescriptorProto
@@ -132,7 +132,7 @@ def _with_colon(token: re.Match[str]) -> str:
 def read_config(path: Path) -> TritonConfig:
     """Read a config.pbtxt. One that cannot be parsed comes back empty, with its syntax error."""
     if path.stat().st_size > _MOST_BYTES:
-        raise HaolineError(f"{path} is larger than {text.size(_MOST_BYTES)}, so it is no Triton config. Replace it.")
+        raise FileError(path, f"is larger than {text.size(_MOST_BYTES)}, so it is no Triton config. Replace it.")
     source = files.read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     message = _config_class()()
     try:

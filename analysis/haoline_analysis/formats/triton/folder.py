@@ -7,7 +7,8 @@ from pathlib import Path
 
 from haoline_analysis import formats
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
+from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.discovery import TRITON_CONFIG, TRITON_FILES, triton_versions
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.triton import checks
@@ -45,11 +46,11 @@ def _model_file(folder: Path, config: TritonConfig) -> Path | None:
 
 def _nothing_to_open(path: Path, config: TritonConfig) -> HaolineError:
     if config.backend and config.backend not in (*_FILE_NAMES, "tensorflow"):
-        return HaolineError(
-            f"{path} is a Triton {config.backend} model, which has no network of its own. Open one that it calls."
+        return FileError(
+            path, f"is a Triton {config.backend} model, which has no network of its own. Open one that it calls."
         )
     wanted = config.file_name or _FILE_NAMES.get(config.backend, "model.onnx")
-    return HaolineError(f"{path} has no version folder that holds its model. Put it at {path}/1/{wanted}.")
+    return FileError(path, f"has no version folder that holds its model. Put it at {path}/1/{wanted}.")
 
 
 def read(path: Path, options: Options) -> Graph:
@@ -72,11 +73,18 @@ def read(path: Path, options: Options) -> Graph:
             found += _checked(config, graph, version, is_served)
         else:
             found += _other_version(config, files.get(version), version, is_served)
-    notes = [f"This is version {shown} of a Triton model that has {text.plural(len(folders), 'version')}."]
+    notes = [
+        Note(About.FILE, f"This is version {shown} of a Triton model that has {text.plural(len(folders), 'version')}.")
+    ]
     if not has_config:
-        notes.append("It has no config.pbtxt, so the server must complete one.")
+        notes.append(Note(About.FILE, "It has no config.pbtxt, so the server must complete one."))
     elif not reads_in_tensorrt(graph):
-        notes.append("The tensors of config.pbtxt are checked only for ONNX models and engines, so not for this one.")
+        notes.append(
+            Note(
+                About.FILE,
+                "The tensors of config.pbtxt are checked only for ONNX models and engines, so not for this one.",
+            )
+        )
     metadata = dict(graph.metadata)
     if config.max_batch_size > 0:
         metadata[SERVED_BATCH] = str(config.max_batch_size)

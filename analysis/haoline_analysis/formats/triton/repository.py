@@ -7,7 +7,7 @@ from pathlib import Path
 
 from haoline_analysis import formats
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.discovery import find_models
 from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import Graph
@@ -19,9 +19,10 @@ def read(path: Path, options: Options) -> Graph:
     if len(models) == 1:
         return formats.read(models[0], options)
     if not models:
-        raise HaolineError(f"{path} is a Triton repository with no model file. Put each in a folder such as NAME/1.")
+        raise FileError(path, "is a Triton repository with no model file. Put each in a folder such as NAME/1.")
     names = text.listing([str(model) for model in models])
-    raise HaolineError(
-        f"{path} is a Triton repository of {len(models)} models. Name one ({names}), "
-        f"or check them all with: haoline scan {shlex.quote(str(path))}"
+    raise FileError(
+        path,
+        f"is a Triton repository of {len(models)} models. Name one ({names}), "
+        f"or check them all with: haoline scan {shlex.quote(str(path))}",
     )

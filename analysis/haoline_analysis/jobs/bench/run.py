@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from haoline_analysis import api, formats
+from haoline_analysis.api.evidence import with_evidence
 from haoline_analysis.base import child, files, text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError, TimedOutError
 from haoline_analysis.bench import inputs
 from haoline_analysis.bench.plan import Plan
 from haoline_analysis.bench.result import Benchmark, Host
@@ -23,7 +24,6 @@ from haoline_analysis.graph import Axis
 from haoline_analysis.hardware import detect, sensors
 from haoline_analysis.hardware.choice import AUTO, LOCAL_CPU
 from haoline_analysis.hardware.telemetry import Sample, summarise
-from haoline_analysis.jobs.diagnose import with_evidence
 from haoline_analysis.report import Report
 from haoline_analysis.traces.diagnosis import diagnose
 from haoline_analysis.traces.observation import Observation
@@ -106,7 +106,9 @@ def _watched(request: Json, plan: Plan, progress: Progress, name: str) -> tuple[
         try:
             return child.run(f"{__package__}.worker", request, plan.timeout_s, watch), samples
         except HaolineError as error:
-            remedy = "Raise --timeout." if "did not finish" in str(error) else "Check its weights, inputs and provider."
+            remedy = "Check its weights, inputs and provider."
+            if isinstance(error, TimedOutError):
+                remedy = "Raise --timeout."
             raise HaolineError(f"{name} could not be run: {error}. {remedy}") from None
 
 

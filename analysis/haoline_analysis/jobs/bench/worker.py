@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import json
+import pkgutil
 import re
 import sys
 import time
@@ -98,9 +98,9 @@ def _profile(session: Session, typical_s: float, path: Path) -> str | None:
 def answer(request: Json) -> Json:
     progress, paths = _Progress(Path(request["progress"])), [Path(path) for path in request["inputs"]]
     with progress.timing("import", "Starting the runtime"):
-        module = importlib.import_module(request["session"])
+        make = pkgutil.resolve_name(request["session"])
     with progress.timing("load", "Loading the model"):
-        session: Session = module.Session(Path(request["path"]), request["provider"], request["threads"])
+        session: Session = make(Path(request["path"]), request["provider"], request["threads"])
     with progress.timing("inputs", "Preparing the inputs"):
         feeds = inputs.prepared(request["ports"], paths, request["normalize"])
     with progress.timing("first_run", "First run"):

@@ -8,17 +8,18 @@ import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import child, files
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.base.version import __version__
-from haoline_analysis.config.settings import SCENARIO_KEYS, load_settings
+from haoline_analysis.config.settings import load_settings
 from haoline_analysis.exports.json_text import dumps
 from haoline_analysis.formats.discovery import find_models, members
 from haoline_analysis.gates import reading
+from haoline_analysis.jobs.request import Request
 from haoline_analysis.jobs.scan import index
 from haoline_analysis.jobs.scan.index import Entry
 from haoline_analysis.scenario import Scenario
@@ -42,11 +43,11 @@ def _previous(out: Path) -> dict[str, Entry]:
             json.loads(files.read_text(path)) if path.exists() else {"format_version": FORMAT_VERSION, "models": []}
         )
         if document["format_version"] != FORMAT_VERSION:
-            raise HaolineError(f"{path} was written by a newer HaoLine. Upgrade, or choose another --out-dir.")
+            raise FileError(path, "was written by a newer HaoLine. Upgrade, or choose another --out-dir.")
         return {row["path"]: row for row in document["models"]}
     except (ValueError, LookupError, TypeError):
-        raise HaolineError(
-            f"{path} is damaged or is no index, and is left as it is. Remove it, or choose another --out-dir."
+        raise FileError(
+            path, "is damaged or is no index, and is left as it is. Remove it, or choose another --out-dir."
         ) from None
 
 
@@ -57,6 +58,7 @@ class Scan:
     scenario: Scenario
     checksum: bool = False
     jobs: int | None = None
+    redact_names: bool = False
 
     def run(self, progress: Callable[[Entry, int], object] = lambda row, total: None) -> list[Entry]:
         """Scan the folder and write the index. `progress` is given each finished row, and the number of models."""
@@ -71,7 +73,9 @@ class Scan:
             (self.out / "reports").mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise HaolineError(f"Cannot make {self.out}: {error.strerror}. Choose another --out-dir.") from None
-        context = json.dumps([__version__, asdict(self.scenario), load_settings().values], default=str)
+        context = json.dumps(
+            [__version__, asdict(self.scenario), self.redact_names, load_settings().values], default=str
+        )
         pool = ThreadPoolExecutor(self.jobs or min(os.cpu_count() or 1, 8))
         try:
             for done in as_completed([pool.submit(self._row, path, previous, context) for path in paths]):
@@ -111,35 +115,33 @@ class Scan:
             is_current = old.get("stamp") == row["stamp"] and not row["changed"] and not old.get("error")
             if is_current and all((self.out / f"{report}.{ending}").exists() for ending in ("json", "html")):
                 return old | row | {"skipped": True}
-            figures: Entry = child.run(
-                __name__, {"path": str(path), "report": str(self.out / report), "scenario": asdict(self.scenario)}
-            )
+            request = {
+                "path": str(path),
+                "report": str(self.out / report),
+                "scenario": asdict(self.scenario),
+                "redact_names": self.redact_names,
+            }
+            figures: Entry = child.run(__name__, request)
         except (HaolineError, OSError) as error:
-            return row | {"error": str(error).replace(str(path), "It", 1)}
+            return row | {"error": str(error)}
         return row | figures
 
 
 def answer(request: dict[str, Any]) -> Entry:
     """Analyse one model, in a child process. In a mixed registry, a flag is a preference that a model may pass over."""
-    from haoline_analysis.api import analyze, load
-    from haoline_analysis.config.triage import TriageFile
     from haoline_analysis.exports import charts, html, reports
 
-    path = Path(request["path"])
-    settings = load_settings()
     flags = {
-        key: tuple(value) if isinstance(value, list) else value
-        for key in SCENARIO_KEYS
-        if (value := request["scenario"][key])
+        key: tuple(value) if isinstance(value, list) else value for key, value in request["scenario"].items() if value
     }
-    settings = replace(
-        settings, values={**settings.values, **flags}, origins={**settings.origins, **dict.fromkeys(flags, "the flags")}
-    )
-    model = load(path, redact_names=settings["redact_names"])
-    rules = filter(None, [settings["rules"]])
-    report = analyze(
-        model, settings.fill(Scenario(), model), rules=rules, triage=TriageFile(path).read(), settings=settings
-    )
+    settings = load_settings().with_values(flags, "the flags")
+    path = Path(request["path"])
+    try:
+        report = Request(settings=settings, redact_names=request["redact_names"]).report(path)
+    except FileError as error:
+        if error.path != path:
+            raise
+        return {"error": f"It {error.predicate.removesuffix('.')}"}  # the row already names it
     files.write_atomic(Path(f"{request['report']}.json"), dumps(report.to_dict()))
     document = reports.describe(report, list(charts.of_report(report)))
     files.write_atomic(Path(f"{request['report']}.html"), html.render(document))
@@ -147,4 +149,4 @@ def answer(request: dict[str, Any]) -> Entry:
     values = {key: value for key, (value, _) in readings.items()}
     partial = sorted(report.totals.partial)
     partial += [key for key in ("memory_bytes", "latency_ms") if not readings[key][1]]
-    return {"format": model.graph.format, **values, "partial": partial}
+    return {"format": report.model.graph.format, **values, "partial": partial}

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from haoline_analysis.base import text
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.graph import Dim, Graph, Port, Shape
 from haoline_analysis.report import Measured
 from haoline_analysis.traces.trtexec.run import LayerTime, Log, Run, file_name
@@ -32,8 +32,8 @@ def for_model(path: Path, log: Log, graph: Graph) -> Log:
     candidates = [log.chosen] if log.is_pinned else range(len(log.runs))
     fitting = [number for number in candidates if conflict(log.runs[number], graph) is None]
     if not fitting:
-        raise HaolineError(
-            f"{path} is the log of another model: {conflict(log.run, graph)}. Give a log of this same engine."
+        raise FileError(
+            path, f"is the log of another model: {conflict(log.run, graph)}. Give a log of this same engine."
         )
     named = [number for number in fitting if graph.path.name in _files(log.runs[number])]
     return replace(log, chosen=(named or fitting)[-1])

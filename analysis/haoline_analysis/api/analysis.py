@@ -1,0 +1,113 @@
+"""Put a report together from a model, a scenario and what is known about them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.notes import About, Note
+from haoline_analysis.config.settings import Settings
+from haoline_analysis.config.triage import Triage
+from haoline_analysis.costs.compute import Costs
+from haoline_analysis.costs.footprint import footprint
+from haoline_analysis.hardware.choice import choose_device
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.estimate import estimate
+from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
+from haoline_analysis.model import Model
+from haoline_analysis.report import Measured, Profiled, Report
+from haoline_analysis.risks import find_risks
+from haoline_analysis.risks.custom import Rule
+from haoline_analysis.scenario import Scenario
+
+
+def first_report(model: Model, scenario: Scenario, settings: Settings, rules: Sequence[Rule], triage: Triage) -> Report:
+    """Analyse a model that has not been measured."""
+    _check_tensorrt(model, scenario)
+    return _report(model, scenario, settings, rules, triage, None, None)
+
+
+def reanalyze(report: Report, scenario: Scenario) -> Report:
+    """Analyse the same model, evidence and settings under another scenario."""
+    return _report(
+        report.model, scenario, report.settings, report.rules, report.triage, report.measured, report.profiled
+    )
+
+
+def _report(
+    model: Model,
+    scenario: Scenario,
+    settings: Settings,
+    rules: Sequence[Rule],
+    triage: Triage,
+    measured: Measured | None,
+    profiled: Profiled | None,
+) -> Report:
+    device, target_notes = _device(model, scenario)
+    runtime = _runtime(model, scenario)
+    if runtime == "tensorrt" and reads_in_tensorrt(model.graph):
+        target_notes += choose_tensorrt(scenario, settings, model.graph.engine).notes()
+    binding = model.dimensions.bind(scenario)
+    costs = model.costs(binding.shapes)
+    found = estimate(model, binding, costs, device, scenario.precision, runtime)
+    notes = (
+        *binding.notes,
+        *settings.notes(scenario),
+        *target_notes,
+        *found.notes,
+        *costs.notes,
+        *_gaps(model, costs, measured),
+        *model.graph.notes,
+    )
+    sizes = footprint(model.flow, costs, model.ownership, model.lifetimes, scenario.precision)
+    report = Report(model, scenario, binding, costs, sizes, found, notes, measured, settings, rules, triage, profiled)
+    if stale := report.stale_profile:
+        report = replace(report, notes=(*notes, Note(About.MEASUREMENT, stale)))
+    return replace(report, risks=find_risks(report))
+
+
+def _device(model: Model, scenario: Scenario) -> tuple[Device, list[Note]]:
+    device, remarks = choose_device(scenario.hardware, model.graph.engine)
+    notes = [Note(About.DEVICE, remark) for remark in remarks]
+    gpus = model.graph.gpus
+    if gpus == 1:
+        return device, notes
+    split = Note(About.DEVICE, f"It is split across {gpus} GPUs, taken as one with no time lost between them.")
+    return device.times(gpus), [*notes, split]
+
+
+def _check_tensorrt(model: Model, scenario: Scenario) -> None:
+    if scenario.tensorrt is None:
+        return
+    if scenario.runtime != "tensorrt":
+        raise HaolineError(f"--tensorrt does not apply to the {scenario.runtime} runtime. Drop it, or drop --runtime.")
+    if not reads_in_tensorrt(model.graph):
+        raise HaolineError("--tensorrt checks ONNX models and engines. Drop it, or export the model as ONNX.")
+
+
+def _runtime(model: Model, scenario: Scenario) -> str:
+    if model.graph.engine is None:
+        return scenario.runtime or "eager"
+    for flag, refused in (("precision", scenario.precision), ("runtime", scenario.runtime not in (None, "tensorrt"))):
+        if refused:
+            raise HaolineError(
+                f"An engine's {flag} is fixed when it is built. Drop --{flag}, or open the ONNX model it came from."
+            )
+    return "tensorrt"
+
+
+def _gaps(model: Model, costs: Costs, measured: Measured | None) -> Iterator[Note]:
+    if costs.conflicts:
+        index = min(costs.conflicts)
+        yield (
+            Note(
+                About.SIZES,
+                f"These input sizes do not suit {model.name_of(index)} ({costs.conflicts[index].rstrip('.')}), "
+                "so what follows it is unknown. Try other sizes.",
+            )
+        )
+    if measured and measured.unmatched and model.graph.nodes:
+        rows = text.plural(measured.unmatched, "row")
+        yield Note(About.MEASUREMENT, f"No layer matched {rows} of the profile.", (measured.path.name,))

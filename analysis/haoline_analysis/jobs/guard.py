@@ -1,0 +1,58 @@
+"""Record runs in the history, and judge whether the latest have slowed down."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from haoline_analysis.bench.result import Benchmark
+from haoline_analysis.guard.history import History, Key, Series, StoredRun, chosen, machine_name, model_name, run_of
+from haoline_analysis.guard.verdict import GuardVerdict, Outcome, judge
+
+
+@dataclass(frozen=True)
+class Judged:
+    series: Series
+    verdict: GuardVerdict
+    accepted_from: int | None = None  # the run, from 1, that has just become the start of its baseline
+
+
+def record_results(
+    results: Iterable[Benchmark],
+    model: Path,
+    history: Path | None,
+    name: str | None,
+    machine: str | None,
+    label: str | None,
+) -> None:
+    """Add a benchmark's results to the history."""
+    for result in results:
+        History(history).add(run_of(result, name or model_name(model), machine, label))
+
+
+def record_latency(
+    history: History, model: str, latency_ms: float, scenario: str | None, machine: str | None, label: str | None
+) -> None:
+    """Add a median that was measured elsewhere. `model` is a path or a name."""
+    name = model_name(Path(model)) if Path(model).exists() else model
+    key = Key(name, scenario or "external", machine or machine_name())
+    history.add(StoredRun(key=key, p50_ms=latency_ms, label=label))
+
+
+def judge_history(
+    history: History, models: Sequence[str], scenario: str, machine: str, least_change: float, accept: bool
+) -> list[Judged]:
+    """Judge each series that matches. With `accept`, a regression becomes the baseline."""
+    found = []
+    for series in chosen(history.read(), models):
+        if scenario not in series.key.scenario or machine not in series.key.machine:
+            continue
+        latencies = [run.p50_ms for run in series.runs]
+        verdict = judge(latencies, series.start, least_change)
+        if accept and verdict.outcome is Outcome.REGRESSED and verdict.began is not None:
+            history.accept(series.key, verdict.began + 1)
+            found.append(Judged(series, judge(latencies, verdict.began, least_change), verdict.began + 1))
+        else:
+            found.append(Judged(series, verdict))
+    return found
