@@ -147,7 +147,7 @@ TRACES = {
 
 def use_model(path):
     """Every way in which a report is shown. Gives its parameters, or what it measured."""
-    model = load(path.parent if path.parent.name == "llm" else path)
+    model = load(path.parent if path.parent.name in ("llm", "det") else path)
     report = analyze(model, profile=path if path.suffix == ".log" else None)
     dumps(report.to_dict())
     report.to_markdown().encode()
@@ -158,7 +158,7 @@ def use_model(path):
         survey(report.model)
     with contextlib.suppress(HaolineError):
         dumps(analyze(report.model, Scenario(precision="int8", runtime="tensorrt")).to_dict())
-    return report.totals.parameters or report.measured
+    return report.totals.parameters or report.measured or len(report.model.graph.nodes)
 
 
 def use_trace(path):

@@ -38,11 +38,11 @@ def test_dimensions_are_recognised(inputs, scenario, shapes):
 
 def test_every_default_is_stated_and_no_choice_is():
     known = dimensions(x=["batch", "channels", None, None])
-    stated = " ".join(known.bind(Scenario()).assumptions)
+    stated = " ".join(map(str, known.bind(Scenario()).notes))
     assert all(
         words in stated for words in ("Batch is dynamic and taken as 1", "channels is taken as 1", "Height", "Width")
     )
-    assert known.bind(Scenario(shapes={"x": (1, 3, 8, 8)})).assumptions == ()
+    assert known.bind(Scenario(shapes={"x": (1, 3, 8, 8)})).notes == ()
 
 
 @pytest.mark.parametrize(

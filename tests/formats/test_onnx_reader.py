@@ -80,7 +80,7 @@ def test_a_bad_side_file_is_a_note(damage, word):
     damage(Path("net.data"))
     report = analyze(load("net.onnx"))
     assert (report.totals.parameters, report.totals.macs) == (48, 48)
-    assert f"External weights are {word} (net.data)" in " ".join(report.assumptions)
+    assert f"external weights are {word} (net.data)" in " ".join(report.assumptions)
 
 
 def test_a_side_file_outside_the_folder_is_not_read():

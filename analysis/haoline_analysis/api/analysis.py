@@ -15,6 +15,7 @@ from haoline_analysis.costs.footprint import footprint
 from haoline_analysis.hardware.choice import choose_device
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.estimate import estimate
+from haoline_analysis.hardware.runtimes import choose_runtime
 from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
 from haoline_analysis.model import Model
 from haoline_analysis.report import Measured, Profiled, Report
@@ -46,12 +47,16 @@ def _report(
     profiled: Profiled | None,
 ) -> Report:
     device, target_notes = _device(model, scenario)
-    runtime = _runtime(model, scenario)
+    runtime = choose_runtime(model.graph, scenario)
     if runtime == "tensorrt" and reads_in_tensorrt(model.graph):
         target_notes += choose_tensorrt(scenario, settings, model.graph.engine).notes()
+    if model.graph.engine and scenario.precision:
+        raise HaolineError(
+            "An engine's precision is fixed when it is built. Drop --precision, or open the ONNX model it came from."
+        )
     binding = model.dimensions.bind(scenario)
     costs = model.costs(binding.shapes)
-    found = estimate(model, binding, costs, device, scenario.precision, runtime)
+    found = estimate(model, binding, costs, device, scenario)
     notes = (
         *binding.notes,
         *settings.notes(scenario),
@@ -85,17 +90,6 @@ def _check_tensorrt(model: Model, scenario: Scenario) -> None:
         raise HaolineError(f"--tensorrt does not apply to the {scenario.runtime} runtime. Drop it, or drop --runtime.")
     if not reads_in_tensorrt(model.graph):
         raise HaolineError("--tensorrt checks ONNX models and engines. Drop it, or export the model as ONNX.")
-
-
-def _runtime(model: Model, scenario: Scenario) -> str:
-    if model.graph.engine is None:
-        return scenario.runtime or "eager"
-    for flag, refused in (("precision", scenario.precision), ("runtime", scenario.runtime not in (None, "tensorrt"))):
-        if refused:
-            raise HaolineError(
-                f"An engine's {flag} is fixed when it is built. Drop --{flag}, or open the ONNX model it came from."
-            )
-    return "tensorrt"
 
 
 def _gaps(model: Model, costs: Costs, measured: Measured | None) -> Iterator[Note]:

@@ -20,8 +20,10 @@ from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import FREE
 from haoline_analysis.hardware.latency import Bound, Timing, time_kernels
 from haoline_analysis.hardware.memory import Memory, engine_memory, estimate_memory, usable_bytes
+from haoline_analysis.hardware.runtimes import choose_runtime
 from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_kernels, workload
 from haoline_analysis.model import Model
+from haoline_analysis.scenario import Scenario
 from haoline_analysis.structure.dimensions import Binding
 from haoline_analysis.structure.flow import Floats, Ints, distinct, sum_by
 
@@ -117,9 +119,10 @@ def _kv_bits(decoder: Decoder, device: Device, precision: str | None) -> int:
     return decoder.native_bits if precision is None else FLOAT_BITS.get(activation_type(device, precision), 32)
 
 
-def estimate(
-    model: Model, binding: Binding, costs: Costs, device: Device, precision: str | None, runtime: str
-) -> Estimate:
+def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scenario: Scenario) -> Estimate:
+    """Estimate latency and memory. `binding` and `device` stand for the scenario's own sizes and hardware."""
+    precision = scenario.precision
+    runtime = choose_runtime(model.graph, scenario)
     work = workload(model, costs, runtime, device, precision)
     calibration = calibration_for(device, runtime)
     timing = time_kernels(work, device, calibration.constants)

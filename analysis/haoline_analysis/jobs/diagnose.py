@@ -41,8 +41,8 @@ def diagnose_files(
     report = None
     if model is not None:
         # What was traced is for the trace and the flags to say, not for preferences.
-        request = replace(request, settings=request.settings.without(*SCENARIO_KEYS, "tensorrt"))
-        report = request.analyse(request.open(model))
+        request = replace(request, settings=request.settings.without(*SCENARIO_KEYS))
+        report = request.analyse(request.open(model), model)
     found = study(paths[-1], report, reading)
     if len(paths) == 1:
         return found, None

@@ -50,12 +50,12 @@ class Request:
             return model.redacted()
         return model
 
-    def analyse(self, model: Model, profile: Path | None = None) -> Report:
-        """Analyse a model under the settings, with the user's rules and triage decisions."""
+    def analyse(self, model: Model, path: Path, profile: Path | None = None) -> Report:
+        """Analyse a model under the settings, with the user's rules and the triage decisions for its `path`."""
         from haoline_analysis.api import analyze
 
         rules = [*filter(None, [self.settings["rules"]]), *self.rules]
-        triage = self.triage_file(model.original.graph.path).read(model.is_redacted)
+        triage = self.triage_file(path).read(model.is_redacted)
         return analyze(model, self.scenario, profile=profile, rules=rules, triage=triage, settings=self.settings)
 
     def report(self, path: Path, progress: Progress = lambda stage: None) -> Report:
@@ -64,7 +64,7 @@ class Request:
 
         model = self.open(path, progress)
         progress("Estimating")
-        return self.analyse(model, self.profile or profile_beside(model.original.graph))
+        return self.analyse(model, path, self.profile or profile_beside(model.original.graph))
 
 
 def under(report: Report, scenario: Scenario) -> Report:

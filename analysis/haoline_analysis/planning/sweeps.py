@@ -181,8 +181,9 @@ class _Planner:
         if key not in self._points:
             self.checkpoint()
             binding = self.dimensions.bind(self.dimensions.resized(self.report.scenario, changes))
-            target = (device or self.base.device, precision or self.base.precision, self.base.runtime)
-            found = estimate(self.model, binding, self.model.costs(binding.shapes), *target)
+            scenario = replace(self.report.scenario, precision=precision or self.base.precision)
+            costs = self.model.costs(binding.shapes)
+            found = estimate(self.model, binding, costs, device or self.base.device, scenario)
             self._points[key] = _point(binding.sizes, found, self.obstacle_on(found.device))
         return self._points[key]
 
