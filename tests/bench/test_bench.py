@@ -54,7 +54,7 @@ def test_bench_then_diagnose_then_guard(bench, haoline):
     warm = len(diagnosis["inferences"]["warm_up_ms"])
     assert diagnosis["inferences"]["p50_ms"] == pytest.approx(np.median(runs[warm:]) / 1000)
     assert (diagnosis["bottleneck"], diagnosis["metric_details"]["pfi"]["parts"]["groups"]) == ("cpu", 1)
-    assert "inputs of 4×3×16×16" in diagnosis["notes"][-1]
+    assert "batch 4" in diagnosis["notes"][-1]
     assert "--hardware" in diagnosis["metric_details"]["heu"]["lacks"]
 
     (series,) = json.loads(haoline("guard", "net.onnx", "--json")[1])["series"]

@@ -105,9 +105,10 @@ def _logged_layers(run: Run, path: Path, graph: Graph) -> Measured | None:
 
 
 def of_model(trace: Trace, model: Model) -> Trace:
-    """Turn a trtexec log to the run that is of this model, with a note for each doubt that it is."""
+    """Turn a trtexec log to the run that is of this model, with what is left in doubt."""
     graph = model.original.graph
     if trace.log is None or trace.path == graph.path:
         return trace
     log = matching.for_model(trace.path, trace.log, graph)
-    return replace(of_log(trace.path, log), notes=list(matching.doubts(log.run, graph, model.is_redacted)))
+    log = replace(log, doubts=list(matching.doubts(log.run, graph)))
+    return replace(of_log(trace.path, log), notes=list(matching.caveats(log.run, graph, model.is_redacted)))

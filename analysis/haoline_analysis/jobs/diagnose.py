@@ -74,8 +74,9 @@ def study(path: Path, report: Report | None, reading: Reading) -> Diagnosis:
     found = diagnose(seen, report, sensors, knows_device)
     taken = outline.scenario_line(report)
     if not knows_device:
-        sizes = text.listing(list(map(text.shape, report.binding.shapes.values())))
-        taken = f"inputs of {sizes or text.UNKNOWN}, on a device that is not known"
+        # The estimate's device is only a default, so it is left out.
+        sizes = [f"{axis} {size:,}" for axis, size in report.binding.sizes.items()]
+        taken = " · ".join([report.estimate.precision or "file's precision", report.estimate.runtime, *sizes])
     note = f"The model is taken as: {taken}. The scenario flags change that."
     return replace(found, notes=[*found.notes, note])
 
