@@ -45,6 +45,7 @@ _TARGET = [
         metavar="VERSION",
         help="The TensorRT that will build or load it, 8.6 to 11. Default: the installed one, else the newest known.",
     ),
+    click.option("--cuda-graphs/--no-cuda-graphs", default=None, help="Kernels are replayed as a CUDA graph."),
 ]
 _SIZES = [
     click.option("--batch-size", type=int, metavar="N", help="Size of the batch dimension."),
@@ -99,6 +100,7 @@ _RECORDING = [
     click.option("--machine", metavar="NAME", help="The machine's name in the history. Default: its GPU and CPU."),
     click.option("--label", metavar="TEXT", help="A note on this run, such as a commit."),
 ]
+_PLAIN_FLAGS = ("hardware", "precision", "runtime", "tensorrt", "cuda_graphs", "batch_size", "sequence", "past")
 _LLM_FLAGS = {"llm_provider": "provider", "llm_model": "model", "llm_base_url": "base_url"}
 
 ascii_only = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")
@@ -156,10 +158,7 @@ def sizes(command: Command) -> Command:
 
     @functools.wraps(command)
     def wrapper(*, resolution: str | None, shape: Sequence[str], **arguments: Any) -> Any:
-        plain = {
-            name: arguments.pop(name, None)
-            for name in ("hardware", "precision", "runtime", "tensorrt", "batch_size", "sequence", "past")
-        }
+        plain = {name: arguments.pop(name, None) for name in _PLAIN_FLAGS}
         size = None if resolution is None else parse_resolution(resolution)
         return command(scenario=Scenario(**plain, resolution=size, shapes=_shapes(shape)), **arguments)
 

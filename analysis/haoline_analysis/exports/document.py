@@ -115,6 +115,7 @@ def scenario_document(report: Report) -> Json:
         "precision": estimate.precision,
         "runtime": estimate.runtime,
         "tensorrt": _tensorrt(report),
+        "cuda_graphs": bool(report.scenario.cuda_graphs),
         "batch_size": sizes.get(Axis.BATCH),
         "sequence": sizes.get(Axis.SEQUENCE),
         "past": sizes.get(Axis.PAST),
