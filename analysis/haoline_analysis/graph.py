@@ -20,6 +20,7 @@ ABSENT = -1  # in place of a tensor, for an optional operand that is left out
 
 FLOAT_BITS = {"fp64": 64, "fp32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "fp6": 6, "fp4": 4}
 FP16_MAX = 65_504
+SMALL_CONSTANT = 16  # elements: few enough to show
 _ABSURD_ELEMENTS = 2.0**128  # no sizes that a user can give come near it, and products of it stay finite
 DTYPE_BITS = (
     FLOAT_BITS
@@ -221,6 +222,7 @@ class Weight:
     bytes: int
     value: float | None = None  # of a float scalar
     location: Location | None = None
+    values: tuple[float, ...] | None = None  # flat; only of a tensor with at most SMALL_CONSTANT elements
 
 
 @dataclass(slots=True)  # never changed; a frozen one takes five times as long to make
@@ -314,6 +316,7 @@ class Graph:
     rules: Sequence[Callable[[Report], Iterable[Finding]]] = ()  # the risks that only this format has
     is_runnable: bool = True  # false for a description of a model, such as a layer file or a log
     alias: str = ""  # a better name than the path's own
+    properties: Mapping[str, str] = field(default_factory=dict)  # its author's own words: shown, never relied on
 
     @property
     def title(self) -> str:

@@ -95,6 +95,7 @@ def _model(report: Report) -> Json:
         "inputs": [_port(report, port) for port in graph.inputs],
         "outputs": [_port(report, port) for port in graph.outputs],
         "metadata": dict(graph.metadata),
+        "properties": dict(graph.properties),
     }
     return described | ({"engine": asdict(graph.engine)} if graph.engine else {})
 
@@ -237,6 +238,8 @@ def _node(report: Report, index: int) -> Json:
         "kind": str(node.kind),
         "block": model.tree.home[index].path,
         "dtype": report.type_of(node.outputs[0] if node.outputs else ABSENT).dtype,
+        "inputs": [model.graph.tensors[tensor] for tensor in node.inputs if tensor != ABSENT],
+        "outputs": [model.graph.tensors[tensor] for tensor in node.outputs if tensor != ABSENT],
         "shapes": {
             "inputs": [_shape(report, tensor) for tensor in node.inputs if tensor != ABSENT],
             "outputs": [_shape(report, tensor) for tensor in node.outputs if tensor != ABSENT],

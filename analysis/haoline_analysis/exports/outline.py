@@ -91,7 +91,8 @@ def built_for(report: Report) -> str | None:
 
 def model_facts(report: Report) -> Facts:
     """List the file's own metadata, and then the structure's facts."""
-    metadata = [(key.capitalize(), value) for key, value in report.model.graph.metadata.items()]
+    graph = report.model.graph
+    metadata = [(key.capitalize(), value) for key, value in (*graph.metadata.items(), *graph.properties.items())]
     return metadata + structure_facts(report)
 
 

@@ -51,7 +51,11 @@ def of_report(document: Json) -> str:
     def shape(node: Json) -> str:
         return " ".join(text.shape(dims).replace("×", "x") for dims in node["shapes"]["outputs"])
 
-    return to_csv([*_COLUMNS, "output_shape"], ([*map(node.get, _COLUMNS), shape(node)] for node in document["nodes"]))
+    def row(node: Json) -> list[Any]:
+        tensors = [" | ".join(node.get(side, ())) for side in ("inputs", "outputs")]
+        return [*map(node.get, _COLUMNS), shape(node), *tensors]
+
+    return to_csv([*_COLUMNS, "output_shape", "inputs", "outputs"], map(row, document["nodes"]))
 
 
 def of_comparison(comparison: Comparison) -> str:

@@ -13,6 +13,7 @@ from haoline_analysis.graph import (
     ABSENT,
     DTYPE_BITS,
     NO_FACTS,
+    SMALL_CONSTANT,
     Dim,
     Function,
     Graph,
@@ -70,6 +71,13 @@ def scalar_in(dtype: str | None, raw: bytes) -> float | None:
     return float(struct.unpack(code, raw)[0])
 
 
+def small_values(array: Any) -> tuple[float, ...] | None:
+    """List the numbers of a numpy array, if there is one and they are few enough to show."""
+    if array is None or array.size > SMALL_CONSTANT:
+        return None
+    return tuple(array.ravel().tolist())
+
+
 def stored_bytes(dtype: str | None, shape: Sequence[int]) -> int:
     limits.check_rank(len(shape))
     if not all(isinstance(size, int) for size in shape):  # a string times a size would be repeated
@@ -120,7 +128,8 @@ class Builder:
         """Add a stored tensor. Shape rules are given its `value`; risk rules read `scalar`, if it is one float."""
         tensor = self.tensor(name, dtype, shape, value)
         size = stored_bytes(dtype, shape)
-        self.weights[tensor] = Weight(dtype, shape, math.prod(shape) if learned else 0, size, scalar)
+        values = small_values(value) if scalar is None else (scalar,)
+        self.weights[tensor] = Weight(dtype, shape, math.prod(shape) if learned else 0, size, scalar, values=values)
         return tensor
 
     def node(

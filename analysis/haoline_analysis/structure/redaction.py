@@ -59,6 +59,7 @@ def redacted(graph: Graph, dimensions: Dimensions) -> Graph:
         outputs=[Port(f"output_{n}", port.tensor, port.dtype, None) for n, port in enumerate(graph.outputs)],
         resolve=resolve,
         metadata={key: value for key, value in graph.metadata.items() if key in _SAFE_METADATA and "," not in value},
+        properties={},
         notes=[note.anonymous() for note in graph.notes],
     )
 

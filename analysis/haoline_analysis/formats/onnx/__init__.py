@@ -20,6 +20,7 @@ from haoline_analysis.formats.onnx.tensorrt_parser import Screening
 from haoline_analysis.formats.onnx.values import DTYPES, Values
 from haoline_analysis.formats.onnx.wire import read_model
 from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.properties import properties
 from haoline_analysis.graph import ABSENT, Dim, Graph, Port
 
 
@@ -54,6 +55,7 @@ def read(path: Path, options: Options) -> Graph:
         resolve=resolver,
         top_level_nodes=len(model.graph.node),
         metadata={key: value.strip() for key, value in metadata.items() if value.strip()},
+        properties=properties([("about", model.doc_string), *((e.key, e.value) for e in model.metadata_props)]),
         rules=[
             Preflight(opsets.get(ops.STANDARD), Screening(program, resolver, store)),
             FileRisks(opsets.get(ops.STANDARD), path.stat().st_size, store.problems()),

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from haoline_analysis.formats.builder import small_values
 from haoline_analysis.formats.onnx import ops
 from haoline_analysis.formats.onnx.program import Program
 from haoline_analysis.formats.onnx.resolver import Resolver
@@ -91,7 +92,9 @@ class _Uses:
         shape = tuple(dim or 0 for dim in value.shape or ())
         is_scalar = value.array is not None and value.array.size == 1 and value.type.dtype in FLOAT_BITS
         scalar = float(value.array.item()) if is_scalar and value.array is not None else None
-        return Weight(value.type.dtype, shape, self._count(tensor, value, shape), byte_size(value.code, shape), scalar)
+        count = self._count(tensor, value, shape)
+        size = byte_size(value.code, shape)
+        return Weight(value.type.dtype, shape, count, size, scalar, values=small_values(value.array))
 
     def _count(self, tensor: int, value: Value, shape: tuple[int, ...]) -> int:
         elements = math.prod(shape)

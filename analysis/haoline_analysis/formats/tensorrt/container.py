@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from haoline_analysis.base import limits, text
+from haoline_analysis.base import limits
 from haoline_analysis.base.errors import FileError
+from haoline_analysis.formats.properties import properties
 from haoline_analysis.formats.tensorrt.stream import Buffer, u64
 
-_ULTRALYTICS_KEYS = ("description", "version", "task", "stride", "batch", "imgsz")
+_ULTRALYTICS_KEYS = ("description", "version", "task", "stride", "batch", "imgsz", "license", "names")
 _MOST_SECTIONS = 64
 _HEADER_BYTES = 32
 
@@ -64,7 +65,7 @@ def _metadata(written: bytes) -> dict[str, str]:
         fields = json.loads(written)
     except (ValueError, RecursionError):
         return {}
-    return {key: text.clean(str(fields[key]))[:200] for key in _ULTRALYTICS_KEYS if key in fields}
+    return properties((key, fields[key]) for key in _ULTRALYTICS_KEYS if key in fields)
 
 
 def _declared_size(data: Buffer, start: int) -> int:
