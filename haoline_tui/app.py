@@ -20,6 +20,7 @@ from textual.screen import Screen
 from haoline_analysis import HaolineError
 from haoline_analysis.jobs.browse import is_collection
 from haoline_analysis.jobs.request import Request
+from haoline_tui import actions
 from haoline_tui.cli.output import ENDING_SIGNALS
 from haoline_tui.keys import OrderedKeysApp
 from haoline_tui.screens.loading import LoadingScreen
@@ -49,7 +50,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
 
     CSS_PATH = "style.tcss"
     TITLE = "HaoLine"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("q", "quit"), Binding("ctrl+c", "quit", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [*actions.APP.bindings, Binding("ctrl+c", "quit", priority=True)]
 
     def __init__(
         self, path: Path | None, request: Request, ascii_only: bool = False, others: Sequence[Path] = ()

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from haoline_analysis.exports.sections import Section
-from haoline_tui import terminal
+from haoline_tui import actions, terminal
 from haoline_tui.views import look
 from haoline_tui.widgets.lines import Banner, Pager
 
@@ -17,7 +14,8 @@ from haoline_tui.widgets.lines import Banner, Pager
 class CommandScreen(Screen[None]):
     """The screen has to fold a long line, so the command also goes to the clipboard, whole."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,exclamation_mark,q", "dismiss"), Binding("y", "copy")]
+    ACTIONS = actions.COMMAND
+    BINDINGS = ACTIONS.bindings
 
     def __init__(self, section: Section, scenario: str) -> None:
         super().__init__()
@@ -49,5 +47,5 @@ class CommandScreen(Screen[None]):
         return page
 
     def _foot_lines(self, width: int) -> list[look.Line]:
-        keys = look.keys([("y", "copy again"), ("j/k", "scroll"), ("esc", "close")])
+        keys = look.keys(actions.PAGE.hints + self.ACTIONS.hints)
         return [[(look.clip(self.copied, width), look.BOLD)], keys]

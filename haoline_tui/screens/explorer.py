@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
 from textual.app import ComposeResult, SystemCommand
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.message import Message
 from textual.screen import Screen
 
@@ -23,7 +23,7 @@ from haoline_analysis.config.triage import TriageFile
 from haoline_analysis.graph import Graph
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.jobs.request import under
-from haoline_tui import terminal
+from haoline_tui import actions, terminal
 from haoline_tui.screens.help import HelpScreen
 from haoline_tui.screens.palette import entry
 from haoline_tui.state.background import Latest
@@ -40,17 +40,7 @@ if TYPE_CHECKING:
     from haoline_tui.widgets.hardware import DeviceTable
     from haoline_tui.widgets.profile import ProfileTab
 
-_SLIDER_KEYS = {
-    "d": "device",
-    "p": "precision",
-    "r": "runtime",
-    "b": "batch",
-    "t": "sequence",
-    "o": "past",
-    "z": "resolution",
-}
 _TRIAGE_POLL_S = 2
-_ALWAYS = [("tab", "pane"), ("e", "export"), ("?", "help"), ("q", "quit")]
 
 
 def _stem(graph: Graph) -> str:
@@ -65,20 +55,7 @@ def _stem(graph: Graph) -> str:
 class ExplorerScreen(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]  # noqa: RUF012
-    BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"tab({number})") for number in range(len(TITLES))),
-        *(Binding(key, f"step('{key}', 1)") for key in _SLIDER_KEYS),
-        *(Binding(key.upper(), f"step('{key}', -1)") for key in _SLIDER_KEYS),
-        Binding("tab", "pane(1)"),
-        Binding("shift+tab", "pane(-1)"),
-        Binding("escape,backspace", "back"),
-        Binding("m", "pin"),
-        Binding("w", "explain"),
-        Binding("e", "export"),
-        Binding("y", "copy"),
-        Binding("exclamation_mark", "command"),
-        Binding("question_mark", "help"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*actions.SCREEN.bindings, *actions.WHAT_IF.bindings]
 
     @dataclass
     class Analysed(Message):
@@ -137,12 +114,11 @@ class ExplorerScreen(Screen[None]):
         if self.notice:
             style = look.BAD if self.notice.is_error else look.BOLD
             return [[(line, style)] for line in look.wrapped(self.notice.text, width)]
-        own = list(getattr(self.focused, "HINTS", ()))
-        if self.focused is self.tabs.explore.view:
-            own += [("d/p/b", "what-if"), ("c", "charts"), ("y", "copy")]
-        while own and look.width_of(look.keys(own + _ALWAYS)) > width + 2:
+        own = actions.hints_of(self.focused.ancestors_with_self if self.focused else ()) + actions.WHAT_IF.hints
+        always = actions.SCREEN.hints + actions.APP.hints
+        while own and look.width_of(look.keys(own + always)) > width + 2:
             own.pop()
-        return [look.keys(own + _ALWAYS)]
+        return [look.keys(own + always)]
 
     def say(self, text: str | None, is_error: bool = False) -> None:
         self.notice = Notice(text, is_error) if text else None
@@ -205,7 +181,7 @@ class ExplorerScreen(Screen[None]):
         if control := next((control for control in self.controls.all() if control.key == key), None):
             self._choose(control, control.stepped(steps))
         else:
-            self.say(f"This model has no {_SLIDER_KEYS[key]} dimension.")
+            self.say(f"This model has no {actions.SLIDER_KEYS[key]} dimension.")
 
     def on_sliders_chosen(self, message: Sliders.Chosen) -> None:
         self._choose(message.slider, message.value)
@@ -267,9 +243,12 @@ class ExplorerScreen(Screen[None]):
         self.tabs.summary.explain(selected)
         self.came_from = origin
 
-    async def _benchmark(self) -> None:
-        await self.action_tab(PROFILE)
-        self.tabs.profile.action_benchmark()
+    async def _press(self, title: str, keys: str) -> None:
+        """Do a palette's command as its key would, in the tab that has the key."""
+        if title in TITLES:
+            await self.action_tab(TITLES.index(title))
+            self.tab.show_pane(0)
+        self.app.simulate_key(keys.partition(",")[0])
 
     def action_pin(self) -> None:
         self.pinned = None if self.pinned else self.report
@@ -317,12 +296,13 @@ class ExplorerScreen(Screen[None]):
     def palette(self) -> Iterator[SystemCommand]:
         for number, title in enumerate(TITLES):
             yield entry(f"Go to {title}", str(number + 1), partial(self.action_tab, number))
-        yield entry("Export a model card", "e", self.action_export)
-        yield entry("Benchmark this model", "6 x", self._benchmark)
-        yield entry("Copy", "y", self.action_copy)
-        yield entry("Show and copy the trtexec command", "!", self.action_command)
-        yield entry("Pin or unpin this scenario", "m", self.action_pin)
-        yield entry("Help", "?", self.action_help)
+        for title, listed in actions.listed().items():
+            tab = f"{TITLES.index(title) + 1} " if title in TITLES else ""
+            for action in listed:
+                if action.command:
+                    yield entry(
+                        action.command, tab + action.shown, partial(self._press, title, next(iter(action.calls)))
+                    )
         for control in self.controls.all():
             yield entry(f"Set {control.name.lower()}", control.key, partial(self._choose, control, None))
         for device in devices().values():

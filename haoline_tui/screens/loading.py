@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from textual.screen import Screen
 
 from haoline_analysis.base import text
+from haoline_tui import actions
 from haoline_tui.views import look
 from haoline_tui.widgets.lines import Banner
 
@@ -31,7 +32,7 @@ class LoadingScreen(Screen[None]):
             [],
             [("━━━━" * done, look.ACCENT), ("────" * (len(STAGES) - done), look.DIM), (f"  {self.stage}…", look.PLAIN)],
             [],
-            look.keys([("q", "quit")]),
+            look.keys(actions.APP.hints),
         ]
 
     def show_stage(self, stage: str) -> None:

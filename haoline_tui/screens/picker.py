@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis.base import text
 from haoline_analysis.jobs.browse import is_collection, is_model_file
+from haoline_tui import actions
 from haoline_tui.examples import EXAMPLE
 from haoline_tui.views import look
 from haoline_tui.widgets.lines import Banner, RowList
@@ -49,11 +48,8 @@ def _entries(folder: Path, everything: bool) -> list[_Entry]:
 
 
 class Files(RowList):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right,l", "descend"),
-        Binding("left,h,backspace", "up"),
-        Binding("full_stop", "toggle_all"),
-    ]
+    ACTIONS = actions.FILES
+    BINDINGS = ACTIONS.bindings
 
     def __init__(self) -> None:
         super().__init__(id="page")
@@ -126,7 +122,7 @@ class PickerScreen(Screen[None]):
         problem = [[(line, look.BAD)] for line in look.wrapped(self.problem, width) if line]
         return [
             *problem,
-            look.keys([("enter", "open"), ("h/l", "out of, into a folder"), (".", "all files"), ("q", "quit")]),
+            look.keys(actions.FILES.hints + actions.APP.hints),
         ]
 
     def complain(self, problem: str) -> None:

@@ -6,10 +6,8 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import Screen
 
@@ -18,6 +16,7 @@ from haoline_analysis.base import folders, text
 from haoline_analysis.base.figures import Figure
 from haoline_analysis.jobs.scan import index
 from haoline_analysis.jobs.scan.run import Scan
+from haoline_tui import actions
 from haoline_tui.screens.picker import Picked
 from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.views import look
@@ -29,7 +28,8 @@ _WIDTHS = (12, 9, 9, 10, 10, 11, 7)
 
 
 class Models(RowList):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("s", "sort"), Binding("slash", "filter")]
+    ACTIONS = actions.MODELS
+    BINDINGS = ACTIONS.bindings
 
     def __init__(self, folder: Path) -> None:
         super().__init__(id="page")
@@ -124,7 +124,7 @@ class RegistryScreen(Screen[None]):
 
     def _foot(self, width: int) -> list[look.Line]:
         problem = [[(line, look.BAD)] for line in look.wrapped(self.problem, width) if line]
-        return [*problem, look.keys([("enter", "open (esc returns)"), ("s", "sort"), ("/", "filter"), ("q", "quit")])]
+        return [*problem, look.keys(actions.MODELS.hints + actions.APP.hints)]
 
     def complain(self, problem: str) -> None:
         self.problem = problem

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.message import Message
 
@@ -16,9 +14,10 @@ from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.compare.delta import DeltaRow, Status
 from haoline_analysis.exports import comparisons, markdown
 from haoline_analysis.jobs.compare import Opened, compare_under
+from haoline_tui import actions
 from haoline_tui.state.background import Latest
 from haoline_tui.views import look
-from haoline_tui.widgets.lines import Hints, Pager, RowList
+from haoline_tui.widgets.lines import Pager, RowList
 from haoline_tui.widgets.tab import Tab
 
 _STYLES = {"same": look.DIM, "changed": "yellow", "added": look.GOOD, "removed": "red", "fused": "magenta"}
@@ -29,8 +28,8 @@ Others = Opened
 
 
 class DeltaTree(RowList):
-    HINTS: ClassVar[Hints] = [("enter", "fold"), ("u", "hide unchanged"), ("v", "next variant")]
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("right,l,left,h", "choose"), Binding("u", "hide")]
+    ACTIONS = actions.DELTAS
+    BINDINGS = ACTIONS.bindings
     empty = "Working it out…"
 
     def __init__(self) -> None:
@@ -122,7 +121,8 @@ def _row_facts(row: DeltaRow, is_measured: bool) -> list[tuple[str, str]]:
 
 
 class CompareTab(Tab):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("v", "next_variant")]
+    ACTIONS = actions.COMPARE
+    BINDINGS = ACTIONS.bindings
 
     @dataclass
     class Compared(Message):

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.message import Message
 from textual.timer import Timer
@@ -14,12 +12,13 @@ from textual.timer import Timer
 from haoline_analysis import HaolineError, Report
 from haoline_analysis.blocks.tree import Block, Item
 from haoline_analysis.weights.survey import Survey, survey
+from haoline_tui import actions
 from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.state.tree import TreeState
 from haoline_tui.views import look, tree
 from haoline_tui.views.charts import charts
 from haoline_tui.views.details import details, neighbours, weight_values
-from haoline_tui.widgets.lines import Hints, Pager, RowList
+from haoline_tui.widgets.lines import Pager, RowList
 from haoline_tui.widgets.prompt import Ask
 from haoline_tui.widgets.tab import Notice, Tab
 
@@ -28,17 +27,8 @@ DETAILS_DELAY_S = 0.08
 
 
 class TreeView(RowList):
-    HINTS: ClassVar[Hints] = [("enter", "fold"), ("/", "filter"), ("s", "sort"), ("f", "hottest")]
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right,l", "open"),
-        Binding("left,h", "close"),
-        Binding("plus,equals_sign", "set_all(True)"),
-        Binding("minus", "set_all(False)"),
-        Binding("s", "sort"),
-        Binding("f", "flat"),
-        Binding("n", "next_match(1)"),
-        Binding("N", "next_match(-1)"),
-    ]
+    ACTIONS = actions.TREE
+    BINDINGS = ACTIONS.bindings
     empty = "Nothing to show. Esc goes back to the tree."
 
     def __init__(self, report: Report) -> None:
@@ -128,17 +118,12 @@ class TreeView(RowList):
 
 
 class Details(Pager):
-    HINTS: ClassVar[Hints] = [("j/k", "move"), ("enter", "jump to node"), ("esc", "back")]
+    ACTIONS = actions.DETAILS
 
 
 class ExploreTab(Tab):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "filter"),
-        Binding("left_square_bracket", "neighbour(0)"),
-        Binding("right_square_bracket", "neighbour(1)"),
-        Binding("c", "charts"),
-        Binding("i", "weights"),
-    ]
+    ACTIONS = actions.EXPLORE
+    BINDINGS = ACTIONS.bindings
 
     @dataclass
     class Surveyed(Message):

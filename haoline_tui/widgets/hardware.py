@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.message import Message
 
@@ -16,21 +14,16 @@ from haoline_analysis.exports import plans
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.jobs.plan import plan
 from haoline_analysis.planning.sweeps import Point, Sizing
+from haoline_tui import actions
 from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.views import hardware, look, plots
-from haoline_tui.widgets.lines import Hints, Pager, RowList
+from haoline_tui.widgets.lines import Pager, RowList
 from haoline_tui.widgets.tab import Tab
-
-_SHARED_HINTS = [("v", "next plot"), ("m", "pin"), ("!", "trtexec")]
-
-
-class Panel(Pager):
-    HINTS: ClassVar[Hints] = [("d/p/b", "device, precision, batch"), *_SHARED_HINTS]
 
 
 class DeviceTable(RowList):
-    HINTS: ClassVar[Hints] = [("enter", "use this device"), ("s", "sort"), *_SHARED_HINTS]
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("s", "sort")]
+    ACTIONS = actions.DEVICES
+    BINDINGS = ACTIONS.bindings
     empty = "Working it out…"
 
     @dataclass
@@ -70,7 +63,8 @@ class DeviceTable(RowList):
 
 
 class HardwareTab(Tab):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("v", "next_plot")]
+    ACTIONS = actions.HARDWARE
+    BINDINGS = ACTIONS.bindings
 
     @dataclass
     class Planned(Message):
@@ -81,8 +75,8 @@ class HardwareTab(Tab):
         self.plan: Sizing | None = None
         self.planner = Latest[Sizing](lambda result: self.post_message(self.Planned(result)))
         self.plot_number = 0
-        self.summary = Panel(lambda width, _: hardware.estimate_page(self.report, self.plan, self.pinned, width))
-        self.plot = Panel(self._plot, id="plot")
+        self.summary = Pager(lambda width, _: hardware.estimate_page(self.report, self.plan, self.pinned, width))
+        self.plot = Pager(self._plot, id="plot")
         self.table = DeviceTable(self)
 
     def compose(self) -> ComposeResult:

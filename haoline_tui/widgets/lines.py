@@ -5,24 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from itertools import islice, zip_longest
-from typing import ClassVar
 
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
-from textual.binding import Binding, BindingType
 from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
+from haoline_tui import actions
 from haoline_tui.views import look
 from haoline_tui.views.look import Line, Link, Page
 
-Hints = Sequence[tuple[str, str]]
-
 _style = functools.cache(lambda name: Style.parse(name.strip() or "none"))
-_FAR = 10**9
 
 
 def to_strip(line: Line, width: int) -> Strip:
@@ -41,15 +37,7 @@ class Scrolling(Widget, can_focus=True):
     """Draws only the visible lines, so that their number does not matter."""
 
     ALLOW_SELECT = False
-    HINTS: ClassVar[Hints] = ()
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)"),
-        Binding("up,k", "move(-1)"),
-        Binding("pagedown,ctrl+d", "page(1)"),
-        Binding("pageup,ctrl+u", "page(-1)"),
-        Binding("home,g", f"move({-_FAR})"),
-        Binding("end,G", f"move({_FAR})"),
-    ]
+    BINDINGS = actions.SCROLLING.bindings
     header_lines = 0
     top = 0
 
@@ -94,7 +82,7 @@ class Scrolling(Widget, can_focus=True):
 class RowList(Scrolling):
     """A header, and rows with a cursor."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,space", "choose")]
+    BINDINGS = actions.LIST.bindings
     header_lines = 1
     cursor = 0
     empty = ""  # shown when there are no rows
@@ -160,8 +148,7 @@ class RowList(Scrolling):
 class Pager(Scrolling):
     """A page made for the widget's size. If it has links, the cursor steps through them as it scrolls."""
 
-    HINTS: ClassVar[Hints] = [("j/k", "scroll")]
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "follow")]
+    BINDINGS = actions.PAGE.bindings
 
     class Followed(Message):
         def __init__(self, node: int) -> None:

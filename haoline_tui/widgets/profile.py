@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.message import Message
 
 from haoline_analysis import HaolineError, Report
+from haoline_tui import actions
 from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.views import look
-from haoline_tui.widgets.lines import Hints, Pager
+from haoline_tui.widgets.lines import Pager
 from haoline_tui.widgets.tab import Notice, Tab
 
 if TYPE_CHECKING:
     from haoline_analysis.bench.plan import Plan
 
 
-class ProfilePane(Pager):
-    HINTS: ClassVar[Hints] = [("x", "benchmark"), ("enter", "show in the tree"), ("j/k", "scroll")]
-
-
 class ProfileTab(Tab):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("x", "benchmark")]
+    ACTIONS = actions.PROFILE
+    BINDINGS = ACTIONS.bindings
 
     @dataclass
     class Advanced(Message):
@@ -42,7 +39,7 @@ class ProfileTab(Tab):
         self.problem = ""
         self.stage: tuple[str, float | None] | None = None  # while a benchmark runs
         self.worker = Latest[Report](lambda result: self.post_message(self.Finished(result)))
-        self.main = ProfilePane(self._main_page)
+        self.main = Pager(self._main_page)
         self.side = Pager(self._side_page)
 
     def compose(self) -> ComposeResult:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Input, Label
+
+from haoline_tui import actions
 
 
 @dataclass
@@ -24,7 +24,8 @@ class Ask(Message):
 
 
 class Prompt(Horizontal):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "cancel")]
+    ACTIONS = actions.PROMPT
+    BINDINGS = ACTIONS.bindings
 
     def __init__(self) -> None:
         super().__init__()

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.message import Message
 
@@ -14,11 +12,12 @@ from haoline_analysis import Finding, HaolineError, Report
 from haoline_analysis.base import text
 from haoline_analysis.config.triage import State, TriageFile
 from haoline_analysis.exports import outline
+from haoline_tui import actions
 from haoline_tui.state.triage import TriageState
 from haoline_tui.views import look
 from haoline_tui.views.details import node_links
 from haoline_tui.widgets.explore import Details
-from haoline_tui.widgets.lines import Hints, Pager, RowList
+from haoline_tui.widgets.lines import Pager, RowList
 from haoline_tui.widgets.prompt import Ask
 from haoline_tui.widgets.tab import Notice, Tab
 
@@ -41,17 +40,6 @@ class TriageChanged(Message):
 
 
 class RiskList(RowList):
-    HINTS: ClassVar[Hints] = [
-        ("a", "accept"),
-        ("x", "dismiss"),
-        ("f", "fix"),
-        ("c", "note"),
-        ("u", "undo"),
-        ("enter", "show node"),
-        ("s/v", "filter"),
-        ("w", "why"),
-    ]
-
     def __init__(self, tab: RisksTab) -> None:
         super().__init__()
         self.tab = tab
@@ -99,17 +87,8 @@ class RiskList(RowList):
 
 
 class RisksTab(Tab):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("a", "decide('accepted')"),
-        Binding("x", "decide('dismissed')"),
-        Binding("f", "decide('to-fix')"),
-        Binding("c", "note"),
-        Binding("u", "undo"),
-        Binding("n", "next_open(1)"),
-        Binding("N", "next_open(-1)"),
-        Binding("s", "filter(True)"),
-        Binding("v", "filter(False)"),
-    ]
+    ACTIONS = actions.RISKS
+    BINDINGS = ACTIONS.bindings
 
     def __init__(self, report: Report, file: TriageFile) -> None:
         super().__init__(report)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from textual import events
-from textual.binding import Binding, BindingType
 from textual.message import Message
 
+from haoline_tui import actions
 from haoline_tui.state.controls import Control, Controls
 from haoline_tui.views import look
 from haoline_tui.views.look import ACCENT, BOLD, DIM, PLAIN, Line
-from haoline_tui.widgets.lines import Banner, Hints
+from haoline_tui.widgets.lines import Banner
 
 _TRACK = 9
 _GAP = 3
@@ -28,14 +27,8 @@ class _Place:
 
 
 class Sliders(Banner, can_focus=True):
-    HINTS: ClassVar[Hints] = [("←/→", "change"), ("↑/↓", "choose"), ("enter", "type a value")]
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right,l", "step(1)"),
-        Binding("left,h", "step(-1)"),
-        Binding("down,j", "select(1)"),
-        Binding("up,k", "select(-1)"),
-        Binding("enter", "type"),
-    ]
+    ACTIONS = actions.SLIDERS
+    BINDINGS = ACTIONS.bindings
 
     class Chosen(Message):
         """A value of None asks for one to be typed."""

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.worker import Worker
 
 from haoline_analysis import Finding, Report
@@ -16,33 +14,19 @@ from haoline_llm import summary as summaries
 from haoline_llm.providers import configured_endpoint
 from haoline_llm.summary import Summary
 from haoline_llm.topic import AUDIENCES, Topic
+from haoline_tui import actions
 from haoline_tui.views import look
 from haoline_tui.views import summary as view
-from haoline_tui.widgets.lines import Hints, Pager
+from haoline_tui.widgets.lines import Pager
 from haoline_tui.widgets.prompt import Ask
 from haoline_tui.widgets.tab import Notice, Tab
 
 _NO_LLM = "For an LLM's version, start with --llm openai, --llm anthropic or --llm-base-url URL."
 
 
-class SummaryPage(Pager):
-    HINTS: ClassVar[Hints] = [
-        ("w", "write with LLM"),
-        ("a", "audience"),
-        ("i", "ask"),
-        ("v", "prompt"),
-        ("W", "refresh"),
-    ]
-
-
 class SummaryTab(Tab):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("w", "write(False)"),
-        Binding("W", "write(True)"),
-        Binding("a", "audience"),
-        Binding("i", "ask"),
-        Binding("v", "prompt"),
-    ]
+    ACTIONS = actions.SUMMARY
+    BINDINGS = ACTIONS.bindings
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
@@ -51,7 +35,7 @@ class SummaryTab(Tab):
         self.summary: Summary | None = None
         self.shows_prompt = False
         self.writer: Worker[None] | None = None
-        self.page = SummaryPage(self._page)
+        self.page = Pager(self._page)
         self._overview: Summary | None = None  # the LLM's last one of the whole model
 
     def compose(self) -> ComposeResult:

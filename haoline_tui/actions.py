@@ -1,0 +1,200 @@
+"""The one table of actions. Key bindings, hints, the help screen, the palette and docs/keys.md all come from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from textual.binding import Binding, BindingType
+
+_FAR = 10**9
+
+SLIDER_KEYS = {
+    "d": "device",
+    "p": "precision",
+    "r": "runtime",
+    "b": "batch",
+    "t": "sequence",
+    "z": "resolution",
+    "o": "past",
+}
+
+
+@dataclass(frozen=True)
+class Action:
+    shown: str  # the keys, as people read them
+    text: str  # for the help screen and the docs; without it the action is not listed
+    calls: Mapping[str, str]  # Textual's key names, and the action that each runs
+    hint: str = ""  # for the bottom line
+    command: str = ""  # for the palette, which presses the first key
+
+
+@dataclass(frozen=True)
+class Group:
+    """The actions of one widget or screen, which names it as its `ACTIONS`."""
+
+    title: str  # groups with one title are listed together
+    actions: tuple[Action, ...]
+
+    @property
+    def bindings(self) -> list[BindingType]:
+        return [Binding(keys, call) for action in self.actions for keys, call in action.calls.items()]
+
+    @property
+    def hints(self) -> list[tuple[str, str]]:
+        return [(action.shown.replace(" ", "/"), action.hint) for action in self.actions if action.hint]
+
+
+TABLE: list[Group] = []
+
+
+def _group(title: str, *actions: Action) -> Group:
+    TABLE.append(Group(title, actions))
+    return TABLE[-1]
+
+
+def _steps(keys: Iterable[str]) -> dict[str, str]:
+    forward = {key: f"step('{key}', 1)" for key in keys}
+    return forward | {key.upper(): f"step('{key}', -1)" for key in forward}
+
+
+SCROLLING = _group(
+    "Everywhere",
+    Action("j k ↓ ↑", "move", {"down,j": "move(1)", "up,k": "move(-1)"}),
+    Action("pgdn pgup", "move by a page", {"pagedown,ctrl+d": "page(1)", "pageup,ctrl+u": "page(-1)"}),
+    Action("g G", "go to the first, the last", {"home,g": f"move({-_FAR})", "end,G": f"move({_FAR})"}),
+)
+LIST = _group("Everywhere", Action("enter", "", {"enter,space": "choose"}))
+PAGE = _group("Everywhere", Action("j k", "", {}, hint="scroll"), Action("enter", "", {"enter": "follow"}))
+PROMPT = _group("Everywhere", Action("esc", "", {"escape": "cancel"}))
+SCREEN = _group(
+    "Everywhere",
+    Action("1 to 6", "go to a tab", {str(number + 1): f"tab({number})" for number in range(6)}),
+    Action("tab", "next pane, then the sliders", {"tab": "pane(1)", "shift+tab": "pane(-1)"}, hint="pane"),
+    Action("esc", "back from a jump, filter or pane", {"escape,backspace": "back"}),
+    Action("e", "export a model card to this folder", {"e": "export"}, hint="export", command="Export a model card"),
+    Action("y", "copy the details, or the summary", {"y": "copy"}, command="Copy"),
+    Action("w", "explain the selected block or risk", {"w": "explain"}, command="Explain the selection"),
+    Action("?", "help", {"question_mark": "help"}, hint="help", command="Help"),
+)
+APP = _group(
+    "Everywhere",
+    Action("ctrl+p", "command palette", {}),
+    Action("q", "quit", {"q": "quit"}, hint="quit"),
+)
+WHAT_IF = _group(
+    "What-if (capitals step back)",
+    Action("d p r", "device, precision, runtime", _steps("dpr"), hint="what-if"),
+    Action("b t z o", "batch, sequence, resolution, past", _steps("btzo")),
+    Action("m", "pin this scenario, to see changes", {"m": "pin"}, hint="pin", command="Pin or unpin this scenario"),
+    Action(
+        "!",
+        "show and copy the trtexec command",
+        {"exclamation_mark": "command"},
+        hint="trtexec",
+        command="Show and copy the trtexec command",
+    ),
+)
+SLIDERS = _group(
+    WHAT_IF.title,
+    Action("← →", "", {"right,l": "step(1)", "left,h": "step(-1)"}, hint="change"),
+    Action("↑ ↓", "", {"down,j": "select(1)", "up,k": "select(-1)"}, hint="choose"),
+    Action("enter", "on a slider: type an exact value", {"enter": "type"}, hint="type a value"),
+    Action("mouse", "click, drag or scroll a slider", {}),
+)
+TREE = _group(
+    "Explore",
+    Action("enter", "fold or unfold", {}, hint="fold"),
+    Action("h l", "fold, unfold", {"right,l": "open", "left,h": "close"}),
+    Action("- +", "fold all, unfold all", {"plus,equals_sign": "set_all(True)", "minus": "set_all(False)"}),
+    Action("s", "sort by time, FLOPs, params, output", {"s": "sort"}, hint="sort", command="Sort the tree"),
+    Action("f", "flat list of the hottest nodes", {"f": "flat"}, hint="hottest", command="List the hottest nodes"),
+    Action("n N", "next and previous match", {"n": "next_match(1)", "N": "next_match(-1)"}),
+)
+DETAILS = _group(
+    "Explore",
+    Action("enter", "in the details: jump to that node", {}, hint="jump to node"),
+    Action("esc", "", {}, hint="back"),
+)
+EXPLORE = _group(
+    "Explore",
+    Action("/", "filter", {"slash": "filter"}, hint="filter", command="Filter the tree"),
+    Action(
+        "[ ]",
+        "jump to the producer, the consumer",
+        {"left_square_bracket": "neighbour(0)", "right_square_bracket": "neighbour(1)"},
+    ),
+    Action("c", "charts", {"c": "charts"}, hint="charts", command="Charts"),
+    Action("i", "read the weights' values", {"i": "weights"}, command="Read the weights' values"),
+)
+RISKS = _group(
+    "Risks",
+    Action("a", "accept; again to reopen", {"a": "decide('accepted')"}, hint="accept"),
+    Action("x", "dismiss; again to reopen", {"x": "decide('dismissed')"}, hint="dismiss"),
+    Action("f", "mark to fix; again to reopen", {"f": "decide('to-fix')"}, hint="fix"),
+    Action("c", "add a note", {"c": "note"}, hint="note"),
+    Action("u", "undo your last decision", {"u": "undo"}, hint="undo"),
+    Action("enter", "show in the tree; esc returns", {}, hint="show node"),
+    Action("s v", "filter by severity, by state", {"s": "filter(True)", "v": "filter(False)"}, hint="filter"),
+    Action("n N", "next and previous open finding", {"n": "next_open(1)", "N": "next_open(-1)"}),
+    Action("w", "", {}, hint="why"),
+)
+DEVICES = _group(
+    "Hardware",
+    Action("enter", "in the table: use that device", {}, hint="use this device"),
+    Action("s", "in the table: sort by latency", {"s": "sort"}, hint="sort"),
+)
+HARDWARE = _group("Hardware", Action("v", "roofline, then each sweep", {"v": "next_plot"}, hint="next plot"))
+SUMMARY = _group(
+    "Summary",
+    Action("w", "write with the LLM; esc cancels", {"w": "write(False)"}, hint="write with LLM"),
+    Action("a", "change the audience", {"a": "audience"}, hint="audience"),
+    Action("i", "ask a question", {"i": "ask"}, hint="ask", command="Ask the LLM a question"),
+    Action("v", "view exactly what would be sent", {"v": "prompt"}, hint="prompt"),
+    Action("W", "write anew, though it is cached", {"W": "write(True)"}, hint="refresh"),
+)
+DELTAS = _group(
+    "Compare",
+    Action("enter", "", {"right,l,left,h": "choose"}, hint="fold"),
+    Action("u", "hide what is unchanged", {"u": "hide"}, hint="hide unchanged"),
+)
+COMPARE = _group("Compare", Action("v", "next variant", {"v": "next_variant"}, hint="next variant"))
+PROFILE = _group(
+    "Profile",
+    Action("x", "benchmark this model; esc stops", {"x": "benchmark"}, "benchmark", "Benchmark this model"),
+    Action("enter", "", {}, hint="show in the tree"),
+)
+FILES = _group(
+    "Choosing a file",
+    Action("enter", "", {}, hint="open"),
+    Action(
+        "h l", "out of, into a folder", {"right,l": "descend", "left,h,backspace": "up"}, hint="out of, into a folder"
+    ),
+    Action(".", "show all files", {"full_stop": "toggle_all"}, hint="all files"),
+)
+MODELS = _group(
+    "A folder of models",
+    Action("enter", "open a model; esc returns", {}, hint="open (esc returns)"),
+    Action("s", "sort", {"s": "sort"}, hint="sort"),
+    Action("/", "filter", {"slash": "filter"}, hint="filter"),
+)
+HELP = _group("Everywhere", Action("esc", "", {"escape,question_mark,q": "dismiss"}, hint="close"))
+COMMAND = _group(
+    WHAT_IF.title,
+    Action("y", "", {"y": "copy"}, hint="copy again"),
+    Action("esc", "", {"escape,exclamation_mark,q": "dismiss"}, hint="close"),
+)
+
+
+def listed() -> dict[str, list[Action]]:
+    """Gather the actions that the help screen and the docs show, under their titles."""
+    sections: dict[str, list[Action]] = {}
+    for group in TABLE:
+        sections.setdefault(group.title, []).extend(action for action in group.actions if action.text)
+    return sections
+
+
+def hints_of(widgets: Iterable[object]) -> list[tuple[str, str]]:
+    """Gather the hints of these widgets, in their order."""
+    groups = [getattr(widget, "ACTIONS", None) for widget in widgets]
+    return [hint for group in groups if group for hint in group.hints]
