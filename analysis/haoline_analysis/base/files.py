@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import os
 from pathlib import Path
 
-from haoline_analysis.base import limits
+from haoline_analysis.base import encoding, limits
 from haoline_analysis.base.errors import FileError, HaolineError, WriteError
-
-
-def decode(data: bytes) -> str:
-    """Text as editors and shells save it: UTF-8, with a BOM, UTF-16 from PowerShell, or Windows-1252."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def unreadable(path: Path, error: OSError) -> HaolineError:
@@ -36,7 +25,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise unreadable(path, error) from None
     limits.check_bytes(len(data), path)
-    return decode(data)
+    return encoding.decode(data)
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:

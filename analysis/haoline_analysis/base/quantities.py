@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from haoline_analysis.base import numbers
 from haoline_analysis.base.errors import HaolineError
 
 _PREFIXES = {"k": 1, "m": 2, "g": 3, "t": 4}
@@ -29,16 +30,16 @@ _OPERATORS: dict[str, Callable[[float, float], bool]] = {
     ">": operator.gt,
     "<": operator.lt,
 }
-_QUANTITY = re.compile(r"((?:\d{1,3}(?:,\d{3})+|\d[\d_]*)(?:\.\d*)?(?:e\d{1,2})?|\.\d+)\s*([a-zµ%]*)")
 
 
 def parse_quantity(written: str, kind: str) -> float:
     """Read a figure with its unit, and give it in the base unit of that kind: ones, bytes, ms or a fraction."""
     units, example = UNITS[kind]
-    found = _QUANTITY.fullmatch(written.strip().lower())
-    if not found or found[2] not in units:
+    is_whole = kind in ("count", "bytes") and written.strip()[-1:].isdecimal()
+    found = numbers.parse(written, is_whole=is_whole and "." not in written)
+    if not found or found.value.is_signed() or found.value.adjusted() > 99 or found.unit.lower() not in units:
         raise HaolineError(f"{written.strip()!r} is not a figure with a known unit. Write it like {example}.")
-    return float(re.sub("[,_]", "", found[1])) * units[found[2]]
+    return float(found.value) * units[found.unit.lower()]
 
 
 class Limit(NamedTuple):

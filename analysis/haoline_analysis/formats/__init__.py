@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from haoline_analysis.base import files
+from haoline_analysis.base import encoding, files
 from haoline_analysis.base.errors import DAMAGE, FileError, HaolineError
 from haoline_analysis.formats.discovery import SUFFIXES, TRITON_CONFIG, find_models, holds_triton_versions
 from haoline_analysis.formats.options import Options
@@ -154,7 +154,7 @@ def _module_for(path: Path) -> str:
     if log_marks.is_log(path):
         return "tensorrt.log"
     head = head_of(path)
-    opening = files.decode(head).removeprefix("ï»¿")
+    opening = encoding.opening(head)
     if re.match(r"\s*[\[{]\s*[\"{\]}]", opening):
         is_hub = (
             re.search(r'"(model_type|architectures|weight_map|hidden_size)"', opening) and '"Layers"' not in opening

@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.base import files, text
+from haoline_analysis.base import encoding, files, text
 from haoline_analysis.base.errors import FileError
 from haoline_analysis.compare.snapshot import BlockRecord, NodeRecord, RiskRecord, ScenarioRecord, Snapshot
 from haoline_analysis.config.triage import State
@@ -26,10 +26,10 @@ def of_file(path: Path) -> Snapshot | None:
     """Read a file of `inspect --out-json`. Gives None for any other file."""
     try:
         with path.open("rb") as stream:
-            head = files.decode(stream.read(64))
+            head = encoding.opening(stream.read(64))
     except OSError:
         return None  # the model reader will say why
-    if not head.lstrip("ï»¿ \r\n\t").startswith("{"):
+    if not head.lstrip().startswith("{"):
         return None
     source = files.read_text(path)
     if '"schema_version"' not in source:

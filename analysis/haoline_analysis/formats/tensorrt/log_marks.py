@@ -6,13 +6,13 @@ import re
 import zlib
 from pathlib import Path
 
-from haoline_analysis.base import files
+from haoline_analysis.base import encoding
 
 _GLANCE_BYTES = 4096
 _SEARCH_BYTES = 2**20  # a CI job can print much before it starts trtexec
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
-_BINARY = re.compile(r"[\x00-\x06]|\A[\x08\x12]")
+_BINARY = re.compile(r"[\x00-\x06]")
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*\{)')
 _TIMES = re.compile(r'\s*\[\s*\{[^{}]*"computeMs"')
 _LOG = re.compile(
@@ -28,7 +28,7 @@ def is_log(path: Path) -> bool:
     opening = _start(path, _GLANCE_BYTES)
     if _JSON.match(opening):
         return is_times(opening)
-    if _BINARY.search(opening):
+    if not opening or _BINARY.search(opening):
         return False
     return bool(_LOG.search(opening) or _LOG.search(_start(path, _SEARCH_BYTES)))
 
@@ -46,4 +46,4 @@ def _start(path: Path, size: int) -> str:
             data = zlib.decompressobj(_GZIP_WINDOW).decompress(data, size)
         except zlib.error:
             return ""
-    return files.decode(data)
+    return encoding.opening(data)

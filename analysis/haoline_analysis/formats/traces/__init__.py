@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import re
 import sqlite3
 import zlib
@@ -11,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from gzip import BadGzipFile
 from pathlib import Path
 
-from haoline_analysis.base import files
+from haoline_analysis.base import encoding, files
 from haoline_analysis.base.errors import DAMAGE, FileError
 from haoline_analysis.formats.tensorrt import log_marks
 from haoline_analysis.formats.traces import (
@@ -42,7 +41,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except MemoryError as error:
         raise FileError(path, f"is too large ({error}). Record a shorter run.") from None
-    except (*DAMAGE, BadGzipFile, zlib.error, csv.Error, sqlite3.Error) as error:
+    except (*DAMAGE, BadGzipFile, zlib.error, sqlite3.Error) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise FileError(path, f"is truncated or damaged ({cause[:80]}). Copy or record it again.") from error
     except OSError as error:
@@ -53,7 +52,7 @@ def read(path: Path, columns: Sequence[str] = ()) -> Trace | list[Sample]:
     """A trace, or a sensor log. `columns` names those of an nvidia-smi log that has no header."""
     with _explained(path):
         head = source.head(path)
-        opening = files.decode(head)
+        opening = encoding.opening(head)
         if head.startswith(b"SQLite format 3"):
             return nsys.read(path)
         if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
@@ -79,7 +78,7 @@ def read(path: Path, columns: Sequence[str] = ()) -> Trace | list[Sample]:
 def read_runs(path: Path) -> list[LoggedRun]:
     """The runs in a log or a times file of trtexec."""
     with _explained(path):
-        if log_marks.is_times(files.decode(source.head(path))):
+        if log_marks.is_times(encoding.opening(source.head(path))):
             return [LoggedRun(trtexec_times.read(path), LayerLists())]
         return trtexec_log.read(path)
 

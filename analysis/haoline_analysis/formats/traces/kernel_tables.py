@@ -112,7 +112,7 @@ def _record(table: Sheet, recorder: Recorder) -> tuple[int, int] | None:
         recorder.add(kind, label, start, end, recorder.number(device), *ids)
         first = start if first is None else min(first, start)
         last = max(last, end)
-    if first is not None and dropped_digits and not (table.is_quoted and table.delimiter == ","):
+    if first is not None and dropped_digits and not table.is_as_written:
         raise table.ruined(f"its timestamps were cut to {_SPREADSHEET_DIGITS} digits")
     return None if first is None else (first, last)
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import gzip
-import io
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from haoline_analysis import formats
+from haoline_analysis.base import encoding
 from haoline_analysis.base.errors import FileError
 
 LARGEST_VALUE = 64 * 2**20  # characters in one event, or one line
@@ -47,8 +46,8 @@ def head(path: Path) -> bytes:
 
 @contextlib.contextmanager
 def text(path: Path) -> Iterator[IO[str]]:
-    is_wide = head(path).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    with io.TextIOWrapper(binary(path), "utf-16" if is_wide else "utf-8-sig", errors="replace") as stream:
+    start = head(path)
+    with binary(path) as data, encoding.stream(data, start) as stream:
         yield stream
 
 
