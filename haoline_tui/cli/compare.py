@@ -31,9 +31,7 @@ from haoline_tui.cli import options, output
 @click.option(
     "--inputs", type=options.PATH, metavar="FILE", help="With --run, an .npz of inputs. Default: seeded random data."
 )
-@click.option(
-    "--fail-on", multiple=True, metavar="RULE", help="Exit 1 if it holds: weight_increase=10%, new_risk_signals..."
-)
+@click.option("--fail-on", multiple=True, metavar="RULE", help="Exit 1 if it holds: weight_increase=10%, 'snr<20'...")
 @options.redact_names
 @options.targets
 @options.reports
@@ -64,6 +62,8 @@ def command(
     if inputs and not run_them:
         raise HaolineError("--inputs is for --run. Add that.")
     rules = gates.parse_gates(fail_on)
+    if not run_them and any(rule.needs_run for rule in rules):
+        raise HaolineError("A gate on the SNR needs the models' outputs. Add --run.")
     output.check_targets([*targets.paths, out_html, layer_csv], [*models, *profiles, *eval_metrics, inputs])
     found = compare_files(
         models,

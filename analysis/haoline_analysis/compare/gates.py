@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.quantities import parse_quantity
+from haoline_analysis.compare.agreement import Condition, in_words
 from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.gates import Verdict
 
-_FIGURES = {"memory_increase": "memory_bytes", "weight_increase": "weight_bytes", "param_increase": "parameters"}
+_SNR = "snr"
 _NEW_RISKS = "new_risk_signals"
-_NAMES = ("latency_increase", *_FIGURES, "accuracy_drop", _NEW_RISKS)
+_SNR_RULE = re.compile(r"snr(?:_db)?\s*(<=?)\s*(-?\d+(?:\.\d+)?)\s*(?:db)?")
 
 
 @dataclass(frozen=True)
@@ -23,63 +25,125 @@ class ChangeGate:
     name: str
     limit: float
 
+    @property
+    def needs_run(self) -> bool:
+        return self.name == _SNR
+
+
+class _UnjudgedError(Exception):
+    """Holds the cause and the remedy."""
+
 
 def parse_gates(rules: Iterable[str]) -> list[ChangeGate]:
-    """Parse rules such as `weight_increase=10%`."""
-    gates = []
-    for rule in rules:
-        name, _, limit = (part.strip().lower() for part in rule.partition("="))
-        if name not in _NAMES:
-            raise HaolineError(
-                f"The gate {rule!r} is unknown. Did you mean {nearest(name, _NAMES) or text.listing(_NAMES, 9)}?"
-            )
-        if name == _NEW_RISKS and limit:
-            raise HaolineError(f"The gate {_NEW_RISKS} takes no figure. Drop it.")
-        gates.append(ChangeGate(rule.strip(), name, 0 if name == _NEW_RISKS else parse_quantity(limit, "share")))
-    return gates
+    """Parse rules such as `weight_increase=10%` and `snr<20`."""
+    return [_parse(rule.strip()) for rule in rules]
 
 
-def _change(gate: ChangeGate, comparison: Comparison, position: int) -> float | None:
-    if gate.name == "accuracy_drop":
-        return comparison.drops[position]
-    values = comparison.latencies
-    if gate.name in _FIGURES:
-        values = [variant.snapshot.figure(_FIGURES[gate.name]) for variant in comparison.variants]
-    before = values[0]
-    after = values[position]
+def _parse(rule: str) -> ChangeGate:
+    if rule.lower().startswith(_SNR):
+        found = _SNR_RULE.fullmatch(rule.lower())
+        if not found:
+            raise HaolineError(f"The gate {rule!r} needs the least SNR in dB. Write 'snr<20', with the quotes.")
+        limit = float(found[2])
+        return ChangeGate(rule, _SNR, limit if found[1] == "<" else math.nextafter(limit, math.inf))
+    name, _, written = (part.strip().lower() for part in rule.partition("="))
+    if name not in _JUDGES:
+        guess = nearest(name, _JUDGES) or text.listing(list(_JUDGES), 9)
+        raise HaolineError(f"The gate {rule!r} is unknown. Did you mean {guess}?")
+    if name != _NEW_RISKS:
+        return ChangeGate(rule, name, parse_quantity(written, "share"))
+    if written:
+        raise HaolineError(f"The gate {_NEW_RISKS} takes no figure. Drop it.")
+    return ChangeGate(rule, name, 0)
+
+
+Ruling = tuple[bool, str]  # whether the gate fires, and the figure with what it rests on
+
+
+def _exceeds(gate: ChangeGate, change: float, basis: str) -> Ruling:
+    return change > gate.limit + 1e-12, f"{change:+.2%}, {basis}"
+
+
+def _increase(before: float | None, after: float | None, remedy: str) -> float:
     if before is None or after is None:
-        return None
+        raise _UnjudgedError(f"the figure is unknown for it or for the baseline. {remedy}")
     if before:
         return after / before - 1
     return math.inf if after else 0
 
 
+def _total(comparison: Comparison, position: int, key: str) -> float:
+    before, after = (comparison.variants[n].snapshot.figure(key) for n in (0, position))
+    return _increase(before, after, "See its assumptions.")
+
+
+def _need_one_scenario(comparison: Comparison) -> None:
+    if not comparison.same_scenario:
+        raise _UnjudgedError("the devices or input sizes differ. Give the same flags to all.")
+
+
+def _latency(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
+    if comparison.latency_source == "estimated":
+        _need_one_scenario(comparison)
+    change = _increase(comparison.latencies[0], comparison.latencies[position], "Give it with --eval-metrics.")
+    return _exceeds(gate, change, comparison.latency_source)
+
+
+def _memory(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
+    _need_one_scenario(comparison)
+    return _exceeds(gate, _total(comparison, position, "memory_bytes"), "estimated")
+
+
+def _weights(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
+    return _exceeds(gate, _total(comparison, position, "weight_bytes"), "counted")
+
+
+def _parameters(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
+    return _exceeds(gate, _total(comparison, position, "parameters"), "counted")
+
+
+def _accuracy(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
+    if (drop := comparison.drops[position]) is None:
+        raise _UnjudgedError("the accuracy is unknown for it or for the baseline. Give it with --eval-metrics.")
+    return _exceeds(gate, drop, f"measured {comparison.accuracy_metric}")
+
+
+def _new_risks(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
+    if not comparison.variants[position].snapshot.has_all_risks:
+        raise _UnjudgedError("its findings are incomplete. Inspect it to see what is unreadable.")
+    new = [risk.id for risk in comparison.new_risks(position)]
+    return bool(new), text.listing(new, 5) or "none"
+
+
+def _snr(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
+    if not comparison.agreements:
+        raise _UnjudgedError("the models were not run. Add --run.")
+    run = comparison.agreements[position - 1]
+    if (worst := run.worst) is None:
+        raise _UnjudgedError(f"every output is empty or zero on {run.inputs}. Give real ones with --inputs.")
+    reason = f"{in_words(worst)}; measured on {run.inputs}"
+    if blank := [output.name for output in run.outputs if output.condition is Condition.BLANK]:
+        reason += f", which leave {text.listing(blank)} untested"
+    return worst.standing_db < gate.limit, reason
+
+
+_JUDGES: dict[str, Callable[[ChangeGate, Comparison, int], Ruling]] = {
+    "latency_increase": _latency,
+    "memory_increase": _memory,
+    "weight_increase": _weights,
+    "param_increase": _parameters,
+    "accuracy_drop": _accuracy,
+    _NEW_RISKS: _new_risks,
+    _SNR: _snr,
+}
+
+
 def judge(gate: ChangeGate, comparison: Comparison) -> Iterator[Verdict]:
-    """Give a verdict for each variant but the baseline. Raises HaolineError at one that cannot be judged."""
-    rests_on_scenario = gate.name == "memory_increase" or (
-        gate.name == "latency_increase" and comparison.latency_source == "estimated"
-    )
-    if rests_on_scenario and not comparison.same_scenario:
-        raise HaolineError(
-            f"The gate {gate.rule} cannot be judged: the devices or input sizes differ. Give the same flags to all."
-        )
+    """Give a verdict for each variant but the baseline."""
     for position, variant in enumerate(comparison.variants[1:], 1):
-        if gate.name == _NEW_RISKS:
-            if not variant.snapshot.has_all_risks:
-                raise HaolineError(
-                    f"The gate {gate.rule} cannot be judged: inspect {variant.name} to see what is unreadable."
-                )
-            new = [risk.id for risk in comparison.new_risks(position)]
-            yield Verdict(gate.rule, bool(new), f"{variant.name}: {text.listing(new, 5) or 'none'}")
-        elif (change := _change(gate, comparison, position)) is None:
-            remedy = (
-                "Give it with --eval-metrics."
-                if gate.name in ("accuracy_drop", "latency_increase")
-                else "See its assumptions."
-            )
-            raise HaolineError(
-                f"The gate {gate.rule} cannot be judged: the figure is unknown for {variant.name} or the "
-                f"baseline. {remedy}"
-            )
+        try:
+            failed, reason = _JUDGES[gate.name](gate, comparison, position)
+        except _UnjudgedError as cause:
+            yield Verdict(gate.rule, None, f"The gate {gate.rule} cannot be judged for {variant.name}: {cause}")
         else:
-            yield Verdict(gate.rule, change > gate.limit + 1e-12, f"{variant.name}: {change:+.2%}")
+            yield Verdict(gate.rule, failed, f"{variant.name}: {reason}")

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from haoline_analysis.base import figures, text
 from haoline_analysis.base.figures import FIGURES, Figure
-from haoline_analysis.compare.agreement import Agreement, OutputAgreement
 from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.compare.delta import DIFFERENT, DeltaRow, Figures, Status
+from haoline_analysis.exports.agreements import Item, run_items
 from haoline_analysis.exports.document import SCHEMA_VERSION, Json, rounded
 from haoline_analysis.exports.sections import Document, Section, TreeRow, TreeTable, left_out, sentences
-from haoline_analysis.exports.surveys import db, finite
+from haoline_analysis.exports.surveys import finite
 
 if TYPE_CHECKING:
     from haoline_analysis.exports.charts import Chart
@@ -25,7 +24,6 @@ _TOTALS = figures.select("parameters", "macs", "weight_bytes", "peak_activation_
 _LEGEND = "~ changed, + added, - removed, > fused"
 _MOST_MAIN_ROWS = 30
 _MOST_CHILDREN = 300
-_MOST_OUTPUTS = 4
 
 
 def _signed(change: float | None, figure: Figure) -> str:
@@ -121,31 +119,6 @@ def overview(comparison: Comparison) -> list[list[str]]:
     return rows
 
 
-def _output_parts(output: OutputAgreement) -> Iterator[str]:
-    if output.snr_db is None:
-        yield "not comparable"
-    elif math.isinf(output.snr_db):
-        yield f"SNR {db(output.snr_db)}"
-    else:
-        yield f"SNR {db(output.snr_db)} dB"
-    if output.top1_agreement is not None:
-        yield f"top-1 agreement {output.top1_agreement:.1%}"
-    if output.top5_overlap is not None:
-        yield f"top-5 overlap {output.top5_overlap:.1%}"
-    if output.spearman is not None:
-        yield f"Spearman {output.spearman:.4f}"
-
-
-def _run_sentences(run: Agreement) -> Iterator[str]:
-    for number, output in enumerate(run.outputs[:_MOST_OUTPUTS]):
-        yield f"Output {number}, on {run.inputs}: {', '.join(_output_parts(output))}."
-    if first := run.first_divergence:
-        yield f"They first diverge, below 30 dB, at {text.clean(first.layer)} ({db(first.snr_db)} dB)."
-    else:
-        yield f"None of the {run.layers_compared} layers that both name falls below 30 dB."
-    yield "Agreement with the baseline is not accuracy: evaluate on your own data."
-
-
 def _scenario_line(comparison: Comparison) -> str:
     scenario = comparison.variants[0].snapshot.scenario
     parts = [scenario.hardware, scenario.runtime]
@@ -161,12 +134,13 @@ def _scenario_line(comparison: Comparison) -> str:
 def _variant(comparison: Comparison, position: int) -> Section:
     delta = comparison.deltas[position - 1]
     lines = list(delta.sentences())
-    if comparison.agreements:
-        lines += _run_sentences(comparison.agreements[position - 1])
     lines += [f"New risk, {risk.severity}: {risk.title}." for risk in comparison.new_risks(position)]
+    items: list[Item] = [(line, ()) for line in lines]
+    if comparison.agreements:
+        items += run_items(comparison.agreements[position - 1])
     header = ["Layer", *layer_header(delta.is_measured)]
     tree = TreeTable(header, _main_rows(delta.root), lambda: _all_rows(delta.root), text_columns=2)
-    return Section(comparison.variants[position].name, _LEGEND, items=[(line, ()) for line in lines], tree=tree)
+    return Section(comparison.variants[position].name, _LEGEND, items=items, tree=tree)
 
 
 def describe(comparison: Comparison, charts: Sequence[Chart] = ()) -> Document:

@@ -10,7 +10,6 @@ from typing import TypeVar
 from haoline_analysis import HaolineError, Report
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import FileError
-from haoline_analysis.compare.agreement import Agreement, Divergence, OutputAgreement
 from haoline_analysis.compare.comparison import Comparison, compare
 from haoline_analysis.compare.metrics import with_metrics
 from haoline_analysis.compare.snapshot import ScenarioRecord, Variant
@@ -70,17 +69,6 @@ def load_variants(
     return variants, reports
 
 
-def _agreements(reports: Sequence[Report | None], inputs: Path | None) -> list[Agreement]:
-    from haoline_analysis.formats.onnx.variants import agreement
-
-    found = []
-    for run in agreement(reports, inputs):
-        outputs = [OutputAgreement(**output) for output in run["outputs"]]
-        first = run["first_divergence"]
-        found.append(Agreement(outputs, run["layers_compared"], Divergence(**first) if first else None, run["inputs"]))
-    return found
-
-
 def _position(paths: Sequence[Path], baseline: str | None) -> int:
     if baseline is None:
         return 0
@@ -113,7 +101,11 @@ def compare_files(
     records = [read_metrics(path) for path in baseline_first(eval_metrics)]
     variants, reports = load_variants(baseline_first(paths), request, baseline_first(profiles))
     found = compare(with_metrics(variants, records), accuracy_metric)
-    return replace(found, agreements=_agreements(reports, inputs)) if run else found
+    if not run:
+        return found
+    from haoline_analysis.formats.onnx.variants import agreements
+
+    return replace(found, agreements=agreements(reports, inputs))
 
 
 def compare_under(shown: Report, loaded: Opened) -> Comparison:

@@ -7,12 +7,12 @@ import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from haoline_analysis.base import child, files
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.bench.inputs import ports_of
-from haoline_analysis.graph import PRODUCTS, Function, Kind
+from haoline_analysis.compare.agreement import Agreement
+from haoline_analysis.formats.onnx.judge import judge
 from haoline_analysis.report import Report
 
 _RUNNER = f"{__package__}.runner"
@@ -50,29 +50,10 @@ def write_variant(report: Report, recipe: str) -> Path:
     return target
 
 
-def agreement(reports: Sequence[Report | None], inputs: Path | None) -> list[dict[str, Any]]:
+def agreements(reports: Sequence[Report | None], inputs: Path | None) -> list[Agreement]:
     """Run the variants, and measure how closely each agrees with the first."""
     _need_onnx(reports, "--run")
-    live = [report for report in reports if report]
-    model = live[0].model.original
-    layers = [
-        n
-        for n in map(model.graph.nodes.__getitem__, model.walker.data)
-        if n.kind in PRODUCTS or n.kind in (Kind.NORM, Kind.ACTIVATION) or n.function is Function.ADD
-    ]
-    request = {
-        "paths": [str(report.model.original.graph.path) for report in live],
-        "ports": ports_of(live[0]),
-        "probes": [model.graph.tensors[node.outputs[0]] for node in layers],
-        "inputs": inputs and str(inputs),
-    }
-    try:
-        results: list[dict[str, Any]] = child.run(_RUNNER, request)
-    except HaolineError as error:
-        raise HaolineError(
-            f"The models could not be run: {error}. Check their weights, and --inputs or the input sizes."
-        ) from None
-    for result in results:
-        if result["first_divergence"] and live[0].model.is_redacted:
-            result["first_divergence"]["layer"] = "a layer"
-    return [result | {"inputs": "given inputs" if inputs else "seeded random inputs"} for result in results]
+    base, *others = (report for report in reports if report)
+    baseline = base.model.original.graph.path
+    found = [judge(baseline, other.model.original.graph.path, ports_of(base), inputs=inputs) for other in others]
+    return [each.anonymous() for each in found] if base.model.is_redacted else found

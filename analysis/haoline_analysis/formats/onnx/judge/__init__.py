@@ -1,0 +1,48 @@
+"""Run two ONNX models on the same inputs in a child process, and judge each output and each slice of one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from haoline_analysis.base import child
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.bench.inputs import Port
+from haoline_analysis.compare.agreement import Agreement, from_dict
+
+
+def judge(
+    baseline: Path,
+    variant: Path,
+    ports: Sequence[Port],
+    *,
+    inputs: Path | None = None,
+    is_cut: bool = False,
+    timeout_s: float | None = None,
+    watch: Callable[[], object] = lambda: None,
+) -> Agreement:
+    """Measure how far `variant` computes what `baseline` does, in ONNX Runtime on the CPU.
+
+    `ports` are the baseline's inputs at the sizes to try, as `bench.inputs.ports_of` gives them. They are filled with
+    seeded random data, or from `inputs`: an .npz file, an image or a folder of images. A model with a fixed batch is
+    run a batch at a time, so it can be set against one whose batch is open.
+
+    With `is_cut`, the variant is a part of the baseline: its inputs and outputs may be any of the baseline's tensors.
+    `watch` is called while they run, and stops them by raising.
+
+    Raises HaolineError if either model cannot be run, or if they run past the time-out.
+    """
+    child.require("onnxruntime", "bench")
+    request = {
+        "baseline": str(baseline),
+        "variant": str(variant),
+        "ports": list(ports),
+        "inputs": inputs and str(inputs),
+        "is_cut": is_cut,
+    }
+    try:
+        return from_dict(child.run(f"{__name__}.worker", request, timeout_s, watch))
+    except HaolineError as error:
+        raise HaolineError(
+            f"The models could not be run: {error}. Check their weights, and --inputs or the input sizes."
+        ) from None

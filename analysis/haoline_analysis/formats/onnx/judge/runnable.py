@@ -1,0 +1,114 @@
+"""An ONNX file that can be run for any of its tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.compare.values import Array, as_array
+
+Values = Mapping[str, Array]
+
+# These give their first input's values in another type.
+RECODERS = frozenset({"Identity", "Cast", "QuantizeLinear", "DequantizeLinear"})
+
+
+class Runnable:
+    def __init__(self, path: Path, role: str) -> None:
+        self.path = path
+        self.role = role
+        self.model = onnx.load(path, load_external_data=False)
+        graph = self.model.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        self.inputs = {port.name: port.type.tensor_type for port in graph.input if port.name not in stored}
+        self.outputs = [port.name for port in graph.output]
+        self.producers = {name: node for node in graph.node for name in node.output if name}  # in execution order
+        self.reached = self._reached()
+        self.activations = [name for name in self.producers if name in self.reached]
+
+    def ancestors(self, tensor: str) -> set[str]:
+        """Give a tensor, and all that it is computed from."""
+        found = {tensor}
+        waiting = [tensor]
+        while waiting:
+            if node := self.producers.get(waiting.pop()):
+                new = set(node.input) - found
+                found |= new
+                waiting += new
+        return found
+
+    def _reached(self) -> set[str]:
+        """The inputs, and the tensors that their values reach."""
+        reached = set(self.inputs)
+        for name, node in self.producers.items():
+            has_body = any(attribute.HasField("g") for attribute in node.attribute)
+            if has_body or (node.op_type not in ("Shape", "Size") and not reached.isdisjoint(node.input)):
+                reached.add(name)
+        return reached
+
+    def run(self, feeds: Values, tensors: Iterable[str]) -> dict[str, Array]:
+        """Compute the named tensors. Feeds are matched to the inputs by name, or else by position."""
+        wanted = list(dict.fromkeys(tensors))
+        if not wanted:
+            return {}
+        batches = self._batches(self._own(feeds))
+        try:
+            session = self._session([name for name in wanted if name not in self.outputs])
+            results = [[as_array(value) for value in session.run(wanted, batch)] for batch in batches]
+        except Exception as error:  # ONNX Runtime's errors share no narrower class
+            cause = " ".join(str(error).split()).rpartition(" : ")[2]
+            raise HaolineError(f"the {self.role} fails in ONNX Runtime ({cause[:240]})") from None
+        if len(results) == 1:
+            return dict(zip(wanted, results[0], strict=True))
+        columns = zip(wanted, zip(*results, strict=True), strict=True)
+        return {name: np.concatenate([np.atleast_1d(piece) for piece in pieces]) for name, pieces in columns}
+
+    def is_run_in_batches(self, feeds: Values) -> bool:
+        """Say whether the feeds hold several of the model's fixed batches."""
+        return len(self._batches(self._own(feeds))) > 1
+
+    def _own(self, feeds: Values) -> dict[str, Array]:
+        spare = [name for name in feeds if name not in self.inputs]
+        lacking = [name for name in self.inputs if name not in feeds]
+        if lacking and len(lacking) != len(spare):
+            raise HaolineError(f"the {self.role} takes {text.listing(lacking)}, which the baseline does not")
+        renamed = dict(zip(lacking, spare, strict=False))
+        own = {}
+        for name, declared in self.inputs.items():
+            values = feeds[renamed.get(name, name)]
+            own[name] = values.astype(onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type), copy=False)
+        return own
+
+    def _batches(self, feeds: Values) -> Sequence[Values]:
+        steps = {}
+        for name, values in feeds.items():
+            dims = self.inputs[name].shape.dim
+            if values.ndim and dims and 0 < dims[0].dim_value < len(values):
+                steps[name] = dims[0].dim_value
+        counts = {len(feeds[name]) / step for name, step in steps.items()}
+        if len(counts) != 1 or not (count := counts.pop()).is_integer():
+            return [feeds]
+        return [
+            {**feeds, **{name: feeds[name][n * step : (n + 1) * step] for name, step in steps.items()}}
+            for n in range(int(count))
+        ]
+
+    def _session(self, exposed: Sequence[str]) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.enable_cpu_mem_arena = False
+        source: str | bytes = str(self.path)
+        if exposed:
+            # External weights stay on disk, so a model over 2 GB can be probed too.
+            folder = str(self.path.resolve().parent)
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+            self.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed)
+            source = self.model.SerializeToString()
+            del self.model.graph.output[len(self.outputs) :]
+        return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
