@@ -32,7 +32,14 @@ _SUBSTITUTES = {
     "fp8": ("fp8", "fp16", "bf16", "fp32", "int8"),
     "int8": ("int8", "fp16", "bf16", "fp32"),
 }
-_NUMBERS = {"memory_bytes": int, "bandwidth_gbs": float, "sm_count": int, "l2_mb": float, "tdp_w": float}
+_NUMBERS = {
+    "memory_bytes": int,
+    "offered_bytes": int,
+    "bandwidth_gbs": float,
+    "sm_count": int,
+    "l2_mb": float,
+    "tdp_w": float,
+}
 _TEXTS = ("id", "name", "vendor", "kind", "compute_capability", "driver_name", "note", "calibrate_like", "measured")
 _LISTS = ("sources", "unconfirmed")
 
@@ -44,6 +51,7 @@ class Device:
     vendor: str = ""
     kind: str = "datacenter_gpu"
     memory_bytes: int | None = None
+    offered_bytes: int | None = None  # what is left of it after ECC and the driver, as CUDA reports
     bandwidth_gbs: float | None = None
     peak_tops: Mapping[str, float] = field(hash=False)  # dense, by number type
     sm_count: int | None = None
@@ -57,6 +65,17 @@ class Device:
     unconfirmed: tuple[str, ...] = ()  # fields that no source confirmed
     note: str | None = None
     free_bytes: int | None = None  # known only for a device detected in this machine
+
+    @property
+    def generation(self) -> float | None:
+        """Give an NVIDIA GPU's compute capability as a number."""
+        capability = self.compute_capability or ""
+        return float(capability) if capability.replace(".", "", 1).isdecimal() else None
+
+    @property
+    def is_gpu(self) -> bool:
+        """Tell whether it has a CUDA or HIP driver."""
+        return self.kind.endswith("_gpu") or self.kind == "edge_soc"
 
     def runs_as(self, dtype: str) -> str:
         """The type that this device computes in when asked for another."""
