@@ -1,6 +1,7 @@
 """Real files written by torch, against torch's own counts."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from haoline_analysis import HaolineError, Scenario, analyze, load
+from haoline_analysis.formats.pytorch.kinds import kind_of
+from haoline_analysis.graph import Kind
 from tests.nets import blocks_of, output_shapes
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -174,3 +177,56 @@ def test_opening_imports_no_framework():
     script = "import sys, haoline_analysis as h; [h.analyze(h.load(p)) for p in sys.argv[1:]]; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, "a.pt2", "b.pt", "c.pt"], text=True).split()
     assert {"torch", "tensorflow"}.isdisjoint(loaded)
+
+
+class Call(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def exported(function, *shapes):
+    inputs = tuple(torch.ones(shape) for shape in shapes)
+    torch.export.save(torch.export.export(Call(function), inputs), "call.pt2")
+    return analyze(load("call.pt2")).totals
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "macs"),
+    [
+        (torch.inner, [(2, 3, 5), (7, 5)], 2 * 3 * 7 * 5),
+        (torch.addmv, [(3,), (3, 5), (5,)], 3 * 5),
+        (torch.addbmm, [(3, 7), (2, 3, 5), (2, 5, 7)], 2 * 3 * 5 * 7),
+        (torch.vdot, [(5,), (5,)], 5),
+        (torch.linalg.matmul, [(3, 5), (5, 7)], 3 * 5 * 7),
+        (lambda a, b: torch.linalg.vecdot(a, b, dim=0), [(3, 5), (3, 5)], 3 * 5),
+        (lambda a, b: torch.tensordot(a, b, ([0, -1], [1, 0])), [(2, 3, 5), (5, 2, 7)], 2 * 3 * 5 * 7),
+        (nn.functional.bilinear, [(2, 3), (2, 5), (7, 3, 5), (7,)], 2 * 3 * 5 * 7),
+    ],
+)
+def test_the_less_common_products(function, shapes, macs):
+    totals = exported(function, *shapes)
+    assert (totals.macs, totals.complete) == (macs, True)
+
+
+@pytest.mark.parametrize("function", [torch.matrix_exp, torch.inverse, torch.det, torch.cov])
+def test_an_unlisted_op_is_unknown(function):
+    assert not exported(function, (4, 4)).complete
+
+
+def test_every_op_that_torch_calls_pointwise_or_core_is_listed():
+    unlisted = set()
+    for name in torch._C._dispatch_get_all_op_names():
+        namespace, _, rest = name.partition("::")
+        op, _, overload = rest.partition(".")
+        if namespace == "aten" and not re.search("backward|^sym_|^_foreach", op):
+            tags = getattr(getattr(torch.ops.aten, op), overload or "default").tags
+            plain = op if op.startswith("__") else op.removesuffix("_")
+            if {torch.Tag.pointwise, torch.Tag.core} & set(tags) and kind_of(plain) is Kind.OPAQUE:
+                unlisted.add(plain)
+    factories = {"arange", "empty", "empty_strided", "full", "full_like", "scalar_tensor"}
+    unknown = {"_cdist_forward", "_pdist_forward", "_embedding_bag", "_fft_c2r", "_fft_r2c", "nonzero"}
+    assert unlisted - factories - unknown == {"_local_scalar_dense", "equal"}

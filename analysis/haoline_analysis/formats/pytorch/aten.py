@@ -4,60 +4,28 @@ from __future__ import annotations
 
 import math
 import re
+import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from haoline_analysis.base import text
 from haoline_analysis.formats.builder import Builder, by_op
+from haoline_analysis.formats.pytorch.kinds import kind_of
 from haoline_analysis.graph import ABSENT, NO_FACTS, Function, Kind, NodeFacts
 
 _DTYPES = {
     "float": "fp32", "float32": "fp32", "double": "fp64", "float64": "fp64", "half": "fp16", "float16": "fp16",
     "bfloat16": "bf16", "long": "int64", "int": "int32", "short": "int16", "char": "int8", "byte": "uint8",
     "qint8": "int8", "quint8": "uint8", "qint32": "int32", "quint4x2": "int4", "complexfloat": "complex64",
+    "complexdouble": "complex128",
 }  # fmt: skip
 
-# The first pattern that matches a whole op name decides.
-_KINDS = [
-    (r"conv_transpose\dd", Kind.DECONV),
-    (r"conv\dd|_?convolution", Kind.CONV),
-    (r"linear|addmm|b?mm|matmul|baddbmm|einsum|mv|dot|_int_mm|_scaled_mm", Kind.MATMUL),
-    (r"_?scaled_dot_product.*attention.*", Kind.ATTENTION),
-    (r"lstm|gru|rnn_(tanh|relu)|(lstm|gru|rnn_\w+)_cell", Kind.RECURRENT),
-    (
-        r".*(mm|conv|attention|linear$|rnn|lstm|fft|stft|dist$"
-        r"|linalg_(?!vector)|transformer|tensordot|nonzero|unique).*",
-        Kind.OPAQUE,
-    ),
-    (r".*(layer|batch|group|instance|rms)_norm.*", Kind.NORM),
-    (r".*softmax", Kind.SOFTMAX),
-    (
-        r"(leaky_|p|r)?relu6?|gelu|silu|mish|[sc]?elu|glu|sigmoid|tanh|hard(tanh|swish|sigmoid)|softplus|clamp.*|clip",
-        Kind.ACTIVATION,
-    ),
-    (r".*pool\dd.*", Kind.POOL),
-    (
-        r"sum|mean|a?(max|min)|arg(max|min)|prod|any|all|var.*|std.*|norm|linalg_vector_norm|logsumexp|topk|sort",
-        Kind.REDUCE,
-    ),
-    (r"grid_sampler.*", Kind.RESAMPLE),
-    (r"embedding|index|index_select|gather|slice|select|narrow", Kind.LOOKUP),
-    (
-        r"t|transpose|permute|numpy_T|mT|swapaxes|movedim|cat|concat|stack|split.*|chunk|unbind"
-        r"|expand.*|repeat.*|.*pad.*|clone"
-        r"|copy|roll|flip|.*scatter.*|index_(put|copy)|pixel_.*|im2col|unfold|tile|as_strided",
-        Kind.MOVEMENT,
-    ),
-    (
-        r"_?(unsafe_)?view.*|_?reshape.*|(un)?flatten|(un)?squeeze|alias|detach|contiguous|.*dropout|lift_fresh.*",
-        Kind.VIEW,
-    ),
-    (r"to|_to_copy|type_as", Kind.CAST),
-    (r"(de)?quantize_per_.*", Kind.QUANTIZE),
-]
 _NAMESPACES = ("aten", "prims", "quantized_decomposed")
-_FACTORIES = re.compile(r"(new_)?(zeros|ones|full|empty)(_like|_strided)?|arange|linspace|eye|scalar_tensor")
+_FACTORIES = re.compile(
+    r"(new_)?(zeros|ones|full|empty)(_like|_strided|_permuted)?|arange|linspace|logspace|eye|scalar_tensor"
+    r"|(hann|hamming|blackman|bartlett|kaiser)_window|tri[lu]_indices"
+)
 _FUNCTIONS = by_op(
     {
         Function.ADD: "add",
@@ -99,8 +67,14 @@ _REDUCTIONS = by_op(
 )
 _ROLES = {
     "addmm": {"mat1": "x", "mat2": "weight", "self": "bias"},
+    "_addmm_activation": {"mat1": "x", "mat2": "weight", "self": "bias"},
+    "addmv": {"mat": "x", "vec": "weight", "self": "bias"},
     "baddbmm": {"batch1": "x", "batch2": "weight", "self": "bias"},
+    "addbmm": {"batch1": "x", "batch2": "weight", "self": "bias"},
+    "bilinear": {"input1": "x"},
 }
+# Products that are no plain matmul, as einsums of their operands.
+_EQUATIONS = {"addbmm": "bij,bjk->ik", "bilinear": "...i,...j,oij->...o"}
 _USUAL_ROLES = {"input": "x", "self": "x", "other": "weight", "mat2": "weight", "vec": "weight", "tensor": "weight"}
 
 
@@ -125,9 +99,7 @@ def _kind(call: AtenCall, namespace: str, op: str) -> Kind:
         return Kind.MOVEMENT
     if namespace not in _NAMESPACES:
         return Kind.OPAQUE
-    if "upsample" in op:
-        return Kind.RESAMPLE
-    kind = next((kind for pattern, kind in _KINDS if re.fullmatch(pattern, op)), Kind.ELEMENTWISE)
+    kind = kind_of(op)
     if kind is Kind.CONV and call.settings.get("transposed"):
         return Kind.DECONV
     if op in ("max", "min") and len(call.tensors) == 2:
@@ -154,6 +126,15 @@ def _number(settings: Mapping[str, Any], *names: str) -> float | None:
     return max(values, key=abs, default=None)
 
 
+def _tensordot(settings: Mapping[str, Any], first_rank: int, second_rank: int) -> str:
+    first = list(string.ascii_lowercase[:first_rank])
+    second = list(string.ascii_uppercase[:second_rank])
+    for own, other in zip(settings.get("dims_self", ()), settings.get("dims_other", ()), strict=True):
+        second[other] = first[own]
+    kept = [label for label in first + second if not (label in first and label in second)]
+    return f"{''.join(first)},{''.join(second)}->{''.join(kept)}"
+
+
 class Translator:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -174,6 +155,8 @@ class Translator:
         op = op if op.startswith("__") else op.removesuffix("_")
         if not call.outputs or op.startswith("_assert"):
             return
+        if op == "addbmm":  # an einsum's operands come first
+            call = replace(call, tensors=[*call.tensors[1:], call.tensors[0]])
         inputs = [tensor for _, tensor in call.tensors]
         outputs = list(call.outputs)
         kind = _kind(call, namespace, op)
@@ -217,6 +200,12 @@ class Translator:
             return NodeFacts(pool_window=math.prod(window) ** (sides // len(window)))
         if op == "einsum":
             return NodeFacts(equation=call.settings["equation"].replace(" ", ""))
+        if op in _EQUATIONS:
+            return NodeFacts(equation=_EQUATIONS[op])
+        if op == "tensordot":
+            return NodeFacts(equation=_tensordot(call.settings, len(shapes[0]), len(shapes[1])))
+        if op == "linalg_vecdot":
+            return NodeFacts(inner_axis=call.settings.get("dim", -1))
         if kind is Kind.ELEMENTWISE:
             return NodeFacts(scalar=self._scalar(call, op))
         return NO_FACTS

@@ -19,6 +19,7 @@ _HARMLESS = re.compile(
     r"|numpy\._?core\.multiarray\.(scalar|_reconstruct)|torch\._utils\._rebuild_\w+|torch\._tensor\._rebuild_from_type_v2"
     r"|torch\.([A-Z]\w*Storage|storage\.UntypedStorage|Size|Tensor|device|[a-z]*(float|int)\d\w*|bool|per_\w+_affine)"
     r"|torch\.nn\.(modules\.[a-z_]+\.[A-Z]\w*|parameter\.Parameter)|torch\.jit\._pickle\.\w+|__torch__(\.\w+)+"
+    r"|torch\.nn\.backends\.thnn\._get_thnn_function_backend|torch\.serialization\._get_layout"
 )
 
 
@@ -101,6 +102,8 @@ class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by a number in 
         return type("Stub", (Stub,), {"name": dotted})
 
     def persistent_load(self, identity: Any) -> Any:
+        if isinstance(identity, tuple) and identity[:1] == ("module",):
+            return identity[1]  # before PyTorch 1.6, a module's class was saved with its source text
         self._storages.append(identity)
         return identity
 
