@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from haoline_analysis import HaolineError
 from haoline_analysis.jobs.inspect import inspect_file
+from haoline_analysis.jobs.parts import folder_of_parts, inspect_parts
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
 
@@ -35,6 +37,18 @@ def _page(report: Report, document: Document) -> str:
     return html.render(replace(document, sections=[Section("", paragraphs=overview(report)), *document.sections]))
 
 
+def _show_parts(
+    folder: Path, request: Request, fail_on: Sequence[str], targets: output.Targets, out_html: Path | None
+) -> int:
+    from haoline_analysis.exports import html
+    from haoline_analysis.exports.parts import describe
+
+    parts, verdicts = inspect_parts(folder, request, fail_on)
+    output.save(out_html, lambda: html.render(describe(parts)))
+    targets.deliver(lambda: output.with_gates(parts.to_dict(), verdicts), lambda: describe(parts))
+    return output.verdicts(verdicts)
+
+
 @click.command("inspect")
 @click.argument("model", type=options.PATH)
 @options.request
@@ -52,6 +66,10 @@ def command(
 ) -> int:
     """Print a model's structure, cost, estimate and risks."""
     output.check_targets([*targets.paths, out_html, layer_csv], [model, *request.inputs(model)])
+    if folder := folder_of_parts(model):
+        if layer_csv or assets_dir:
+            raise HaolineError(f"{folder} has several parts, and --layer-csv and --assets-dir take one. Name one part.")
+        return _show_parts(folder, request, fail_on, targets, out_html)
     report, verdicts = inspect_file(model, request, fail_on)
     drawn: list[Chart] = []
     images = {}

@@ -11,6 +11,7 @@ import click
 
 from haoline_analysis import HaolineError
 from haoline_analysis.jobs.browse import is_collection
+from haoline_analysis.jobs.parts import folder_of_parts, inspect_parts
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
 from haoline_tui.examples import EXAMPLE
@@ -43,12 +44,20 @@ def command(
     if example and model:
         raise HaolineError("Both a model and --example were given. Drop one.")
     model = EXAMPLE if example else model
+    if model:
+        model = folder_of_parts(model) or model  # a pipeline's index stands for its folder
     ascii_only = ascii_only or request.settings["ascii"]
     if not (sys.stdout.isatty() and sys.stdin.isatty()) or os.environ.get("TERM") == "dumb":
         if model is None:
             raise HaolineError("No model was named, and there is no terminal to pick one in. Try `haoline --help`.")
         if others:
             raise HaolineError("There is no terminal to compare in. Use `haoline compare`.")
+        if folder := folder_of_parts(model):
+            from haoline_analysis.exports.parts import describe
+            from haoline_tui.cli.summary import render
+
+            output.show(render(describe(inspect_parts(folder, request)[0])), ascii_only)
+            return 0
         if is_collection(model):
             raise HaolineError(f"There is no terminal to browse {model} in. Use `haoline scan`.")
         from haoline_tui.cli.summary import report_summary

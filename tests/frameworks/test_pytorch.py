@@ -212,7 +212,7 @@ def test_the_less_common_products(function, shapes, macs):
     assert (totals.macs, totals.complete) == (macs, True)
 
 
-@pytest.mark.parametrize("function", [torch.matrix_exp, torch.inverse, torch.det, torch.cov])
+@pytest.mark.parametrize("function", [torch.matrix_exp, torch.inverse, torch.det])
 def test_an_unlisted_op_is_unknown(function):
     assert not exported(function, (4, 4)).complete
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from haoline_analysis.base import encoding, files
 from haoline_analysis.base.errors import DAMAGE, FileError, HaolineError
+from haoline_analysis.formats import discovery, foreign
 from haoline_analysis.formats.discovery import SUFFIXES, TRITON_CONFIG, find_models, holds_triton_versions
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import log_marks
@@ -46,7 +47,9 @@ _BY_MEMBER = [
 ]
 _MISTAKES = [
     (rb"version https://git-lfs", "is a Git LFS pointer, not the {}. Run `git lfs pull`."),
-    (rb"(?i)\s*<(!doctype|html|head|\?xml)", "is an HTML page, not a {}. Download the raw file instead."),
+    (rb"(?i)\s*<(!doctype|html|head|\?xml.*<html)", "is an HTML page, not a {}. Download the raw file instead."),
+    (rb"\s*<\?xml.*<Error>", "is a server's error page, not a {}. Download it again."),
+    (rb"\s*<\?xml", "is an XML document, not a {} that can be read. Name another file."),
     (rb"\x1f\x8b\x08", "is gzip-compressed. Unpack it with gunzip first."),
 ]
 # The options that each reader honours. Any other is refused.
@@ -62,6 +65,10 @@ _TAKES = {
 }
 
 
+class _MistakeError(FileError):
+    """Something else was saved in the file's place, whatever its name says."""
+
+
 @contextlib.contextmanager
 def explained(path: Path) -> Iterator[None]:
     """Whatever a damaged file makes a reader raise becomes one line."""
@@ -75,15 +82,27 @@ def explained(path: Path) -> Iterator[None]:
         raise FileError(path, f"is truncated or damaged ({str(error)[:80]}). Copy or export it again.") from error
 
 
+@contextlib.contextmanager
+def _named(path: Path) -> Iterator[None]:
+    """A file that did not open may be another tool's, and not damaged."""
+    try:
+        yield
+    except HaolineError as error:
+        if not isinstance(error, _MistakeError) or path.suffix == ".nemo":  # which may be compressed
+            with contextlib.suppress(OSError):
+                foreign.refuse_name(path)
+        raise
+
+
 def read(path: Path, options: Options | None = None) -> Graph:
     """Read a model of any format."""
     from haoline_analysis.formats.sanity import check_sizes  # not before the explorer's first frame
 
     options = options or Options()
-    with explained(path):
+    with _named(path), explained(path):
         module = _module_for(path)
-        # A Triton folder passes the options on to its model's reader.
-        refused = set() if module.startswith("triton.") else options.asked() - _TAKES.get(module, set())
+        # A folder that only holds a model passes the options on to that model's reader.
+        refused = set() if module.startswith(("triton.", "parts")) else options.asked() - _TAKES.get(module, set())
         for name in sorted(refused):
             raise HaolineError(f"--{name.replace('_', '-')} does not apply to {path}. Drop it.")
         graph: Graph = importlib.import_module(f"{__name__}.{module}").read(path, options)
@@ -112,16 +131,17 @@ def head_of(path: Path) -> bytes:
         raise FileError(path, "is a pipe or device. Save the model to a regular file first.")
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
+    foreign.refuse_content(path, head)
     refuse_mistakes(path, head, "model")
     return head
 
 
 def refuse_mistakes(path: Path, head: bytes, wanted: str) -> None:
     if not head.strip():
-        raise FileError(path, "is empty. Copy or download it again.")
+        raise _MistakeError(path, "is empty. Copy or download it again.")
     for pattern, complaint in _MISTAKES:
         if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
-            raise FileError(path, f"{complaint.format(wanted)}")
+            raise _MistakeError(path, complaint.format(wanted))
 
 
 def _module_for_folder(path: Path) -> str:
@@ -129,6 +149,10 @@ def _module_for_folder(path: Path) -> str:
         return "tensorflow.reader"
     if (path / TRITON_CONFIG).exists():
         return "triton.folder"
+    if discovery.is_pipeline(path) or discovery.parts_of(path):
+        return "parts"
+    if (path / "config.json").exists() and not discovery.holds_weights(path):
+        foreign.refuse_folder(path, only_compiled=True)  # its configuration would describe another model
     if (path / "config.json").exists() or any(path.glob("*.safetensors")):
         return "tensorrt.llm_folder" if any(path.glob("*rank*.engine")) else "llm.hub"
     if holds_triton_versions(path):
@@ -136,6 +160,8 @@ def _module_for_folder(path: Path) -> str:
     if any(path.glob(f"*/{TRITON_CONFIG}")):
         return "triton.repository"
     inner = next(find_models(path), None)
+    if inner is None:
+        foreign.refuse_folder(path)
     example = f", such as {inner}" if inner else ""
     raise FileError(path, f"is a folder with no config.json or saved_model.pb. Name a model inside it{example}.")
 
@@ -147,6 +173,8 @@ def _module_for(path: Path) -> str:
         return _module_for_folder(path)
     if path.name == TRITON_CONFIG and path.is_file():
         return "triton.folder"
+    if path.name == discovery.PIPELINE_INDEX and path.is_file():
+        return "parts"
     if _HUB_ID.fullmatch(str(path)) and not SUFFIXES.fullmatch(path.suffix) and not path.parent.exists():
         raise HaolineError(
             f"{path}: no such file. Check the path, or if it is on the Hub, first run: hf download {path}"
@@ -163,6 +191,7 @@ def _module_for(path: Path) -> str:
     if head.startswith(b"PK\x03\x04") and head[4:8] != b"TFL3":
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
+        foreign.refuse_members(path, names)
         found = (module for pattern, module in _BY_MEMBER if any(re.fullmatch(pattern, name) for name in names))
     else:
         found = (module for pattern, module in _BY_BYTES if re.match(pattern, head, re.DOTALL))

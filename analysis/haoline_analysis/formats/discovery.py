@@ -9,6 +9,10 @@ from pathlib import Path
 
 SUFFIXES = re.compile(r"\.(onnx|engine|plan|trt|json|pt2?|pth|ckpt|bin|jit|safetensors|gguf|pb|keras|h5|tflite)", re.I)
 _LATER_SHARD = re.compile(r".*-(?!00001)\d{5}-of-\d{5}\.\w+")
+# The endings of another precision or optimization level of an export, as in model_fp16.onnx.
+_VARIANT = re.compile(r"[_.-](b?fp?(16|32)|q?u?int[48]|q[248](f16)?|bnb4|quant(ized)?|optimized|O[1-4])([_.-].*)?$")
+_DIFFUSERS_PICKLE = "diffusion_pytorch_model.bin"
+PIPELINE_INDEX = "model_index.json"
 TRITON_CONFIG = "config.pbtxt"
 TRITON_FILES = ("model.plan", "model.onnx", "model.pt", "model.savedmodel", "model.graphdef")
 
@@ -38,14 +42,46 @@ def _is_model_name(name: str) -> bool:
     return bool(SUFFIXES.fullmatch(suffix)) and not is_other
 
 
+def is_pipeline(folder: Path) -> bool:
+    """Tell a diffusers pipeline, whose parts are all loaded together."""
+    return (folder / PIPELINE_INDEX).is_file()
+
+
+def parts_of(folder: Path) -> list[Path]:
+    """List the networks of a folder that keeps them in files or folders of their own.
+
+    These are a diffusers pipeline and an ONNX export, such as Optimum's. Any other folder has no parts.
+    """
+    if is_pipeline(folder):
+        inner = sorted(path for path in folder.glob("*/") if not path.name.startswith("."))
+        return [part for path in inner for part in ([path] if holds_weights(path) else _exports(path))]
+    if (folder / _DIFFUSERS_PICKLE).is_file() and not any(folder.glob("*.safetensors")):
+        return [folder / _DIFFUSERS_PICKLE]
+    is_export = any((folder / name).is_file() for name in ("config.json", "genai_config.json"))
+    if not is_export or holds_weights(folder) or (folder / TRITON_CONFIG).exists():
+        return []
+    return _exports(folder) or _exports(folder / "onnx")
+
+
+def _exports(folder: Path) -> list[Path]:
+    found = sorted(path for path in folder.glob("*.onnx") if not path.name.startswith("."))
+    stems = {path.stem for path in found}
+    return [path for path in found if _VARIANT.sub("", path.stem) not in stems - {path.stem}]
+
+
 def opens_as_one(folder: Path) -> bool:
     """Tell whether to open a folder rather than browse it. A config.json with no weights is enough."""
+    if parts := parts_of(folder):
+        return len(parts) == 1
+    if folder.suffix in (".mlpackage", ".mlmodelc"):
+        return True  # to be told what it is
     marks = ("config.json", "saved_model.pb", "model*.safetensors", TRITON_CONFIG)
     return any(any(folder.glob(pattern)) for pattern in marks)
 
 
-def _holds_weights(folder: Path) -> bool:
-    weights = any(any(folder.glob(pattern)) for pattern in ("*.safetensors", "pytorch_model*.bin", "*rank*.engine"))
+def holds_weights(folder: Path) -> bool:
+    """Tell a SavedModel, or a configuration with its weights."""
+    weights = any(any(folder.glob(pattern)) for pattern in ("*.safetensors", "*pytorch_model*.bin", "*rank*.engine"))
     return (folder / "saved_model.pb").is_file() or ((folder / "config.json").is_file() and weights)
 
 
@@ -58,7 +94,7 @@ def find_models(root: Path, skip: Path | None = None) -> Iterator[Path]:
             folders.clear()
             yield folder
             continue
-        is_whole = _holds_weights(folder)
+        is_whole = holds_weights(folder)
         if is_whole:
             yield folder
         for name in sorted(names):

@@ -183,18 +183,24 @@ class Translator:
             attributes={text.clean(name): text.clean(str(value))[:200] for name, value in call.settings.items()},
         )
 
+    def _rank(self, tensor: int) -> int:
+        shape = self.builder.declared[tensor].shape
+        if shape is None:
+            shape = next((port.dims for port in self.builder.inputs if port.tensor == tensor), None)
+        return len(shape or ())
+
     def _facts(self, call: AtenCall, namespace: str, op: str, kind: Kind, inputs: Sequence[int]) -> NodeFacts:
-        shapes = [self.builder.declared[tensor].shape for tensor in inputs]
+        ranks = [self._rank(tensor) for tensor in inputs]
         if kind is Kind.OPAQUE and namespace != "aten":
             return NodeFacts(custom=namespace)
         if kind in (Kind.CONV, Kind.DECONV):
-            return NodeFacts(groups=call.settings.get("groups", 1), channel_axis=1 - len(shapes[1]))
+            return NodeFacts(groups=call.settings.get("groups", 1), channel_axis=1 - ranks[1])
         if kind is Kind.ATTENTION:
             rank = len(self.builder.declared[call.outputs[0]].shape)
             return NodeFacts(causal=bool(call.settings.get("is_causal")), heads=None if rank == 4 else 1)
         if kind is Kind.RECURRENT:
             stored = [n for n, (name, _) in enumerate(call.tensors) if name.startswith(("params", "w_"))]
-            return NodeFacts(matrices=tuple(n for n in stored if len(shapes[n]) == 2))
+            return NodeFacts(matrices=tuple(n for n in stored if ranks[n] == 2))
         if kind is Kind.POOL and isinstance(window := call.settings.get("kernel_size"), list):
             sides = int(re.findall(r"\d", op)[0])
             return NodeFacts(pool_window=math.prod(window) ** (sides // len(window)))
@@ -203,7 +209,7 @@ class Translator:
         if op in _EQUATIONS:
             return NodeFacts(equation=_EQUATIONS[op])
         if op == "tensordot":
-            return NodeFacts(equation=_tensordot(call.settings, len(shapes[0]), len(shapes[1])))
+            return NodeFacts(equation=_tensordot(call.settings, ranks[0], ranks[1]))
         if op == "linalg_vecdot":
             return NodeFacts(inner_axis=call.settings.get("dim", -1))
         if kind is Kind.ELEMENTWISE:

@@ -28,7 +28,7 @@ _NAMES = {
         addcmul addcdiv lerp heaviside nan_to_num eq ne lt le gt ge not_equal (less|greater)(_equal)? isclose
         is(nan|inf|finite|posinf|neginf|real) (logical|bitwise)_(and|or|xor|not) bitwise_(left|right)_shift
         __i?(and|or|xor|lshift|rshift)__ where masked_fill tri[lu] cum(sum|prod|max|min) logcumsumexp diff
-        outer ger addr kron (linalg_)?cross angle polar complex conj_physical (l|di|poly|mvl|i)gammac? i0 special_\w+
+        outer ger addr kron (linalg_)?cross angle polar complex _?conj_physical (l|di|poly|mvl|i)gammac? i0 special_\w+
         rand(n|int|perm)?(_like)? bernoulli multinomial normal uniform exponential poisson native_dropout""",
     Kind.POOL: r"_?(adaptive_|fractional_)?(max|avg)_pool\dd(_with_indices)?",
     Kind.REDUCE: """(nan)?(sum|mean|median) a?(max|min) aminmax arg(max|min) prod any all (var|std)(_mean)? norm

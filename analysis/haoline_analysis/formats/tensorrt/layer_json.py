@@ -10,6 +10,7 @@ from typing import Any
 from haoline_analysis.base import files
 from haoline_analysis.base.errors import FileError
 from haoline_analysis.base.notes import About, Note
+from haoline_analysis.formats import foreign
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import (
@@ -32,13 +33,17 @@ def load(path: Path) -> Any:
         return json.loads(source, strict=False, parse_float=_number)
     except (json.JSONDecodeError, RecursionError) as error:
         fault = f"is not valid JSON ({error})" if source.rstrip().endswith(("}", "]")) else "is truncated JSON"
-        raise FileError(path, f"{fault}. Export it again with trtexec --exportLayerInfo.") from None
+        is_layers = '"Layers"' in source or '"Bindings"' in source
+        remedy = "Export it again with trtexec --exportLayerInfo." if is_layers else "Copy or write it again."
+        raise FileError(path, f"{fault}. {remedy}") from None
 
 
 def parse(path: Path, document: Any) -> tuple[list[Binding], list[Layer]]:
     if isinstance(document, list) and any(isinstance(row, dict) and "averageMs" in row for row in document[:2]):
         raise FileError(path, f"is a trtexec profile. Open the engine or its layer JSON, and add --profile {path}.")
-    entries = document.get("Layers") if isinstance(document, dict) else None
+    if not isinstance(document, dict) or not document.keys() & {"Layers", "Bindings"}:
+        foreign.refuse_json(path, document if isinstance(document, dict) else ())
+    entries = document.get("Layers")
     if not isinstance(entries, list) or not all(isinstance(entry, str | dict) for entry in entries):
         raise FileError(path, "is JSON with no list of Layers. Write one with trtexec --exportLayerInfo.")
     layers = [_layer(entry) for entry in entries]
