@@ -144,6 +144,7 @@ class Axis(StrEnum):
     SEQUENCE = "sequence"
     PAST = "past"
     TOTAL = "total"  # past + sequence
+    LENGTH = "length"  # apart from the sequence, as an encoder's is from a decoder's
     HEIGHT = "height"
     WIDTH = "width"
     OTHER = "other"

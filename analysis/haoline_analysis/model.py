@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -15,6 +16,7 @@ from haoline_analysis.costs.footprint import Lifetimes
 from haoline_analysis.costs.weights import Ownership
 from haoline_analysis.graph import Graph, Shape
 from haoline_analysis.scenario import Scenario
+from haoline_analysis.structure import settling
 from haoline_analysis.structure.dimensions import Dimensions
 from haoline_analysis.structure.flow import Flow
 from haoline_analysis.structure.redaction import redacted
@@ -30,6 +32,7 @@ class Model:
     def __init__(self, graph: Graph, progress: Callable[[str], object] = lambda stage: None) -> None:
         self.graph = graph
         self.original = self  # with its real names, when this one is redacted
+        self.as_stored = self  # the file as it is, when this one is as if rebuilt
         progress("Resolving shapes")
         self.flow = Flow(graph)
         self.dimensions = Dimensions(graph.inputs)
@@ -40,6 +43,9 @@ class Model:
         self._costs = functools.lru_cache(remembered)(lambda shapes: cost_model.costs(dict(shapes)))
         self._derived: dict[Hashable, Any] = {}
         self.default_costs = self.costs(self.dimensions.bind(Scenario()).shapes)
+        if settling.has_doubts(self.dimensions, self.default_costs.conflicts):
+            self.dimensions = settling.settled(self.flow, self.dimensions)
+            self.default_costs = self.costs(self.dimensions.bind(Scenario()).shapes)
         progress("Finding blocks")
         self.walker = Walker(self.flow, self.default_costs.types)
         self.motifs = find_motifs(self.walker)
@@ -62,6 +68,14 @@ class Model:
         model.original = self
         return model
 
+    @property
+    def is_rebuilt(self) -> bool:
+        return self.as_stored is not self
+
+    def under(self, scenario: Scenario) -> Model:
+        """Give the model that a scenario is about: the file as it is, or as if it were exported or built again."""
+        return self.as_stored.once(_rebuilt) if scenario.rebuild else self.as_stored
+
     def costs(self, shapes: Mapping[str, Shape]) -> Costs:
         return self._costs(tuple(sorted(shapes.items())))
 
@@ -69,7 +83,7 @@ class Model:
         """Compute something that depends only on this model and the arguments, the first time it is asked for."""
         key = (build, *arguments)
         if key not in self._derived:
-            self._derived[key] = build(self, *arguments)
+            self._derived[key] = build(self.as_stored, *arguments)
         return cast(T, self._derived[key])
 
     @functools.cached_property
@@ -90,3 +104,12 @@ class Model:
     def full_name_of(self, index: int) -> str:
         """Name a node exactly as the file does, if it does."""
         return self.graph.nodes[index].name or self.tree.labels[index]
+
+
+def _rebuilt(model: Model) -> Model:
+    """It shares the structure, and every stage that is cached on it."""
+    twin = copy.copy(model)
+    twin.dimensions = model.dimensions.lifted()
+    if not model.is_redacted:
+        twin.original = twin
+    return twin

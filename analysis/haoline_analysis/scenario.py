@@ -29,6 +29,7 @@ class Scenario:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict, hash=False)
     tensorrt: str | None = None  # the version that will build or load it; it implies that runtime
     cuda_graphs: bool | None = None  # kernels are replayed as a graph, not launched one by one
+    rebuild: bool | None = None  # as if exported or built again: no size is fixed, nor an engine's precision
 
     def __post_init__(self) -> None:
         for name, choices in (("precision", PRECISIONS), ("runtime", RUNTIMES)):

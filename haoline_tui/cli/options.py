@@ -46,6 +46,11 @@ _TARGET = [
         help="The TensorRT that will build or load it, 8.6 to 11. Default: the installed one, else the newest known.",
     ),
     click.option("--cuda-graphs/--no-cuda-graphs", default=None, help="Kernels are replayed as a CUDA graph."),
+    click.option(
+        "--rebuild/--no-rebuild",
+        default=None,
+        help="As if exported or built again: lifts a fixed batch or size, and an engine's precision and device.",
+    ),
 ]
 _SIZES = [
     click.option("--batch-size", type=int, metavar="N", help="Size of the batch dimension."),
@@ -100,7 +105,17 @@ _RECORDING = [
     click.option("--machine", metavar="NAME", help="The machine's name in the history. Default: its GPU and CPU."),
     click.option("--label", metavar="TEXT", help="A note on this run, such as a commit."),
 ]
-_PLAIN_FLAGS = ("hardware", "precision", "runtime", "tensorrt", "cuda_graphs", "batch_size", "sequence", "past")
+_PLAIN_FLAGS = (
+    "hardware",
+    "precision",
+    "runtime",
+    "tensorrt",
+    "cuda_graphs",
+    "rebuild",
+    "batch_size",
+    "sequence",
+    "past",
+)
 _LLM_FLAGS = {"llm_provider": "provider", "llm_model": "model", "llm_base_url": "base_url"}
 
 ascii_only = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")

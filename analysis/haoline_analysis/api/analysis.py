@@ -22,6 +22,7 @@ from haoline_analysis.report import Measured, Profiled, Report
 from haoline_analysis.risks import find_risks
 from haoline_analysis.risks.custom import Rule
 from haoline_analysis.scenario import Scenario
+from haoline_analysis.structure.dimensions import Binding
 
 
 def first_report(model: Model, scenario: Scenario, settings: Settings, rules: Sequence[Rule], triage: Triage) -> Report:
@@ -46,18 +47,18 @@ def _report(
     measured: Measured | None,
     profiled: Profiled | None,
 ) -> Report:
+    model = model.under(scenario)
     device, target_notes = _device(model, scenario)
     runtime = choose_runtime(model.graph, scenario)
     if runtime == "tensorrt" and reads_in_tensorrt(model.graph):
         target_notes += choose_tensorrt(scenario, settings, model.graph.engine).notes()
-    if model.graph.engine and scenario.precision:
-        raise HaolineError(
-            "An engine's precision is fixed when it is built. Drop --precision, or open the ONNX model it came from."
-        )
+    if model.graph.engine and scenario.precision and not model.is_rebuilt:
+        raise HaolineError("An engine's precision is fixed when it is built. Drop --precision, or add --rebuild.")
     binding = model.dimensions.bind(scenario)
     costs = model.costs(binding.shapes)
     found = estimate(model, binding, costs, device, scenario)
     notes = (
+        *_rebuild_notes(model, binding),
         *binding.notes,
         *settings.notes(scenario),
         *target_notes,
@@ -71,6 +72,20 @@ def _report(
     if stale := report.stale_profile:
         report = replace(report, notes=(*notes, Note(About.MEASUREMENT, stale)))
     return replace(report, risks=find_risks(report))
+
+
+def _rebuild_notes(model: Model, binding: Binding) -> Iterator[Note]:
+    if model.is_rebuilt and model.graph.engine:
+        yield Note(
+            About.SIZES,
+            "This is the engine as if built again, from its own layers. A real build may fuse and tune them otherwise.",
+        )
+    elif not model.dimensions.fits_the_file(binding.shapes):
+        yield Note(
+            About.SIZES,
+            "This is the model as if exported again at these sizes, which the file as it is does not take. "
+            "Its weights are counted as they are.",
+        )
 
 
 def _device(model: Model, scenario: Scenario) -> tuple[Device, list[Note]]:

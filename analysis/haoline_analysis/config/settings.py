@@ -29,7 +29,7 @@ LLM_PROVIDERS = ("openai", "anthropic")
 
 # A cloned repository must not be able to choose where a digest, and an API key, are sent.
 _NOT_FOR_PROJECTS = ("llm.provider", "llm.base_url")
-_FILLED_KEYS = ("hardware", "precision", "runtime", "cuda_graphs", "batch_size", "sequence", "resolution")
+_FILLED_KEYS = ("rebuild", "hardware", "precision", "runtime", "cuda_graphs", "batch_size", "sequence", "resolution")
 # The tensorrt setting is not copied into a scenario, where it would choose the runtime too.
 SCENARIO_KEYS = (*_FILLED_KEYS, "tensorrt")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -61,6 +61,7 @@ OPTIONS: dict[str, Option] = {
     "runtime": _choice(RUNTIMES),
     "tensorrt": Option(None, releases.parse_version, releases.EXPECTED),
     "cuda_graphs": _switch(False),
+    "rebuild": _switch(False),
     "batch_size": Option(None, _count, "a positive whole number"),
     "sequence": Option(None, _count, "a positive whole number"),
     "resolution": Option(None, parse_resolution, 'a height and a width, such as "480x640"'),
@@ -117,11 +118,11 @@ class Settings:
     def fill(self, scenario: Scenario, model: Model) -> Scenario:
         """A setting is a preference for any model, so unlike a flag it is passed over where it cannot apply."""
         for key in _FILLED_KEYS:
-            built_in = model.graph.engine and key in ("precision", "runtime")
+            built_in = model.graph.engine and (key == "runtime" or (key == "precision" and not scenario.rebuild))
             if key in self.values and getattr(scenario, key) is None and not built_in:
                 try:
                     filled = replace(scenario, **{key: self[key]})
-                    model.dimensions.bind(filled)
+                    model.under(filled).dimensions.bind(filled)
                 except HaolineError:
                     continue
                 scenario = filled

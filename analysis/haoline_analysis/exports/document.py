@@ -117,6 +117,7 @@ def scenario_document(report: Report) -> Json:
         "runtime": estimate.runtime,
         "tensorrt": _tensorrt(report),
         "cuda_graphs": bool(report.scenario.cuda_graphs),
+        "rebuild": bool(report.scenario.rebuild),
         "batch_size": sizes.get(Axis.BATCH),
         "sequence": sizes.get(Axis.SEQUENCE),
         "past": sizes.get(Axis.PAST),

@@ -27,6 +27,7 @@ from haoline_analysis.graph import (
     TensorType,
     Weight,
 )
+from haoline_analysis.structure.stretching import Stretch, change_of, own_shapes
 
 _FLOAT_CODES = {"fp16": "<e", "fp32": "<f", "fp64": "<d"}
 
@@ -171,6 +172,20 @@ class Builder:
         return outputs[0] if outputs else ABSENT
 
     def resolve(self, shapes: Mapping[str, Shape]) -> Resolution:
+        own = own_shapes(self.inputs, shapes)
+        state = self._start(own)
+        conflicts = self._apply_rules(state, self._rules)
+        if own != shapes:
+            old = state
+            state = self._start(shapes)
+            conflicts = self._stretched(old, state)
+        types = {(known.dtype, known.shape): None for known in state}
+        made = {key: TensorType(*key) for key in types}
+        return Resolution(
+            [made[k.dtype, k.shape] for k in state], [region(state) for region in self.regions], conflicts
+        )
+
+    def _start(self, shapes: Mapping[str, Shape]) -> list[Known]:
         sizes: dict[str, int] = {}
         for port in self.inputs:
             for dim, size in zip(port.dims or (), shapes.get(port.name, ()), strict=False):
@@ -183,16 +198,28 @@ class Builder:
         state = [Known(known.dtype, filled[known.shape], known.value) for known in self.declared]
         for port in self.inputs:
             state[port.tensor] = Known(port.dtype, shapes.get(port.name))
-        conflicts = self._apply_rules(state)
-        types = {(known.dtype, known.shape): None for known in state}
-        made = {key: TensorType(*key) for key in types}
-        return Resolution(
-            [made[k.dtype, k.shape] for k in state], [region(state) for region in self.regions], conflicts
-        )
+        return state
 
-    def _apply_rules(self, state: list[Known]) -> dict[int, str]:
+    def _stretched(self, old: Sequence[Known], state: list[Known]) -> dict[int, str]:
+        """Work out the shapes at sizes that the file fixes otherwise, from the `old` ones at its own."""
+        stretch = Stretch(filter(None, (change_of(old[p.tensor].shape, state[p.tensor].shape) for p in self.inputs)))
+        rules = dict(self._rules)
         conflicts: dict[int, str] = {}
-        for index, rule in self._rules:
+        for index, node in enumerate(self.nodes):
+            faults = self._apply_rules(state, [(index, rules[index])]) if index in rules else {}
+            moved = [t for t in node.inputs if t != ABSENT and state[t].shape != old[t].shape]
+            inputs = [change_of(old[tensor].shape, state[tensor].shape) for tensor in moved]
+            for tensor in (tensor for tensor in node.outputs if moved and tensor != ABSENT):
+                shape = stretch.result(node, inputs, old[tensor].shape, state[tensor].shape, index in rules)
+                if shape != state[tensor].shape:
+                    state[tensor] = Known(old[tensor].dtype, shape)
+            if faults and any(tensor != ABSENT and state[tensor].shape is None for tensor in node.outputs):
+                conflicts |= faults
+        return conflicts
+
+    def _apply_rules(self, state: list[Known], rules: Sequence[tuple[int, Rule]]) -> dict[int, str]:
+        conflicts: dict[int, str] = {}
+        for index, rule in rules:
             node = self.nodes[index]
             try:
                 results = rule(*(Known(None, None) if tensor == ABSENT else state[tensor] for tensor in node.inputs))

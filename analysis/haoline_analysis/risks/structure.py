@@ -74,7 +74,7 @@ def oversized_dense(report: Report) -> Iterator[Finding]:
 
 def dynamic_shapes(report: Report) -> Iterator[Finding]:
     """Report open image and feature sizes. A dynamic batch or sequence is routine, and so is a bounded size."""
-    model = report.model
+    model = report.model.as_stored
     slots = [s for s in model.dimensions.slots if s.axis in (Axis.HEIGHT, Axis.WIDTH, Axis.OTHER) and not s.limits]
     shapeless = [port for port in model.graph.inputs if port.dims is None and port.dtype]
     ports = dict.fromkeys([*(slot.port for slot in slots), *(port.name for port in shapeless)])

@@ -1,20 +1,19 @@
-"""Recognise what each input dimension stands for, and give it a size from the scenario."""
+"""Give each input dimension a size from the scenario."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.notes import About, Note
-from haoline_analysis.graph import FLOAT_BITS, Axis, Dim, Port, Shape
+from haoline_analysis.graph import Axis, Dim, Port, Shape
 from haoline_analysis.scenario import Scenario
+from haoline_analysis.structure.slots import DEFAULTS, Slot, fixed_sizes, lifted_slots, open_slots
 
-DEFAULTS = {Axis.BATCH: 1, Axis.SEQUENCE: 128, Axis.PAST: 0, Axis.HEIGHT: 224, Axis.WIDTH: 224, Axis.OTHER: 1}
-AUDIO_SAMPLES = 16_000  # one second of speech
 FLAGS = {
     Axis.BATCH: "--batch-size",
     Axis.SEQUENCE: "--sequence",
@@ -22,30 +21,7 @@ FLAGS = {
     Axis.HEIGHT: "--resolution",
     Axis.WIDTH: "--resolution",
 }
-
-_NAMED = [
-    (re.compile(r"total|past.*\+|\+.*past"), Axis.TOTAL),
-    (re.compile(r"past|cache|^kv_"), Axis.PAST),
-    (re.compile(r"batch|^(n|b|bs)$"), Axis.BATCH),
-    (re.compile(r"height|^h$|_h$|^rows$"), Axis.HEIGHT),
-    (re.compile(r"width|^w$|_w$|^cols$"), Axis.WIDTH),
-    (re.compile(r"seq|len|token|time|frame|sample|step|phoneme|^[tls]$"), Axis.SEQUENCE),
-    (re.compile(r"channel|^c$"), Axis.OTHER),
-]
-_CACHE_INPUT = re.compile(r"past|(key|value|kv)_?cache", re.I)
-_STATE_INPUT = re.compile(r"state$|^[hc][0n]?$", re.I)
-_AUDIO_INPUT = re.compile(r"audio|wav|input_values|pcm", re.I)
-
-
-class Slot(NamedTuple):
-    """One dynamic dimension of one input."""
-
-    port: str
-    position: int
-    axis: Axis
-    symbol: str  # slots that share it have one size
-    default: int
-    limits: tuple[int, int] | None
+_BY_NAME = (Axis.LENGTH, Axis.OTHER)  # each symbol has its own size, and no flag but --shape
 
 
 class Binding(NamedTuple):
@@ -54,79 +30,35 @@ class Binding(NamedTuple):
     shapes: Mapping[str, Shape]
     sizes: Mapping[Axis, int]
     notes: Sequence[Note]
-
-
-def _is_image(port: Port) -> bool:
-    return port.dims is not None and len(port.dims) in (4, 5) and not _CACHE_INPUT.search(port.name)
-
-
-def _spatial(dims: Sequence[int | Dim]) -> tuple[int, int]:
-    """Positions of height and width."""
-    last = dims[-1]
-    second = dims[1]
-    few_last = isinstance(last, int) and last <= 4
-    few_second = isinstance(second, int) and second <= 4
-    open_middle = isinstance(last, int) and isinstance(dims[-3], Dim) and isinstance(dims[-2], Dim)
-    end = len(dims) - 1 if (few_last and not few_second) or open_middle else len(dims)
-    return end - 2, end - 1
-
-
-def _by_position(port: Port, dims: Sequence[int | Dim], position: int, has_cache: bool) -> Axis:
-    if _CACHE_INPUT.search(port.name) and len(dims) >= 3:
-        return Axis.PAST if position >= len(dims) - 2 else Axis.BATCH
-    if position == 0 or (_STATE_INPUT.search(port.name) and len(dims) == 3 and isinstance(dims[0], int)):
-        return Axis.BATCH
-    if "mask" in port.name.lower():
-        return Axis.TOTAL if has_cache and position == len(dims) - 1 else Axis.SEQUENCE
-    if _is_image(port):
-        height, width = _spatial(dims)
-        return {height: Axis.HEIGHT, width: Axis.WIDTH}.get(position, Axis.OTHER)
-    first_open = next(index for index, dim in enumerate(dims) if index and isinstance(dim, Dim))
-    return Axis.SEQUENCE if position == first_open else Axis.OTHER
-
-
-def _slots(inputs: Sequence[Port]) -> Iterator[Slot]:
-    has_cache = any(_CACHE_INPUT.search(port.name) for port in inputs)
-    seen: dict[str, Axis] = {}
-    for port in inputs:
-        for position, dim in enumerate(port.dims or ()):
-            if not isinstance(dim, Dim):
-                continue
-            named = next((axis for pattern, axis in _NAMED if pattern.search(dim.name.lower())), None)
-            axis = seen.get(dim.name) or named or _by_position(port, port.dims or (), position, has_cache)
-            if axis is Axis.PAST and "encoder" in f"{port.name} {dim.name}".lower():
-                axis = Axis.SEQUENCE  # a cross-attention cache does not grow
-            if dim.name:
-                seen[dim.name] = axis
-            audio = axis is Axis.SEQUENCE and port.dtype in FLOAT_BITS and _AUDIO_INPUT.search(port.name)
-            usual = AUDIO_SAMPLES if audio else DEFAULTS.get(axis, 0)
-            default = usual if dim.default is None else dim.default
-            yield Slot(port.name, position, axis, dim.name or f"{port.name}[{position}]", default, dim.limits)
-
-
-def _fixed(inputs: Sequence[Port]) -> dict[Axis, int]:
-    """Sizes that the first input with any shape bakes in."""
-    port = next((port for port in inputs if port.dims and len(port.dims) > 1), None)
-    if port is None or port.dims is None:
-        return {}
-    positions = {Axis.BATCH: 0}
-    if _is_image(port):
-        positions[Axis.HEIGHT], positions[Axis.WIDTH] = _spatial(port.dims)
-    elif len(port.dims) == 2 and port.dtype in ("int32", "int64"):
-        positions[Axis.SEQUENCE] = 1
-    return {axis: size for axis, position in positions.items() if isinstance(size := port.dims[position], int)}
+    named: Mapping[str, int] = {}  # by symbol, the other sizes that can be chosen
 
 
 class Dimensions:
-    """The dynamic and fixed dimensions of a model's inputs."""
+    """The dynamic and fixed dimensions of a model's inputs.
 
-    def __init__(self, inputs: Sequence[Port]) -> None:
+    `settled` holds sizes that the weights call for, and `tied` the lengths that follow the sequence, both by symbol.
+    """
+
+    def __init__(self, inputs: Sequence[Port], settled: Mapping[str, int] = {}, tied: Collection[str] = ()) -> None:
         self.inputs = {port.name: port for port in inputs}
-        self.slots = list(_slots(inputs))
+        self.settled = settled
+        self.is_lifted = False
+        self.slots = open_slots(inputs, settled, tied)
         self.dynamic = {slot.axis for slot in self.slots}
-        self.fixed = {axis: size for axis, size in _fixed(inputs).items() if axis not in self.dynamic}
+        self.fixed = {axis: size for axis, size in fixed_sizes(inputs).items() if axis not in self.dynamic}
+
+    def lifted(self) -> Dimensions:
+        """Give the dimensions of the same model, were it exported or built again: none is fixed or has limits."""
+        lifted = copy.copy(self)
+        lifted.is_lifted = True
+        lifted.slots = [*self.slots, *lifted_slots(list(self.inputs.values()), self.fixed)]
+        lifted.dynamic = {slot.axis for slot in lifted.slots}
+        lifted.fixed = {}
+        return lifted
 
     def limits(self, axis: Axis) -> tuple[int, int] | None:
+        if self.is_lifted:
+            return None
         return next((slot.limits for slot in self.slots if slot.axis is axis and slot.limits), None)
 
     def resized(self, scenario: Scenario, changes: Mapping[Axis, int]) -> Scenario:
@@ -151,6 +83,16 @@ class Dimensions:
             shapes=shapes,
         )
 
+    def with_named(self, scenario: Scenario, symbol: str, size: int) -> Scenario:
+        """Return the scenario with one named dimension changed, which takes an explicit shape."""
+        shapes = {name: list(dims) for name, dims in scenario.shapes.items()}
+        slots = [slot for slot in self.slots if slot.symbol == symbol]
+        if not any(slot.port in shapes for slot in slots):
+            shapes[slots[0].port] = list(self.bind(scenario).shapes[slots[0].port])
+        for slot in (slot for slot in slots if slot.port in shapes):
+            shapes[slot.port][slot.position] = size
+        return replace(scenario, shapes=shapes)
+
     def is_image(self) -> bool:
         """Tell whether a resolution can be chosen."""
         sides = {Axis.HEIGHT, Axis.WIDTH}
@@ -166,6 +108,7 @@ class Dimensions:
         return all((span := self.limits(axis)) is None or span[0] <= size <= span[1] for axis, size in sizes.items())
 
     def bind(self, scenario: Scenario) -> Binding:
+        """Give every input a shape. What the scenario leaves out is assumed, and noted."""
         asked = self._asked(scenario)
         by_symbol, sizes = self._from_shapes(scenario.shapes, asked)
         assumed: dict[Axis | str, Note] = {}
@@ -175,34 +118,37 @@ class Dimensions:
                 pass
             elif slot.axis is Axis.TOTAL:
                 by_symbol[slot.symbol] = sizes.get(Axis.PAST, 0) + sizes.get(Axis.SEQUENCE, self._new_tokens())
-            elif slot.axis is Axis.OTHER:
+            elif slot.axis in _BY_NAME:
                 by_symbol[slot.symbol] = slot.default
-                assumed[slot.symbol] = Note(
-                    About.SIZES, f"Dimension {slot.symbol} is taken as {slot.default} (set it with --shape)."
-                )
+                assumed[slot.symbol] = _assumption(slot)
             else:
-                if slot.axis not in sizes:
-                    sizes[slot.axis] = slot.default
-                    assumed[slot.axis] = Note(
-                        About.SIZES,
-                        f"{slot.axis.title()} is dynamic and taken as {slot.default} (set it with {FLAGS[slot.axis]}).",
-                    )
-                by_symbol[slot.symbol] = self._in_proportion(slot, sizes[slot.axis])
-            if slot.limits and not slot.limits[0] <= by_symbol[slot.symbol] <= slot.limits[1]:
-                raise HaolineError(
-                    f"Dimension {slot.position} of {slot.port} takes sizes {slot.limits[0]} to {slot.limits[1]}, "
-                    f"not {by_symbol[slot.symbol]}. Choose one in that range, or rebuild the model."
-                )
+                if slot.axis not in sizes and not slot.is_lifted:
+                    assumed[slot.axis] = _assumption(slot)
+                by_symbol[slot.symbol] = self._in_proportion(slot, sizes.setdefault(slot.axis, slot.default))
+            self._check_limits(slot, by_symbol[slot.symbol])
         open_sizes = {(slot.port, slot.position): by_symbol[slot.symbol] for slot in self.slots}
         shapes = {name: tuple(dims) for name, dims in scenario.shapes.items()}
         for name, port in self.inputs.items():
             if name not in shapes and port.dims is not None:
-                shapes[name] = tuple(d if isinstance(d, int) else open_sizes[name, i] for i, d in enumerate(port.dims))
+                declared = [dim if isinstance(dim, int) else 0 for dim in port.dims]
+                shapes[name] = tuple(open_sizes.get((name, n), size) for n, size in enumerate(declared))
             elif name not in shapes:
                 assumed[name] = Note(
                     About.SIZES, f"Input {name} declares no shape, so what follows it is unknown (give --shape)."
                 )
-        return Binding(shapes, self.fixed | sizes, tuple(assumed.values()))
+        named = {s.symbol: by_symbol[s.symbol] for s in self.slots if s.axis in _BY_NAME and not s.is_settled}
+        return Binding(shapes, self.fixed | sizes, tuple(assumed.values()), named)
+
+    def fits_the_file(self, shapes: Mapping[str, Shape]) -> bool:
+        """Tell whether the file takes these shapes as it is, with no rebuild."""
+        return all(_takes(self.inputs[name], shape) for name, shape in shapes.items())
+
+    def _check_limits(self, slot: Slot, size: int) -> None:
+        if slot.limits and not self.is_lifted and not slot.limits[0] <= size <= slot.limits[1]:
+            raise HaolineError(
+                f"Dimension {slot.position} of {slot.port} takes sizes {slot.limits[0]} to {slot.limits[1]}, "
+                f"not {size}. Choose one in that range, or add --rebuild."
+            )
 
     def _in_proportion(self, slot: Slot, size: int) -> int:
         """An engine's inputs each have a range, such as an image and a map of half its size. The first one leads."""
@@ -212,7 +158,8 @@ class Dimensions:
         if slot.default == first.default:
             return size
         low, high = slot.limits
-        return min(max(round(size * slot.default / first.default), low), high)
+        scaled = round(size * slot.default / first.default)
+        return max(scaled, 1) if self.is_lifted else min(max(scaled, low), high)
 
     def _new_tokens(self) -> int:
         return self.fixed.get(Axis.SEQUENCE, DEFAULTS[Axis.SEQUENCE])
@@ -225,7 +172,7 @@ class Dimensions:
             if axis in self.fixed and size != self.fixed[axis]:
                 raise HaolineError(
                     f"The model fixes its {axis} at {self.fixed[axis]}, so it cannot be {size}. "
-                    f"Drop {FLAGS[axis]}, or export the model with a dynamic {axis}."
+                    f"Drop {FLAGS[axis]}, or add --rebuild to see it as if it were exported or built again."
                 )
             if not self.inputs:
                 raise HaolineError(
@@ -256,7 +203,7 @@ class Dimensions:
                     f"{asked[slot.axis]}. Drop one of them."
                 )
             by_symbol.setdefault(slot.symbol, size)
-            if slot.axis is not Axis.OTHER:
+            if slot.axis not in _BY_NAME:
                 sizes.setdefault(slot.axis, size)
         return by_symbol, sizes
 
@@ -266,14 +213,33 @@ class Dimensions:
             remedy = f"Did you mean {guess}?" if guess else f"Its inputs are: {self._declared()}."
             raise HaolineError(f"The model has no input named {name}. {remedy}")
         port = self.inputs[name]
-        if port.dims is not None and (
-            len(dims) != len(port.dims)
-            or any(isinstance(want, int) and want != got for want, got in zip(port.dims, dims, strict=True))
-        ):
-            raise HaolineError(
-                f"Input {name} is declared {text.shape(port.declared)}, which {text.shape(dims)} does not match. "
-                "Keep its rank and fixed sizes."
-            )
+        if port.dims is None:
+            return
+        fault = f"Input {name} is declared {text.shape(port.declared)}, which {text.shape(dims)} does not match."
+        if len(dims) != len(port.dims):
+            raise HaolineError(f"{fault} Keep its rank and fixed sizes.")
+        is_changed = any(isinstance(want, int) and want != got for want, got in zip(port.dims, dims, strict=True))
+        if is_changed and not self.is_lifted:
+            raise HaolineError(f"{fault} Keep its rank and fixed sizes, or add --rebuild.")
 
     def _declared(self) -> str:
         return text.listing([f"{port.name} {text.shape(port.declared)}" for port in self.inputs.values()], 4) or "none"
+
+
+def _takes(port: Port, shape: Shape) -> bool:
+    for dim, size in zip(port.dims or (), shape, strict=False):
+        if isinstance(dim, int) and dim != size:
+            return False
+        if isinstance(dim, Dim) and dim.limits and not dim.limits[0] <= size <= dim.limits[1]:
+            return False
+    return True
+
+
+def _assumption(slot: Slot) -> Note:
+    by_name = slot.axis in _BY_NAME
+    subject = f"Dimension {slot.symbol} is" if by_name else f"{slot.axis.title()} is dynamic and"
+    if slot.is_settled:
+        return Note(About.SIZES, f"{subject} taken as {slot.default}, which the weights call for.")
+    source = ", as the file suggests" if slot.is_suggested and not slot.limits else ""
+    flag = "--shape" if by_name else FLAGS[slot.axis]
+    return Note(About.SIZES, f"{subject} taken as {slot.default}{source} (set it with {flag}).")

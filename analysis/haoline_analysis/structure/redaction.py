@@ -70,5 +70,6 @@ def _input(position: int, port: Port, dimensions: Dimensions) -> Port:
     dims = list(port.dims or ())
     for slot in (slot for slot in dimensions.slots if slot.port == port.name):
         word = "channels" if slot.axis is Axis.OTHER else slot.axis
-        dims[slot.position] = Dim(f"{word}_{symbols.index(slot.symbol)}", slot.default, slot.limits)
+        name = "sequence" if slot.axis is Axis.SEQUENCE else f"{word}_{symbols.index(slot.symbol)}"
+        dims[slot.position] = Dim(name, slot.default, slot.limits)
     return Port(input_alias(position), port.tensor, port.dtype, None if port.dims is None else tuple(dims))

@@ -20,6 +20,7 @@ from haoline_analysis.graph import Kind
 
 _TWIN_OPSET = 19
 _FIRST_WITH_INFERENCE = 7  # most schemas before it infer nothing
+_KERNEL_POSITIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 _PREFIXES = re.compile(r"^(\[\w+\] |\(op_type:[^)]*\): |Inference error\(s\): )+")
 
 
@@ -114,8 +115,13 @@ def _completed(
         raise _MismatchError(f"{text.shape(first.shape)} cannot be reshaped to {text.shape(output.shape)}")
     if operation.kind in (Kind.CONV, Kind.POOL) and 0 in (output.shape or ())[2:]:
         raise _MismatchError(f"{text.shape(first.shape)} is smaller than the window")
-    if op == "Conv" and inputs[1] is not None:
-        channels = inputs[1].type.dim(1) * operation.attributes.get("group", 1)
+    if op == "Gemm" and inputs[1] is not None:
+        given = first.type.dim(0 if operation.attributes.get("transA") else 1)
+        wanted = inputs[1].type.dim(1 if operation.attributes.get("transB") else 0)
+        if first.type.rank == 2 and abs(given - wanted) > 0:
+            raise _MismatchError(f"it takes {wanted:.0f} features, not {given:.0f}")
+    if op in _KERNEL_POSITIONS and (kernel := inputs[_KERNEL_POSITIONS[op]]) is not None:
+        channels = kernel.type.dim(1) * operation.attributes.get("group", 1)
         if abs(first.type.dim(1) - channels) > 0:
             raise _MismatchError(f"it takes {channels:.0f} channels, not {first.dim(1)}")
     if op == "Dropout" and len(outputs) == 2:

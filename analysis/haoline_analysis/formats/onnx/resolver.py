@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import TensorProto
 
+from haoline_analysis.formats.onnx.baked import Lifter
 from haoline_analysis.formats.onnx.inference import Inferred, infer
 from haoline_analysis.formats.onnx.program import Program, Step, Subgraph
 from haoline_analysis.formats.onnx.values import Value, Values
 from haoline_analysis.graph import ABSENT, Dim, Kind, Port, Region, Resolution, Shape
+from haoline_analysis.structure.stretching import own_shapes
 
 _MEMO_LIMIT = 50_000
 _ENDLESS = 2**31 - 1  # exporters write a while loop as a for loop with a huge count
@@ -48,6 +50,15 @@ class Resolver:
         if len(self.memo) > _MEMO_LIMIT:
             self.memo = {}
             self.values.forget()
+        own = own_shapes([port for port, _ in self._ports], shapes)
+        walk = self._walk(own)
+        if own != shapes:
+            walk = self._walk(shapes, walk.state)
+        types = [value.type for value in walk.state if value is not None]
+        return Resolution(types, list(walk.regions.values()), self._conflicts | walk.conflicts)
+
+    def _walk(self, shapes: Mapping[str, Shape], own: Sequence[Value | None] | None = None) -> _Walk:
+        """`own` holds the tensors at the file's fixed sizes, where `shapes` departs from those."""
         state = list(self._start)
         symbols = {}
         for port, code in self._ports:
@@ -57,9 +68,10 @@ class Resolver:
                 if isinstance(dim, Dim) and dim.name:
                     symbols[dim.name] = size
         walk = _Walk(self, state, symbols)
+        if own is not None:
+            walk.lifter = Lifter(self.values, own, state, [port.tensor for port, _ in self._ports])
         walk.run(self._varying)
-        types = [value.type for value in state if value is not None]
-        return Resolution(types, list(walk.regions.values()), self._conflicts | walk.conflicts)
+        return walk
 
 
 class _Walk:
@@ -70,6 +82,7 @@ class _Walk:
         self.symbols = symbols
         self.regions: dict[tuple[int, str], Region] = {}
         self.conflicts: dict[int, str] = {}
+        self.lifter: Lifter | None = None
 
     def get(self, tensor: int) -> Value:
         return self.state[tensor] or self.values.unknown
@@ -87,6 +100,8 @@ class _Walk:
                 result = memo.get(key)
                 if result is None:
                     result = memo[key] = infer(step.operation, [state[i] for i in step.inputs], self.values)
+                if self.lifter:
+                    result = self.lifter.lifted(step, result)
                 outputs = result.outputs
                 if result.conflict:
                     self.conflicts[step.index] = result.conflict

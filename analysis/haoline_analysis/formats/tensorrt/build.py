@@ -16,9 +16,10 @@ from haoline_analysis.formats.tensorrt import names, risks
 from haoline_analysis.formats.tensorrt.formulas import Formulas
 from haoline_analysis.formats.tensorrt.kinds import classify
 from haoline_analysis.formats.tensorrt.layers import MYELIN, Binding, Layer, Tensor, dtype_in, sizes_in
-from haoline_analysis.formats.tensorrt.sizes import Solver, window_output
+from haoline_analysis.formats.tensorrt.sizes import Rebuilt, Solver, window_output
 from haoline_analysis.graph import Dim, Engine, Graph, Kind, Node, Port, Resolution, Shape, TensorType, Weight
 from haoline_analysis.planning.trtexec import export_command
+from haoline_analysis.structure.stretching import own_shapes
 
 # The fields that count a layer's stored values, and the role of each.
 _STORED = {"Weights": "weight", "Bias": "bias", "Scale": "scale", "Shift": "shift", "Power": "power"}
@@ -85,8 +86,9 @@ class _Assembly:
         self.outputs = [_port(binding, self._output(binding.tensor)) for binding in bindings if not binding.is_input]
 
     def resolve(self, shapes: Mapping[str, Shape]) -> Resolution:
-        given = {self.tensors[port.tensor]: shapes[port.name] for port in self.inputs if port.name in shapes}
-        solver = Solver(self.layers, given, self.formulas)
+        own = own_shapes(self.inputs, shapes)
+        built = Solver(self.layers, self._by_tensor(own), self.formulas)
+        solver = built if own == shapes else Rebuilt(self.layers, built, self._by_tensor(shapes))
         types = [TensorType(tensor.dtype, solver.shape(tensor)) for tensor in self.tensors]
         fused = {
             index: _convolved_then_pooled(layer, node, types)
@@ -94,6 +96,9 @@ class _Assembly:
             if node.kind is Kind.CONV and "PoolingWindowSize" in layer.fields
         }
         return Resolution(types, given=fused)
+
+    def _by_tensor(self, shapes: Mapping[str, Shape]) -> dict[Tensor, Shape]:
+        return {self.tensors[port.tensor]: shapes[port.name] for port in self.inputs if port.name in shapes}
 
     def _new(self, tensor: Tensor) -> int:
         self.tensors.append(tensor)

@@ -22,7 +22,7 @@ _ORDINARY_SECTIONS = (b"NGNE", b"THGW")
 def wrong_machine(report: Report) -> Iterator[Finding]:
     """Hold an engine against the chosen device or else this machine's GPUs, and against the target TensorRT."""
     engine = report.model.graph.engine
-    if engine is None:
+    if engine is None or report.model.is_rebuilt:
         return
     target = choose_tensorrt(report.scenario, report.settings, engine)
     yield from _wrong_gpu(report, engine, target)

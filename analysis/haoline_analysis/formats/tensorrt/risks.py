@@ -74,6 +74,8 @@ def _narrowing_advice(report: Report) -> str:
 
 
 def precision_gaps(report: Report) -> Iterator[Finding]:
+    if report.scenario.precision:
+        return  # a rebuild chooses its types and tactics afresh
     graph = report.model.graph
     engine = graph.engine
     products = nodes_doing(report.model, Kind.CONV, Kind.DECONV, Kind.MATMUL)

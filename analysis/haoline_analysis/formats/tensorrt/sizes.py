@@ -9,6 +9,7 @@ from typing import Any
 from haoline_analysis.formats.tensorrt.formulas import Formulas
 from haoline_analysis.formats.tensorrt.layers import Layer, Tensor, sizes_in
 from haoline_analysis.graph import Shape
+from haoline_analysis.structure.stretching import Change, Stretch, batched, change_of, matched
 
 Sizes = tuple[int | None, ...]
 
@@ -73,6 +74,84 @@ class Solver:
         if (output.dims or ())[:1] == (-1,):
             return (self._batch, *declared[1:])
         return declared
+
+
+class Rebuilt:
+    """The shapes that the same layers would have, were the engine built for other sizes than it fixes."""
+
+    def __init__(self, layers: Sequence[Layer], built: Solver, inputs: Mapping[Tensor, Shape]) -> None:
+        self._built = built
+        self._changes: dict[tuple[str, Shape | None], Change | None] = {}
+        self._latest: dict[str, Change | None] = {}
+        for tensor, shape in inputs.items():
+            self._learn(tensor, shape)
+        self._stretch = Stretch(filter(None, self._changes.values()))
+        for layer in layers:
+            operands = [self._change(tensor) for tensor in layer.inputs]
+            for output in layer.outputs:
+                self._learn(output, self._output(layer, operands, output))
+
+    def shape(self, tensor: Tensor) -> Sizes | None:
+        """Give a tensor's sizes, or None."""
+        change = self._change(tensor)
+        return change and change.new
+
+    def _learn(self, tensor: Tensor, sizes: Sizes | None) -> None:
+        change = change_of(self._built.shape(tensor), sizes)
+        self._changes[tensor.name, tensor.dims] = self._latest[tensor.name] = change
+
+    def _change(self, tensor: Tensor) -> Change | None:
+        if (tensor.name, tensor.dims) in self._changes:
+            return self._changes[tensor.name, tensor.dims]
+        old = self._built.shape(tensor)
+        same = change_of(old, old)
+        if tensor.name not in self._latest or same is None:
+            return same  # a constant
+        # Layers write and read parts and views of one tensor under its one name.
+        part = self._latest[tensor.name]
+        return part and change_of(old, self._stretch.guessed([part], same.old, is_view=True))
+
+    def _output(self, layer: Layer, operands: Sequence[Change | None], output: Tensor) -> Sizes | None:
+        old = self._built.shape(output)
+        same = change_of(old, old)
+        known = [operand for operand in operands if operand]
+        if same is None or (len(known) < len(operands) and not self._stretch.batch):
+            return None
+        if batch := self._stretch.batch:
+            is_constant = len(known) == len(operands) and all(operand.old == operand.new for operand in known)
+            lead = next((operand for operand in known if operand.old != operand.new), same)
+            return same.old if is_constant else batched(lead, same.old, batch)
+        sizes = self._by_layer(layer, known, same.old) or self._stretch.guessed(known, same.old, is_view=True)
+        if change := change_of(old, sizes):
+            self._stretch.note(change)
+        return sizes
+
+    def _by_layer(self, layer: Layer, operands: Sequence[Change], target: Shape) -> Sizes | None:
+        if not operands or layer.type == "NoOp":
+            return None
+        first = operands[0]
+        if layer.type == "Shuffle":
+            return self._shuffled(layer.fields, first, target)
+        if layer.type in ("Slice", "Padding") and len(first.old) == len(target):
+            return self._stretch.sliced(first, target)
+        if layer.type == "Resize" and len(first.old) == len(target):
+            return self._stretch.resized(first, target)
+        if layer.type == "Pooling" and target[-2:] == (1, 1):
+            return (*first.new[:-2], 1, 1)
+        if _by_geometry(layer, [operand.old for operand in operands], target) != target:
+            return None
+        return _by_geometry(layer, [first.new] if layer.type not in _KEEP_SHAPE else matched(operands), target)
+
+    def _shuffled(self, fields: Mapping[str, Any], source: Change, target: Shape) -> Sizes | None:
+        """A transpose, a reshape and another transpose."""
+        first = fields.get("FirstTranspose")
+        second = fields.get("SecondTranspose")
+        before = change_of(_transposed(source.old, first), _transposed(source.new, first))
+        order = _transposed(tuple(range(len(target))), second)
+        if before is None or order is None:
+            return None
+        reshaped = tuple(target[order.index(axis)] for axis in range(len(target)))
+        return _transposed(self._stretch.reshaped(before, reshaped), second)
 
 
 def _by_geometry(layer: Layer, inputs: Sequence[Sizes], declared: Sizes) -> Sizes | None:

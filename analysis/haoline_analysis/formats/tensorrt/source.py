@@ -154,7 +154,7 @@ class _Mapping:
 
     def _resolve(self, shapes: Mapping[str, Shape], added: Sequence[TensorType]) -> Resolution:
         own = self.graph.resolve(shapes)
-        dimensions = self.source.dimensions
+        dimensions = self.source.dimensions.lifted()  # the engine may be costed as if rebuilt
         shared = {name: shape for name, shape in shapes.items() if name in dimensions.inputs}
         costs = self.source.costs(dimensions.bind(Scenario(shapes=shared)).shapes)
         given = dict(own.given)
