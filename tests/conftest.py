@@ -34,7 +34,14 @@ def isolated(tmp_path, monkeypatch):
         name for name in os.environ if name.startswith("HAOLINE_") or name.endswith(("_API_KEY", "_BASE_URL"))
     ]:
         monkeypatch.delenv(name)
-    for name in ("TMUX", "NO_COLOR", "FORCE_COLOR", "LC_ALL", "LC_CTYPE", "CUDA_VISIBLE_DEVICES"):
+    for name in (
+        "TMUX",
+        "NO_COLOR",
+        "FORCE_COLOR",
+        "LC_ALL",
+        "LC_CTYPE",
+        *(f"{api}_VISIBLE_DEVICES" for api in ("CUDA", "HIP", "ROCR")),
+    ):
         monkeypatch.delenv(name, raising=False)
     for name in ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home" / name.lower()))

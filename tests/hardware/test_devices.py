@@ -11,7 +11,7 @@ import pytest
 
 from haoline_analysis import HaolineError, Scenario, analyze
 from haoline_analysis.base import folders
-from haoline_analysis.hardware import detect, probes
+from haoline_analysis.hardware import detect, probes, visibility
 from haoline_analysis.hardware.catalog import built_in, find_device
 
 GIB = 2**30
@@ -98,6 +98,7 @@ def nvidia(monkeypatch):
             "nvmlDeviceGetMaxClockInfo": lambda card, clock: 10501 if clock == pynvml.NVML_CLOCK_MEM else 2475,
             "nvmlDeviceGetMemoryBusWidth": lambda card: 192,
             "nvmlDeviceGetPowerManagementLimit": unsupported,
+            "nvmlDeviceGetMaxMigDeviceCount": unsupported,
         }
         for name, answer in answers.items():
             monkeypatch.setattr(pynvml, name, answer)  # fails if the real library has no such function
@@ -113,6 +114,50 @@ def test_the_default_is_the_visible_gpu_with_most_free_memory(nvidia, loaded, mo
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-1a")
     estimate = analyze(loaded("llama_7b"), Scenario(precision="fp16")).estimate
     assert (estimate.device.id, estimate.usable_bytes, estimate.fits) == ("l40s", 4 * GIB, False)
+
+
+@pytest.mark.parametrize(
+    ("listed", "visible"), [("-1", []), ("", []), ("-1,0", []), ("1,-1,0", [1]), ("1, 0", [1, 0]), ("7,0", [])]
+)
+def test_a_list_of_devices_ends_at_its_first_bad_entry(nvidia, monkeypatch, listed, visible):
+    names = ["NVIDIA L4", "NVIDIA L40S"]
+    nvidia(*((name, 22, 20) for name in names))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    assert [gpu.name for gpu in probes.nvml()] == [names[index] for index in visible]
+    assert visibility.hip([0, 1]) == visible
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
+    assert visibility.hip([0, 1]) == [0]
+
+
+def test_hip_counts_what_rocr_leaves(monkeypatch):
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "2,3")
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
+    assert visibility.hip("abcd") == ["d"]
+
+
+def test_a_mig_slice_has_its_share_of_the_gpu(nvidia, monkeypatch):
+    whole = ("NVIDIA A100-SXM4-40GB", 40, 39)
+    slices = [(f"{whole[0]} MIG 3g.20gb", 19.5, 19, 42), (f"{whole[0]} MIG 1g.5gb", 4.75, 4, 14)]
+    nvidia(whole)
+    answers = {
+        "GetMaxMigDeviceCount": lambda card: 2,
+        "GetMigDeviceHandleByIndex": lambda card, place: slices[place],
+        "GetUUID": lambda card: "GPU-0" if card is whole else f"MIG-{slices.index(card)}abc",
+        "GetAttributes": lambda card: SimpleNamespace(multiprocessorCount=card[3]),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, f"nvmlDevice{name}", answer)
+    assert detect.best_gpu().sm_count == 42
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-1abc")
+    device = detect.best_gpu()
+    assert (device.memory_bytes, device.free_bytes, device.sm_count) == (4.75 * GIB, 4 * GIB, 14)
+    assert (device.peak_tops["fp16"], device.bandwidth_gbs) == pytest.approx((312 * 14 / 108, 1555 / 8), rel=0.01)
+
+
+def test_software_sees_one_die_of_an_mi250x():
+    device = detect.as_device(probes.Gpu("AMD", "AMD Instinct MI250X", "sysfs", 65520 * 2**20, 60 * GIB))
+    assert (device.memory_bytes, device.sm_count, device.free_bytes) == (64 * GIB, 110, 60 * GIB)
+    assert (device.peak_tops["fp16"], device.bandwidth_gbs) == (191.5, 1638.5)
 
 
 def test_a_gpu_with_no_profile_is_sized_from_its_cores(nvidia, loaded):

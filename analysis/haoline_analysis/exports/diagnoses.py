@@ -12,7 +12,7 @@ from haoline_analysis.exports import trtexec_runs
 from haoline_analysis.exports.document import Json, rounded
 from haoline_analysis.exports.sections import Section, sentences
 from haoline_analysis.hardware.telemetry import Telemetry
-from haoline_analysis.traces.diagnosis import Basis, Diagnosis
+from haoline_analysis.traces.diagnosis import Diagnosis, TimeBasis
 from haoline_analysis.traces.families import short_name
 from haoline_analysis.traces.metrics import Metric
 from haoline_analysis.traces.observation import Row, merged
@@ -116,7 +116,7 @@ def _ms(time_ns: float) -> str:
 
 def _latency(found: Diagnosis) -> tuple[str, str]:
     median = text.duration(found.latency_ms[50])
-    if found.basis is Basis.LAYER_SUM:
+    if found.basis is TimeBasis.LAYER_SUM:
         return "Layers sum to", f"{median}, which is not a latency: timing each layer slows the whole"
     if not found.step_ms:
         return "Latency", f"{median} on average"
@@ -128,7 +128,7 @@ def _overview(found: Diagnosis) -> Iterator[tuple[str, str]]:
     kernels = found.kernels
     if found.log is None or found.bottleneck != "unknown":
         yield "Bottleneck", verdict(found)
-    if found.latency_ms and found.basis is not Basis.GPU_COMPUTE:  # which has a table of its own
+    if found.latency_ms and found.basis is not TimeBasis.GPU_COMPUTE:  # which has a table of its own
         yield _latency(found)
     if found.warm_up_ms:
         yield "Warm-up", text.listing(list(map(text.duration, found.warm_up_ms)))

@@ -10,12 +10,12 @@ from haoline_analysis.exports import trtexec_runs
 from haoline_analysis.exports.diagnoses import MOST_JSON_ROWS, tidy, to_document
 from haoline_analysis.exports.document import Json
 from haoline_analysis.exports.sections import Section
-from haoline_analysis.traces.diagnosis import Basis
+from haoline_analysis.traces.diagnosis import TimeBasis
 from haoline_analysis.traces.difference import Change, Difference, LatencyChange
 from haoline_analysis.traces.families import short_name
 from haoline_analysis.traces.trtexec.run import Run
 
-_TIMES = {Basis.PROFILED: "Latency", Basis.GPU_COMPUTE: "GPU compute", Basis.LAYER_SUM: "Layers sum to"}
+_TIMES = {TimeBasis.PROFILED: "Latency", TimeBasis.GPU_COMPUTE: "GPU compute", TimeBasis.LAYER_SUM: "Layers sum to"}
 
 
 def difference_document(found: Difference) -> Json:

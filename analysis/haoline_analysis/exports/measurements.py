@@ -8,12 +8,12 @@ from haoline_analysis.base import text
 from haoline_analysis.bench.result import Benchmark
 from haoline_analysis.hardware import catalog
 from haoline_analysis.report import Report
-from haoline_analysis.traces.diagnosis import Basis, Diagnosis
+from haoline_analysis.traces.diagnosis import Diagnosis, TimeBasis
 
 _LABELS = {
-    Basis.PROFILED: ("Measured", "under the profiler"),
-    Basis.GPU_COMPUTE: ("Measured", "GPU compute"),
-    Basis.LAYER_SUM: ("Layers sum to", "not a latency"),
+    TimeBasis.PROFILED: ("Measured", "under the profiler"),
+    TimeBasis.GPU_COMPUTE: ("Measured", "GPU compute"),
+    TimeBasis.LAYER_SUM: ("Layers sum to", "not a latency"),
 }
 
 
@@ -65,8 +65,8 @@ def _of_benchmark(report: Report, result: Benchmark) -> Measurement:
 
 def _of_diagnosis(report: Report, found: Diagnosis) -> Measurement:
     label, caveat = _LABELS[found.basis]
-    is_slowed = found.basis is Basis.PROFILED
-    if found.basis is Basis.GPU_COMPUTE and found.log and found.log.run.under_profiler:
+    is_slowed = found.basis is TimeBasis.PROFILED
+    if found.basis is TimeBasis.GPU_COMPUTE and found.log and found.log.run.under_profiler:
         is_slowed = True
         caveat += " under the profiler"
     device = report.estimate.device
@@ -74,7 +74,7 @@ def _of_diagnosis(report: Report, found: Diagnosis) -> Measurement:
     is_here = place is None or place in device.name or catalog.is_named(device, place)
     return Measurement(
         label=label,
-        is_latency=found.basis is not Basis.LAYER_SUM,
+        is_latency=found.basis is not TimeBasis.LAYER_SUM,
         time_ms=found.latency_ms[50],
         caveat=caveat,
         p99_ms=found.latency_ms.get(99),

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from haoline_analysis.base import text
-from haoline_analysis.hardware import catalog, probes
+from haoline_analysis.hardware import catalog, parts, probes, visibility
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.probes import Gpu, file_text
 
@@ -26,7 +26,7 @@ _BANDWIDTH_PER_CORE_GBS, _MOST_BANDWIDTH_GBS, _USUAL_GHZ = 10.0, 200.0, 2.5
 
 @functools.cache
 def gpus() -> tuple[Gpu, ...]:
-    return (*probes.nvml(), *(probes.amd_smi() or probes.rocm_smi() or probes.amd_sysfs()))
+    return (*probes.nvml(), *visibility.hip(probes.amd_smi() or probes.rocm_smi() or probes.amd_sysfs()))
 
 
 def best_gpu(measured: bool = True) -> Device | None:
@@ -62,11 +62,23 @@ def _apart(ours: float | None, theirs: float | None) -> float:
 
 
 def as_device(gpu: Gpu) -> Device:
-    total, free = (gpu.total_bytes, gpu.free_bytes) if gpu.total_bytes or gpu.vendor != "NVIDIA" else _host_memory()
+    """Describe a GPU by its profile, or else by its nearest relative's."""
+    if gpu.whole:
+        # A container is often refused the whole GPU's memory, which then must not be taken for a Jetson's.
+        whole = _described(gpu.whole, gpu.whole.total_bytes, None)
+        part = parts.mig_slice(whole, text.clean(gpu.name), gpu.sm_count, gpu.total_bytes)
+        return replace(part, free_bytes=gpu.free_bytes)
+    if gpu.vendor == "NVIDIA" and not gpu.total_bytes:
+        return _described(gpu, *_host_memory())
+    return _described(gpu, gpu.total_bytes, gpu.free_bytes)
+
+
+def _described(gpu: Gpu, total: int | None, free: int | None) -> Device:
     known = [
         device for device in catalog.devices().values() if device.vendor in (gpu.vendor, "") and not device.measured
     ]
     named = [d for d in known if catalog.is_named(d, gpu.name) or _PCI_IDS.get(gpu.pci_id or "") == d.id]
+    named = [parts.one_die(device) for device in named]
     match = min(named, key=lambda device: _apart(device.memory_bytes, total), default=None)
     if match and _apart(match.memory_bytes, total) < 0.15:
         return replace(match, free_bytes=free)
@@ -80,7 +92,8 @@ def as_device(gpu: Gpu) -> Device:
             _apart(d.memory_bytes, total) + _apart(d.tdp_w, gpu.power_w) + _apart(d.bandwidth_gbs, gpu.bandwidth_gbs)
         ),
     )
-    scale, peaks = 1.0, dict(relative.peak_tops)
+    scale = 1.0
+    peaks = dict(relative.peak_tops)
     note = f"It has no profile, so its peaks are those of the {relative.name}"
     if gpu.cores and gpu.clock_mhz and "fp32" in peaks:
         scale = 2 * gpu.cores * gpu.clock_mhz / 1e6 / peaks["fp32"]

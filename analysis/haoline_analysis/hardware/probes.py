@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import json
-import os
 import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+
+from haoline_analysis.hardware import visibility
 
 T = TypeVar("T")
 
@@ -32,6 +33,8 @@ class Gpu(NamedTuple):
     clock_mhz: int | None = None
     bandwidth_gbs: float | None = None
     power_w: float | None = None
+    sm_count: int | None = None
+    whole: Gpu | None = None  # that this MIG slice is a part of
 
 
 def output_of(*command: str) -> str:
@@ -73,7 +76,14 @@ def has_nvidia_driver() -> bool:
 
 @contextlib.contextmanager
 def nvml_handles() -> Iterator[dict[int, Any]]:
-    """The visible NVIDIA GPUs, by index."""
+    """The visible NVIDIA GPUs, by index. A MIG slice has no sensors, so it is given as its whole GPU."""
+    with _nvml_visible() as visible:
+        yield {index: handle for index, (handle, _) in visible.items()}
+
+
+@contextlib.contextmanager
+def _nvml_visible() -> Iterator[dict[int, tuple[Any, Any]]]:
+    """By index, each visible GPU and its visible MIG slice, if it is divided."""
     if not has_nvidia_driver():
         yield {}
         return
@@ -86,18 +96,51 @@ def nvml_handles() -> Iterator[dict[int, Any]]:
         return
     try:
         handles = {n: ask(pynvml.nvmlDeviceGetHandleByIndex, n) for n in range(ask(pynvml.nvmlDeviceGetCount) or 0)}
-        yield {
-            index: handle
-            for index, handle in handles.items()
-            if handle is not None and _is_visible(index, ask(pynvml.nvmlDeviceGetUUID, handle) or "")
-        }
+        handles = {index: handle for index, handle in handles.items() if handle is not None}
+        slices = {index: _slices(handle) for index, handle in handles.items()}
+        chosen = visibility.cuda(
+            {index: _uuid(handle) for index, handle in handles.items()},
+            {index: list(map(_uuid, own)) for index, own in slices.items()},
+        )
+        yield {index: (handles[index], (slices[index] or [None])[place]) for index, place in chosen.items()}
     finally:
         ask(pynvml.nvmlShutdown)
 
 
+def _uuid(handle: Any) -> str:
+    import pynvml
+
+    return str(ask(pynvml.nvmlDeviceGetUUID, handle) or "")
+
+
+def _slices(handle: Any) -> list[Any]:
+    import pynvml
+
+    places = range(ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
+    found = (ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, place) for place in places)
+    return [part for part in found if part is not None]
+
+
 def nvml() -> list[Gpu]:
-    with nvml_handles() as handles:
-        return [_nvidia(handle) for handle in handles.values()]
+    with _nvml_visible() as visible:
+        return [_nvidia(whole) if part is None else _mig(_nvidia(whole), part) for whole, part in visible.values()]
+
+
+def _mig(whole: Gpu, handle: Any) -> Gpu:
+    import pynvml
+
+    memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    attributes = ask(pynvml.nvmlDeviceGetAttributes, handle)
+    return Gpu(
+        vendor=whole.vendor,
+        name=str(ask(pynvml.nvmlDeviceGetName, handle) or f"{whole.name} MIG"),
+        via=whole.via,
+        total_bytes=memory and memory.total,
+        free_bytes=memory and memory.free,
+        compute_capability=whole.compute_capability,
+        sm_count=attributes and attributes.multiprocessorCount,
+        whole=whole,
+    )
 
 
 def _nvidia(handle: Any) -> Gpu:
@@ -120,15 +163,6 @@ def _nvidia(handle: Any) -> Gpu:
         bandwidth_gbs=2 * memory_mhz * bus_bits / 8000 if memory_mhz and bus_bits else None,
         power_w=milliwatts and milliwatts / 1000,
     )
-
-
-def _is_visible(index: int, uuid: str) -> bool:
-    """NVML lists every GPU, whatever a job has been given."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None:
-        return True
-    names = [name.strip() for name in listed.split(",")]
-    return any(name == str(index) or (name.startswith("GPU-") and uuid.startswith(name)) for name in names)
 
 
 def json_of(*command: str) -> Any:

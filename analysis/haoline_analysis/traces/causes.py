@@ -162,6 +162,8 @@ def classify(case: Case, causes: Sequence[Cause]) -> tuple[str, float | None]:
 
     if name := phases.bottleneck(seen.timed):
         return name, chance.get("device" if name == "gpu" else name)
+    if seen.untraced_graphs:
+        return "unknown", None
     if main is None:
         if seen.family_share(families.COPY, families.COMMUNICATION) > TRANSFER_SHARE:
             return "transfer", likeliest("transfer", "communication")

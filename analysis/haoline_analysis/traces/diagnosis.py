@@ -29,7 +29,7 @@ from haoline_analysis.traces.trtexec.run import Log, Phase
 PERCENTILES = (50, 90, 99)
 
 
-class Basis(StrEnum):
+class TimeBasis(StrEnum):
     """What a diagnosis's time for one inference is."""
 
     PROFILED = "profiled"  # whole inferences, slowed by the profiler
@@ -75,7 +75,7 @@ class Diagnosis:
     strip: Strip | None
     notes: Sequence[str]
     shapes: Sequence[Shape]  # that the first node was given, where the trace records them
-    basis: Basis = Basis.PROFILED  # of `latency_ms`
+    basis: TimeBasis = TimeBasis.PROFILED  # of `latency_ms`
     log: Log | None = None  # of trtexec
     findings: Sequence[Finding] = ()  # its warnings and errors
 
@@ -161,10 +161,10 @@ def _shapes(trace: Trace) -> Sequence[Shape]:
     return next(iter(trace.input_shapes.values()), ())
 
 
-def _basis(seen: Observation) -> Basis:
+def _basis(seen: Observation) -> TimeBasis:
     if Phase.COMPUTE in seen.timed:
-        return Basis.GPU_COMPUTE
-    return Basis.LAYER_SUM if seen.unit == "layer" else Basis.PROFILED
+        return TimeBasis.GPU_COMPUTE
+    return TimeBasis.LAYER_SUM if seen.unit == "layer" else TimeBasis.PROFILED
 
 
 def _latency(seen: Observation) -> dict[int, float]:
@@ -192,6 +192,8 @@ def _kernel_facts(seen: Observation) -> KernelFacts:
     found = KernelFacts(
         len(kernels), int(times.sum()) / 1e3, float(np.median(times)) / 1e3, float((times < TINY_NS).mean())
     )
+    if seen.trace.whole_graphs or seen.untraced_graphs:
+        found = KernelFacts()
     launches = seen.all_calls[np.isin(seen.all_calls.key, kernels.key[kernels.key >= 0])]
     span_s = max(device.span_ns for device in seen.devices) / 1e9
     # With no API calls on record, each kernel stands for its launch.
@@ -211,6 +213,16 @@ def _notes(case: Case, report: Report | None) -> Iterator[str]:
         yield from remarks.about(seen.trace.log)
     elif seen.trace.totals:
         yield "A summary has no timeline, so it gives no busy or idle time."
+    if graphs := seen.trace.whole_graphs:
+        yield (
+            f"{text.plural(graphs, 'replay')} of a CUDA graph: each is timed whole and counts as busy throughout. "
+            "To see the kernels, record with nsys profile --cuda-graph-trace=node."
+        )
+    if graphs := seen.untraced_graphs:
+        yield (
+            f"The trace lacks the work of {text.plural(graphs, 'graph replay')}, so the GPU was busier than it shows. "
+            "Record with a newer profiler, or without graphs."
+        )
     if len(seen.warm_up):
         yield f"{text.plural(len(seen.warm_up), 'slow inference')} at the start counted as warm-up."
     if spilled := len(seen.kernels) - len(seen.launched):
@@ -229,7 +241,16 @@ def _notes(case: Case, report: Report | None) -> Iterator[str]:
         yield "No operator of the trace could be tied to a node of the model, so only totals are compared."
     if case.tied.by_position:
         yield f"{text.plural(case.tied.by_position, 'operator')} that the runtime made: tied to a node by position."
-    if case.telemetry and case.telemetry.throttling_inferred:
+    if case.telemetry:
+        yield from _sensor_notes(case.telemetry)
+
+
+def _sensor_notes(sensors: Telemetry) -> Iterator[str]:
+    if sensors.gpus > 1:
+        yield f"The sensor log is of {sensors.gpus} GPUs. The figures are those of GPU {sensors.gpu}, the busiest."
+    if sensors.sittings > 1:
+        yield f"The sensor log has {sensors.sittings:,} sittings. Its duration and energy leave out the pauses."
+    if sensors.throttling_inferred:
         yield "The log has no throttle reasons, so throttling is inferred from clocks, power and temperature."
 
 

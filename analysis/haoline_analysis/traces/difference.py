@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haoline_analysis.traces.diagnosis import Basis, Diagnosis
+from haoline_analysis.traces.diagnosis import Diagnosis, TimeBasis
 from haoline_analysis.traces.observation import Row, merged
 
 _FEWEST_STEPS = 5
@@ -58,7 +58,7 @@ def mann_whitney(before: Sequence[float], after: Sequence[float]) -> float:
 def _latency(before: Diagnosis, after: Diagnosis) -> LatencyChange | None:
     if not (before.latency_ms.get(50) and after.latency_ms.get(50)):
         return None
-    if (before.basis is Basis.LAYER_SUM) != (after.basis is Basis.LAYER_SUM):
+    if (before.basis is TimeBasis.LAYER_SUM) != (after.basis is TimeBasis.LAYER_SUM):
         return None
     ratio = after.latency_ms[50] / before.latency_ms[50]
     sides = [d.step_ms[:_MOST_STEPS] for d in (before, after)]

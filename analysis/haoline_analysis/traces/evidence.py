@@ -73,7 +73,7 @@ def graded(sentence: str, value: float, hint: float, proof: float) -> Signal:
 def starved(case: Case, by_launches: bool) -> Found:
     main = case.seen.main
     median = case.median_kernel_ns
-    if main is None or median is None:
+    if main is None or median is None or case.seen.untraced_graphs:
         return None
     if len(case.seen.launches):
         waited = main.idle("host_wait")
@@ -89,7 +89,7 @@ def starved(case: Case, by_launches: bool) -> Found:
 
 
 def stall(case: Case) -> Found:
-    if (main := case.seen.main) is None:
+    if (main := case.seen.main) is None or case.seen.untraced_graphs:
         return None
     share = text.percent(main.longest_gap_ns / max(main.span_ns, 1))
     sentence = f"the longest gap is {text.duration(main.longest_gap_ns / 1e6)}, {share} of the span"
@@ -98,7 +98,7 @@ def stall(case: Case) -> Found:
 
 def around(case: Case) -> Found:
     seen = case.seen
-    if not len(seen.steps) or not (window := seen.window_ns):
+    if seen.untraced_graphs or not len(seen.steps) or not (window := seen.window_ns):
         return None
     if seen.main:
         work = seen.work[seen.work.device == seen.main.id]
@@ -189,7 +189,8 @@ def on_device(case: Case, by_memory: bool) -> Found:
     share = seen.family_share(*(families.MEMORY_BOUND if by_memory else families.PRODUCTS))
     what = "elementwise, norm and copy" if by_memory else "matrix and attention"
     ratio = _family_ratio(share, by_memory)
-    signals.append(Signal(f"{what} {seen.unit}s are {text.percent(share)} of the work", ratio))
+    if not seen.trace.whole_graphs:  # whose kernels have no family
+        signals.append(Signal(f"{what} {seen.unit}s are {text.percent(share)} of the work", ratio))
     if seen.main:
         busy = seen.main.share(seen.main.busy_ns)
         ratio = _busy_ratio(busy, knows_ceilings=case.roofline is not None)
@@ -209,7 +210,9 @@ def device_work(case: Case) -> Found:
     busy = main.share(main.busy_ns - main.exposed_copy_ns - main.exposed_communication_ns)
     top = case.seen.by_family[0]
     share = text.percent(case.seen.family_share(top.family))
-    sentence = f"it computes for {text.percent(busy)} of its span, {share} of that in {top.family} kernels"
+    sentence = f"it computes for {text.percent(busy)} of its span"
+    if not case.seen.trace.whole_graphs:
+        sentence += f", {share} of that in {top.family} kernels"
     return [graded(sentence, busy, STARVED, BUSY)], None
 
 

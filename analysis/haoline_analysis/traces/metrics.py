@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from haoline_analysis.graph import Kind
+from haoline_analysis.hardware.parts import one_die
 from haoline_analysis.hardware.telemetry import Telemetry
 from haoline_analysis.hardware.workload import LANES
 from haoline_analysis.report import Report
@@ -29,6 +30,8 @@ class Metric:
 
 
 def kernels_per_node(seen: Observation, tied: Attribution, report: Report | None) -> Metric:
+    if seen.trace.whole_graphs or seen.untraced_graphs:
+        return Metric(lacks="the kernels inside the graphs")
     count = sum(row.calls for row in seen.rows)
     if report is None:
         launching = sum(bool(operator.kernels) for operator in tied.operators)
@@ -114,6 +117,8 @@ def ceiling_use(seen: Observation, report: Report | None, knows_device: bool) ->
         return Metric(lacks=_COUNT)
     work = report.estimate.work
     device = report.estimate.device
+    if len(seen.devices) <= 1:
+        device = one_die(device)
     if not report.estimate.complete or device.bandwidth_gbs is None:
         return Metric(lacks="complete FLOPs, bytes and ceilings")
     peaks = np.array([device.peak_tops[device.runs_as(lane)] for lane in LANES])[work.lane]

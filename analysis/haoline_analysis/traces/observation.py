@@ -130,6 +130,12 @@ class Observation:
         return self.calls[np.unique(caller[caller != NONE])]
 
     @cached_property
+    def untraced_graphs(self) -> int:
+        """How many graphs were launched, if the trace has none of their work."""
+        calls = self.calls_named("graphlaunch")
+        return 0 if np.isin(calls.key, self.all_work.key).any() else len(calls)
+
+    @cached_property
     def step_ns(self) -> Ints:
         """Each inference, until its range closes or the last work that it asked for ends."""
         ends = self.steps.end.copy()

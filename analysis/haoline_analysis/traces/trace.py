@@ -94,6 +94,7 @@ class Trace:
     notes: Sequence[str] = ()
     side_files: Sequence[str] = ()  # the names of others that were read with it
     log: Log | None = None  # of trtexec
+    whole_graphs: int = 0  # replays of CUDA graphs that stand among the kernels, in place of their own
 
 
 def of_layers(path: Path, rows: Sequence[LayerTime], runs: int | None) -> Trace:

@@ -15,8 +15,10 @@ from haoline_analysis.base.errors import DAMAGE, FileError
 from haoline_analysis.formats.tensorrt import log_marks
 from haoline_analysis.formats.traces import (
     chrome,
+    database,
     kernel_tables,
     nsys,
+    rocpd,
     rocprof,
     smi,
     source,
@@ -54,7 +56,8 @@ def read(path: Path, columns: Sequence[str] = ()) -> Trace | list[Sample]:
         head = source.head(path)
         opening = encoding.opening(head)
         if head.startswith(b"SQLite format 3"):
-            return nsys.read(path)
+            with database.opened(path) as tables:
+                return rocpd.read(path, tables) if rocpd.is_rocpd(tables) else nsys.read(path, tables)
         if head.startswith(b"NVIDIA Tegra Profiler Report") or path.suffix in (".nsys-rep", ".qdrep"):
             raise FileError(path, f"is Nsight's own format. Convert it: nsys export --type sqlite {path.name}")
         if log_marks.is_log(path):

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import sqlite3
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import FileError
-from haoline_analysis.formats.traces import source
+from haoline_analysis.formats.traces.database import Database
 from haoline_analysis.traces.trace import NONE, Event, Recorder, Trace
 
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -19,33 +15,14 @@ _DIRECTIONS = {1: "HtoD", 2: "DtoH", 8: "DtoD", 10: "PtoP"}
 _PAGEABLE = 0
 
 
-def read(path: Path) -> Trace:
-    with contextlib.ExitStack() as stack:
-        file = path
-        if source.is_gzipped(path):
-            file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "trace.sqlite")
-            with source.binary(path) as packed, file.open("wb") as plain:
-                while plain.write(packed.read(2**20)):
-                    if plain.tell() > source.LARGEST_UNPACKED:
-                        raise MemoryError(f"over {text.size(source.LARGEST_UNPACKED)} when unpacked")
-        address = f"{file.absolute().as_uri()}?mode=ro&immutable=1"
-        database = stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))
-        database.text_factory = lambda data: data.decode("utf-8", "replace")
-        return _trace(path, database)
-
-
-def _trace(path: Path, database: sqlite3.Connection) -> Trace:
-    # Tables only: a view would run the file's own SQL.
-    tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    if not tables & {f"{_CUPTI}KERNEL", f"{_CUPTI}MEMCPY"}:
+def read(path: Path, database: Database) -> Trace:
+    if "StringIds" not in database.tables and not any(table.startswith(_CUPTI) for table in database.tables):
+        raise FileError(
+            path, "is a database of neither Nsight Systems nor rocprofv3. For an older rocprof, give its results.csv."
+        )
+    if not database.tables & {f"{_CUPTI}{kind}" for kind in ("KERNEL", "MEMCPY", "GRAPH_TRACE")}:
         raise FileError(path, "holds no CUDA kernels. Record with nsys profile --trace=cuda, and export that.")
-
-    def rows(table: str, columns: str) -> Iterator[Any]:
-        if table in tables:
-            present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
-            chosen = (f'"{name}"' if name in present else "NULL" for name in columns.split())
-            yield from database.execute(f"SELECT {', '.join(chosen)} FROM {table}")
-
+    rows = database.rows
     recorder = Recorder()
     strings = dict(rows("StringIds", "id value"))
 
@@ -60,6 +37,11 @@ def _trace(path: Path, database: sqlite3.Connection) -> Trace:
     for row in rows(f"{_CUPTI}KERNEL", f"{common} demangledName shortName gridX gridY gridZ blockX blockY blockZ"):
         geometry = "" if row[8] is None else "{}×{}×{} / {}×{}×{}".format(*row[8:])
         gpu_work(Event.KERNEL, recorder.label(str(strings.get(row[6]) or strings[row[7]]), geometry), row)
+    # By default, nsys times each replay of a CUDA graph as one piece, and lists none of its kernels.
+    graphs = 0
+    for row in rows(f"{_CUPTI}GRAPH_TRACE", f"{common} graphId"):
+        gpu_work(Event.KERNEL, recorder.label(f"CUDA graph {row[6]}"), row)
+        graphs += 1
     for row in rows(f"{_CUPTI}MEMCPY", f"{common} copyKind srcKind dstKind"):
         pageable = " (Pageable)" if _PAGEABLE in row[7:] else ""
         name = f"Memcpy {_DIRECTIONS.get(row[6], '')}{pageable}"
@@ -72,5 +54,6 @@ def _trace(path: Path, database: sqlite3.Connection) -> Trace:
     for start, end, thread, name, name_id in rows("NVTX_EVENTS", "start end globalTid text textId"):
         if end is not None and (title := name or strings.get(name_id)):
             recorder.add(Event.RANGE, recorder.label(str(title)), start, end, 0, thread or 0)
-    gpu = next((text.clean(str(name)) for (name,) in rows("TARGET_INFO_GPU", "name") if name), None)
-    return Trace(path, "nsys-sqlite", recorder.events(), recorder.labels(), gpu)
+    names = {text.clean(str(name)) for (name,) in rows("TARGET_INFO_GPU", "name") if name}
+    gpu = names.pop() if len(names) == 1 else None  # it lists the machine's GPUs, used or not
+    return Trace(path, "nsys-sqlite", recorder.events(), recorder.labels(), gpu, whole_graphs=graphs)

@@ -12,7 +12,7 @@ from typing import Any
 
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import FileError, HaolineError
-from haoline_analysis.formats.traces import sheet, source
+from haoline_analysis.formats.traces import polls, sheet, source
 from haoline_analysis.formats.traces.sheet import Sheet
 from haoline_analysis.hardware.sensors import THROTTLE_BITS, amd_samples
 from haoline_analysis.hardware.telemetry import Sample
@@ -25,6 +25,7 @@ _FIELDS = {
     "utilization": ("utilization.gpu",),
     "memory_bytes": ("memory.used",),
 }
+_IDS = ("index", "pci.bus_id", "gpu_bus_id", "pci.bus", "uuid", "gpu_uuid", "serial", "gpu_serial")
 _SENSORS = {name for names in _FIELDS.values() for name in names}
 _DMON = {"power_w": "pwr", "temperature_c": "gtemp", "clock_mhz": "pclk", "utilization": "sm", "memory_bytes": "fb"}
 _DMON_HEADER = re.compile(r"^\W?#\s*(date\s+)?(time\s+)?gpu\s", re.IGNORECASE | re.MULTILINE)
@@ -73,6 +74,8 @@ def read(path: Path, opening: str, columns: Sequence[str]) -> list[Sample]:
                     path, "has no header. Name its columns, as in --columns timestamp,utilization.gpu,power.draw"
                 )
             samples = list(_query(table))
+        if not any(sample.gpu for sample in samples):
+            samples = polls.numbered(samples)
     if not any(getattr(sample, sensor) is not None for sample in samples for sensor in _FIELDS):
         raise FileError(path, "holds no sensor readings. Log power.draw, temperature.gpu and utilization.gpu.")
     return samples
@@ -118,9 +121,13 @@ def _query(table: Sheet) -> Iterator[Sample]:
         if time is None and cells.get("timestamp"):
             raise table.ruined(f"its timestamps were reformatted and rounded ({cells['timestamp'][:30]})")
         readings["memory_bytes"] = readings["memory_bytes"] and readings["memory_bytes"] * 2**20
-        gpu = cells.get("index") or cells.get("pci.bus_id") or cells.get("uuid") or "0"
-        name = text.clean(cells.get("name", "")) or None
+        gpu = next((table.whole(cells[name]) for name in _IDS if _is_given(cells.get(name))), "")
+        name = text.clean(cells.get("name") or cells.get("gpu_name", "")) or None
         yield Sample(text.clean(gpu), name, time, **readings, throttles=_throttles(cells))
+
+
+def _is_given(cell: str | None) -> bool:
+    return bool(cell and cell != "N/A" and not cell.startswith("["))
 
 
 def _throttles(cells: Mapping[str, str]) -> tuple[str, ...] | None:

@@ -109,7 +109,8 @@ def _nodes(messages: Sequence[LogMessage], model: Model | None) -> tuple[int, ..
 def _of_known(entry: KnownMessage, messages: Sequence[LogMessage], run: Run, model: Model | None) -> Finding:
     description = f"{entry.cause} {_evidence(messages, run, model)}"
     nodes = _nodes(messages, model)
-    return Finding(f"trtexec-{entry.id}", entry.severity, entry.title, description, entry.remedy, nodes)
+    remedy = entry.remedy_for(run.version)
+    return Finding(f"trtexec-{entry.id}", entry.severity, entry.title, description, remedy, nodes)
 
 
 def _of_unknown(groups: Sequence[Sequence[LogMessage]], run: Run, model: Model | None) -> Iterator[Finding]:

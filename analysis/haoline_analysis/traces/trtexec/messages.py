@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from haoline_analysis.base import releases
 from haoline_analysis.report import Severity
 
 HIGH = Severity.HIGH
@@ -19,6 +20,15 @@ class KnownMessage(NamedTuple):
     title: str
     cause: str
     remedy: str
+    from_11: str = ""  # where the remedy names a flag that TensorRT 11 dropped
+
+    def remedy_for(self, version: str | None) -> str:
+        """Give the remedy for that version of TensorRT, or for both kinds if the log names none."""
+        if not self.from_11:
+            return self.remedy
+        if not (release := releases.numbers(version or "")):
+            return f"Before TensorRT 11: {self.remedy} From 11: {self.from_11}"
+        return self.from_11 if release >= (11,) else self.remedy
 
 
 # Lines that only frame another message, or pass on a failure that an earlier line explains.
@@ -243,6 +253,7 @@ KNOWN = (
         "The int8 scales are not calibrated",
         "With no calibration and no Q/DQ nodes, trtexec makes the ranges up. The times hold; the outputs do not.",
         "Give a calibration cache with --calib, or quantize the model first.",
+        from_11="Quantize the model first, so that it has Q/DQ nodes.",
     ),
     KnownMessage(
         "int8-missing-scales",
@@ -251,6 +262,7 @@ KNOWN = (
         "Some tensors have no int8 scale",
         "The layers that read or write them stay in a wider type.",
         "Calibrate with this same model, and add --fp16 so that they do not fall back to fp32.",
+        from_11="Put Q/DQ nodes on those tensors, or convert the rest of the model to fp16.",
     ),
     KnownMessage(
         "int8-explicit",
@@ -259,6 +271,7 @@ KNOWN = (
         "The model's own scales are used",
         "It has Q/DQ nodes, so TensorRT ignores any calibration.",
         "Drop --calib, if it was given.",
+        from_11="Nothing needs to change.",
     ),
     KnownMessage(
         "fp16-overflow",
@@ -267,6 +280,7 @@ KNOWN = (
         "Some weights are too large for fp16",
         "They became infinite or were clamped, which can change the outputs or give NaN.",
         "Keep those layers in fp32 (--layerPrecisions with --precisionConstraints=obey), and compare the outputs.",
+        from_11="Keep those nodes in fp32 when you convert the model, and compare the outputs.",
     ),
     KnownMessage(
         "fp16-layernorm",
@@ -338,7 +352,8 @@ KNOWN = (
         r"bound by Enqueue Time",
         "Launching the kernels takes about as long as running them",
         "The host sets the pace, or waits for the GPU in the middle of an inference.",
-        "Replay the inference as a CUDA graph (--useCudaGraph; the default from 11), or raise the batch.",
+        "Replay the inference as a CUDA graph (--useCudaGraph), or raise the batch.",
+        from_11="Leave CUDA graphs on, as they are by default, or raise the batch.",
     ),
     KnownMessage(
         "transfer-bound",
@@ -411,6 +426,7 @@ KNOWN = (
         "A type set on an inner tensor is ignored",
         "The builder chooses the types of tensors that are neither inputs nor outputs.",
         "To fix a layer's type, use --layerOutputTypes or --stronglyTyped.",
+        from_11="To fix a tensor's type, put a Cast in the model.",
     ),
     KnownMessage(
         "weak-typing",
@@ -419,6 +435,7 @@ KNOWN = (
         "Choosing precision by flags ends with TensorRT 10",
         "From 11 the model carries its own types, and --fp16 and --int8 are gone.",
         "Convert the model to the precision that you want, and build with --stronglyTyped.",
+        from_11="Convert the model to the precision that you want.",
     ),
     KnownMessage(
         "deprecated-flag",

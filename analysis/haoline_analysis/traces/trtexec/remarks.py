@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from haoline_analysis.base import text
+from haoline_analysis.base import releases, text
 from haoline_analysis.traces.trtexec.run import Log
 
 
@@ -19,8 +19,9 @@ def about(log: Log) -> Iterator[str]:
     if run.lost_messages:
         lost = text.plural(run.lost_messages, "warning")
         yield f"The file lacks {lost} or more, which went to stderr. Save the log with 2>&1 to keep them."
-    if run.layer_times and not run.times:
-        yield "With the layer profiler on, trtexec reports no latency. Add --separateProfileRun to get both."
+    # From 11 the profiler always has a run of its own.
+    if run.layer_times and not run.times and releases.numbers(run.version or "") < (11,):
+        yield "With the layer profiler on, trtexec reports no latency. Before 11, --separateProfileRun gives both."
     if run.times and run.under_profiler:
         yield "The layer profiler was on, and slowed these inferences. Run without it for the latency."
     if run.times and run.transfers is False:
