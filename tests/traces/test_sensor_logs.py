@@ -41,3 +41,8 @@ def test_the_pause_between_two_sittings_uses_no_energy(diagnose):
     sensors = found["telemetry"]
     assert (sensors["gpus"], sensors["sittings"], sensors["duration_s"], sensors["energy_j"]) == (1, 2, 22, 1320)
     assert "2 sittings" in " ".join(found["notes"])
+
+
+def test_seconds_since_1970_are_timestamps(diagnose):
+    rows = "".join(f"{1762903990 + 60 * n}, 100\n" for n in range(6))
+    assert diagnose(written(f"timestamp,power.draw\n{rows}"))["telemetry"]["energy_j"] == 30_000

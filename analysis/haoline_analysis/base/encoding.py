@@ -11,8 +11,10 @@ if TYPE_CHECKING:
 
 # Tried in this order after the BOM. Statistical detectors misread short, mostly ASCII files.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
-# How model files begin: a protobuf's first tag, a small integer of four bytes or more, or a container's mark.
-_BINARY = re.compile(rb"[\x00-\x08\x12\x80\x89]|PK\x03|.{0,13}\x00{3}|.{4}TFL3|.{3}\x00\{\"", re.DOTALL)
+# How model files begin: a protobuf's first tag, a container's mark, or the length of a JSON header.
+_BINARY = re.compile(
+    rb"[\x00-\x08\x12\x80\x89]|PK\x03|(GGUF|[pfv]trt).{0,3}\x00|.{4}TFL3|.{4}\x00{4}\{|.{3}\x00\{\"", re.DOTALL
+)
 
 
 def _decoded(data: bytes) -> UnicodeDammit:

@@ -31,6 +31,7 @@ _DMON = {"power_w": "pwr", "temperature_c": "gtemp", "clock_mhz": "pclk", "utili
 _DMON_HEADER = re.compile(r"^\W?#\s*(date\s+)?(time\s+)?gpu\s", re.IGNORECASE | re.MULTILINE)
 _AMD = re.compile(r'"card\d+"\s*:|"gpu_data"|\{\s*("timestamp"\s*:\s*\d+\s*,\s*)?"gpu"\s*:\s*\d')
 _HEADLESS = re.compile(r"\s*(\"?\d{4}[/-]\d\d[/-]\d\d \d\d:[^\n]*[,;\t]|[^\n]*\d ?(%|MiB|W)\"?\s*[,;\t\n])")
+_EPOCH = re.compile(r"\d{10}([.,]\d+)?")  # from `date +%s` in a loop around nvidia-smi
 _TIME = re.compile(r"(\d{4})[/-](\d\d?)[/-](\d\d?)[ T](\d\d?):(\d\d):(\d\d)([.,]\d+)?")
 
 
@@ -93,6 +94,8 @@ def _documents(path: Path) -> Iterator[Any]:
 
 
 def _seconds(written: str) -> float | None:
+    if _EPOCH.fullmatch(written.strip()):
+        return float(written.replace(",", "."))
     if not (found := _TIME.fullmatch(written.strip())):
         return None
     year, month, day, hour, minute, second = map(int, found.groups()[:6])
