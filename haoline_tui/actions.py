@@ -75,6 +75,7 @@ SCREEN = _group(
     Action("e", "export a model card to this folder", {"e": "export"}, hint="export", command="Export a model card"),
     Action("y", "copy the details, or the summary", {"y": "copy"}, command="Copy"),
     Action("w", "explain the selected block or risk", {"w": "explain"}, command="Explain the selection"),
+    Action("ctrl+r", "read the model again from disk", {"ctrl+r": "reload"}, command="Reload the model"),
     Action("?", "help", {"question_mark": "help"}, hint="help", command="Help"),
 )
 APP = _group(

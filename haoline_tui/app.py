@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import signal
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
@@ -17,9 +18,9 @@ from textual.filter import LineFilter
 from textual.message import Message
 from textual.screen import Screen
 
-from haoline_analysis import HaolineError
+from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.jobs.browse import is_collection
-from haoline_analysis.jobs.request import Request
+from haoline_analysis.jobs.request import Request, under
 from haoline_tui import actions
 from haoline_tui.cli.output import ENDING_SIGNALS
 from haoline_tui.keys import OrderedKeysApp
@@ -30,6 +31,7 @@ from haoline_tui.terminal import AsciiFilter, on_hang_up
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
+    from haoline_tui.screens.explorer import ExplorerScreen
     from haoline_tui.screens.picker import Picked, PickerScreen
     from haoline_tui.screens.registry import RegistryScreen
     from haoline_tui.widgets.compare import Others
@@ -67,6 +69,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         self._opened = Path()
         self._picker: PickerScreen | RegistryScreen | None = None
         self._loading: LoadingScreen | None = None
+        self._replaced: ExplorerScreen | None = None  # it stays until its model has been read again
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*super().get_line_filters(), *self._ascii]
@@ -105,11 +108,23 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
     async def on_picked(self, message: Picked) -> None:
         await self._open(message.path)
 
-    async def _open(self, path: Path) -> None:
+    async def on_explorer_screen_reload(self, message: ExplorerScreen.Reload) -> None:
+        self._replaced = cast("ExplorerScreen", self.screen)
+        await self._open(self._opened, message.scenario)
+
+    async def _open(self, path: Path, scenario: Scenario | None = None) -> None:
         self._opened = path
         self._loading = LoadingScreen(path)
         await self.push_screen(self._loading)
-        self._loading.call_after_refresh(self.loader.submit, lambda: self._load(path))
+        self._loading.call_after_refresh(self.loader.submit, lambda: self._load_under(path, scenario))
+
+    def _load_under(self, path: Path, scenario: Scenario | None) -> Report:
+        """Keep the sliders where they stood, if the model can still take those values."""
+        report = self._load(path)
+        if scenario is not None:
+            with contextlib.suppress(HaolineError):
+                return under(report, scenario)
+        return report
 
     def _load(self, path: Path) -> Report:
         # Imported here, off the screen's thread and after the first frame: numpy and onnx are slow to load.
@@ -135,7 +150,12 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         result = message.result
         while self.screen is not self._loading:
             await self.pop_screen()  # the palette, opened while waiting
-        if isinstance(result, HaolineError) and self._picker:
+        replaced = self._replaced
+        self._replaced = None
+        if isinstance(result, HaolineError) and replaced:
+            await self.pop_screen()
+            replaced.say(f"Not reloaded. {result}", is_error=True)
+        elif isinstance(result, HaolineError) and self._picker:
             await self.pop_screen()
             self._picker.complain(str(result))
         elif isinstance(result, HaolineError):
@@ -151,4 +171,8 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
             triage = self.request.triage_file(opened)
             can_leave = self._picker is not None and self.path is not None
             plan = Plan(provider=self.request.provider, allow_code=self.request.allow_code)
-            await self.switch_screen(ExplorerScreen(result, triage, plan, self._others, can_leave))
+            explorer = ExplorerScreen(result, triage, plan, self._others, can_leave)
+            if replaced:
+                explorer.first_tab = replaced.active
+                await self.pop_screen()
+            await self.switch_screen(explorer)

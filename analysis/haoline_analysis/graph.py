@@ -10,6 +10,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from haoline_analysis.base.ledger import Stamp
+
 if TYPE_CHECKING:
     from haoline_analysis.base.notes import Note
     from haoline_analysis.report import Finding, Report
@@ -318,6 +320,7 @@ class Graph:
     is_runnable: bool = True  # false for a description of a model, such as a layer file or a log
     alias: str = ""  # a better name than the path's own
     properties: Mapping[str, str] = field(default_factory=dict)  # its author's own words: shown, never relied on
+    files: Mapping[Path, Stamp] = field(default_factory=dict)  # all that it is made of, as they were when read
 
     @property
     def title(self) -> str:

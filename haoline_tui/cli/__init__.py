@@ -16,6 +16,7 @@ from typing import NoReturn
 import click
 
 from haoline_analysis import HaolineError, __version__
+from haoline_analysis.base import ledger
 from haoline_analysis.base.errors import nearest
 from haoline_tui.cli import output
 
@@ -88,7 +89,8 @@ def _with_command(arguments: list[str]) -> list[str]:
 
 def run(arguments: Sequence[str]) -> int:
     try:
-        status = haoline.main(_with_command(list(arguments)), "haoline", standalone_mode=False)
+        with ledger.kept():
+            status = haoline.main(_with_command(list(arguments)), "haoline", standalone_mode=False)
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         output.complain(f"{error.format_message()} See `{context.command_path if context else 'haoline'} --help`.")

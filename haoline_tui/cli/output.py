@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from haoline_analysis import HaolineError
-from haoline_analysis.base import files, text
+from haoline_analysis.base import files, ledger, text
 from haoline_analysis.exports.json_text import dumps
 
 if TYPE_CHECKING:
@@ -98,7 +98,12 @@ def show(parts: Iterable[RenderableType], ascii_only: bool = False) -> None:
 
 
 def check_targets(targets: Sequence[Path | None], sources: Sequence[Path | None]) -> None:
-    """Refuse, before any work is done, an output that would replace an input or another output."""
+    """Refuse, before any work is done, an output that would replace a named input or another output.
+
+    The inputs that are found later, such as shards, are held against each output when it is saved.
+    """
+    if any(targets):
+        ledger.watch_opens()
     taken = {path.resolve() for path in sources if path}
     for target in filter(None, targets):
         if target.resolve() in taken:
@@ -108,7 +113,7 @@ def check_targets(targets: Sequence[Path | None], sources: Sequence[Path | None]
 
 def save(target: Path | None, content: Callable[[], str]) -> None:
     if target is not None:
-        files.write_atomic(target, content())
+        files.write_output(target, content())
         note(f"Wrote {target}")
 
 

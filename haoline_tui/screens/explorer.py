@@ -17,7 +17,7 @@ from textual.message import Message
 from textual.screen import Screen
 
 from haoline_analysis import HaolineError, Report, Scenario
-from haoline_analysis.base import files
+from haoline_analysis.base import files, ledger
 from haoline_analysis.bench.plan import Plan
 from haoline_analysis.config.triage import TriageFile
 from haoline_analysis.graph import Graph
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from haoline_tui.widgets.hardware import DeviceTable
     from haoline_tui.widgets.profile import ProfileTab
 
-_TRIAGE_POLL_S = 2
+_POLL_S = 2
 
 
 def _stem(graph: Graph) -> str:
@@ -61,6 +61,10 @@ class ExplorerScreen(Screen[None]):
     class Analysed(Message):
         result: Report | Exception
 
+    @dataclass
+    class Reload(Message):
+        scenario: Scenario  # where the sliders stand
+
     def __init__(
         self, report: Report, triage: TriageFile, plan: Plan, others: Others = (), can_leave: bool = False
     ) -> None:
@@ -78,6 +82,8 @@ class ExplorerScreen(Screen[None]):
         self.active = EXPLORE
         self.came_from: int | None = None  # the tab that Esc returns to after a jump
         self.notice: Notice | None = None
+        self.is_stale = False
+        self._graphs = [each.model.graph for each in (report, *(other for _, other in others)) if each]
         self.top = Banner(self._top_lines, id="top")
         self.sliders = Sliders(self.controls)
         self.foot = Banner(lambda width: [chrome.estimate(self.report, self.pinned, width)])
@@ -89,7 +95,8 @@ class ExplorerScreen(Screen[None]):
 
     async def on_mount(self) -> None:
         await self.action_tab(self.first_tab)
-        self.set_interval(_TRIAGE_POLL_S, self.on_triage_changed)
+        self.set_interval(_POLL_S, self.on_triage_changed)
+        self.set_interval(_POLL_S, self.look_at_disk)
         if self.report.triage.problem:
             self.say(self.report.triage.problem, is_error=True)
 
@@ -103,12 +110,22 @@ class ExplorerScreen(Screen[None]):
             self.report = report
             self._show_report()
 
+    def look_at_disk(self) -> None:
+        """Notice a model that has been written over since it was read."""
+        if not self.is_stale and any(ledger.changed(graph.files) for graph in self._graphs):
+            self.is_stale = True
+            self.top.redraw()
+
+    def action_reload(self) -> None:
+        self.post_message(self.Reload(self.controls.scenario))
+
     @property
     def tab(self) -> Tab:
         return self.tabs[self.active]
 
     def _top_lines(self, width: int) -> Sequence[look.Line]:
-        return [chrome.title(self.report, width), chrome.tabs(self.report, TITLES, self.active, width)]
+        title = chrome.stale_title if self.is_stale else chrome.title
+        return [title(self.report, width), chrome.tabs(self.report, TITLES, self.active, width)]
 
     def _hint_lines(self, width: int) -> Sequence[look.Line]:
         if self.notice:

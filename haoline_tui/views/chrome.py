@@ -39,6 +39,13 @@ def title(report: Report, width: int) -> Line:
     )
 
 
+def stale_title(report: Report, width: int) -> Line:
+    """The title of a model whose file is no longer the one on show."""
+    warning = [("changed on disk", look.SEVERITY["warning"]), ("  ", PLAIN), ("ctrl+r", look.KEY), (" reloads", DIM)]
+    name = look.fit(text.clean(report.model.graph.title), max(width - look.width_of(warning) - 2, 12))
+    return look.spread([(name, BOLD)], warning, width)
+
+
 def tab_labels(names: Sequence[str]) -> list[str]:
     return [f" {number} {name} " for number, name in enumerate(names, 1)]
 

@@ -148,7 +148,7 @@ class RisksTab(Tab):
 
     def _save(self, finding: Finding, state: State | None = None, note: str | None = None) -> None:
         try:
-            path = self.triage.decide(finding, state, note)
+            path = self.triage.decide(finding, self.report.decision(finding).state, state, note)
         except HaolineError as error:
             self.post_message(Notice(f"Not saved. {error}", is_error=True))
         else:

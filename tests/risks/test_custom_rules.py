@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from haoline_analysis import analyze, load
+from haoline_analysis import HaolineError, analyze, load
 from haoline_analysis.risks import custom
+from haoline_analysis.risks.custom import read_rules
 from tests.nets import Net
 
 RULES = """\
@@ -98,3 +99,11 @@ def test_a_rule_on_an_unknown_figure_does_not_pass_by_default():
     Path("r.yaml").write_text('- {id: heavy, severity: high, match: {flops: "> 1M"}}')
     found = [finding for finding in analyze(load(net.save()), rules=["r.yaml"]).risks if finding.id == "heavy"]
     assert [(finding.key, finding.severity, finding.nodes) for finding in found] == [("heavy:unknown", "high", (1,))]
+
+
+@pytest.mark.parametrize("second", ["parameters", "Parameters"])
+def test_a_repeated_key_is_refused_with_its_line(second, tmp_path):
+    path = tmp_path / "rules.yaml"
+    path.write_text(f'rules:\n- id: big\n  match:\n    parameters: "> 1"\n    {second}: "< 9"\n')
+    with pytest.raises(HaolineError, match="parameters is repeated on line 5"):
+        read_rules(path)

@@ -10,6 +10,7 @@ from typing import Any
 
 from haoline_analysis import formats
 from haoline_analysis.api.analysis import first_report, reanalyze
+from haoline_analysis.base import ledger
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.config.settings import Settings
 from haoline_analysis.config.triage import Triage, TriageFile
@@ -51,7 +52,10 @@ def load(
 def load_file(path: Path, options: Options, progress: Callable[[str], object] = lambda stage: None) -> Model:
     """Read a file or folder. `progress` is told the name of each stage as it starts."""
     progress("Reading the file")
-    graph = formats.read(path, options)
+    with ledger.kept() as inputs:
+        ledger.note(path)
+        graph = formats.read(path, options)
+    graph = replace(graph, files=inputs)
     with formats.explained(path):  # some damage shows only once the shapes are worked out
         return Model(graph, progress)
 

@@ -9,13 +9,13 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from haoline_analysis.base import scratch
 from haoline_analysis.base.errors import HaolineError, TimedOutError, install_advice
 
 TIMEOUT_S = 600
@@ -43,10 +43,10 @@ def run(
     """The child's `answer(request)`. `watch` is called while it runs, and stops it by raising."""
     timeout_s = timeout_s or TIMEOUT_S
     # Both go through files, since model code may read or print anything.
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch.folder() as folder:
         Path(folder, "request.json").write_text(json.dumps(request), encoding="utf-8")
         # -P keeps the working directory, which may be a stranger's model folder, off the import path.
-        command = [sys.executable, "-P", "-m", __name__, module, folder, str(os.getpid()), str(timeout_s)]
+        command = [sys.executable, "-P", "-m", __name__, module, str(folder), str(os.getpid()), str(timeout_s)]
         variables = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **(environment or {})}
         nowhere, deadline = subprocess.DEVNULL, time.monotonic() + timeout_s
         with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=variables) as process:

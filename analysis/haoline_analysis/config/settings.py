@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from haoline_analysis.base import files, folders, releases
-from haoline_analysis.base.errors import FileError, HaolineError, nearest
+from haoline_analysis.base import files, folders, releases, stored
+from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.notes import About, Note
 from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.config.thresholds import THRESHOLDS
@@ -167,7 +167,7 @@ def load_settings() -> Settings:
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
-        key = prefix + re.sub(r"[- ]", "_", name.strip().lower())
+        key = prefix + stored.key_of(name)
         if isinstance(value, dict):
             yield from _flattened(value, f"{key}.")
         else:
@@ -187,8 +187,7 @@ def _from_file(path: Path) -> Iterator[tuple[str, str, str]]:
         entries = dict(_flattened(tomllib.loads(source, parse_float=_as_typed)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise HaolineError(f'{path} is not valid TOML: {error}. Write each line as hardware = "t4".') from None
-    if str(entries.pop("format_version", FORMAT_VERSION)).strip() != str(FORMAT_VERSION):
-        raise FileError(path, "has a format_version that this HaoLine does not know. Upgrade to read it.")
+    stored.check_version(path, entries.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     for key, value in entries.items():
         if key not in OPTIONS:
             guess = nearest(key, OPTIONS)

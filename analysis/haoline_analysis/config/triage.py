@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.base import files, folders, text
+from haoline_analysis.base import files, folders, stored, text
 from haoline_analysis.base.errors import FileError, HaolineError, WriteError
 
 FORMAT_VERSION = 1
@@ -89,10 +87,6 @@ class TriageFile:
         return self.path
 
 
-def _lowered(value: Any) -> dict[str, Any]:
-    return {key.strip().lower(): item for key, item in value.items()}
-
-
 def _decision(entry: Mapping[str, Any]) -> Decision:
     state = "-".join(str(entry["state"]).lower().replace("_", " ").split())
     severity = _SEVERITIES[_SEVERITIES.index(str(entry.get("severity") or "high").strip().lower())]
@@ -105,26 +99,21 @@ def _entries(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         return {"format_version": FORMAT_VERSION}, {}
     source = files.read_text(path)
     try:
-        document = _lowered(json.loads(source, strict=False))
-        if float(document["format_version"]) != FORMAT_VERSION:
-            raise FileError(path, "was written by a newer HaoLine, and is left as it is. Upgrade to use it.")
-        entries = {key: _lowered(entry) for key, entry in _lowered(document["decisions"]).items()}
+        document = stored.fields(json.loads(source, strict=False))
+        stored.check_version(path, document["format_version"], FORMAT_VERSION)
+        entries = {key.strip().lower(): stored.fields(entry) for key, entry in document["decisions"].items()}
         for entry in entries.values():
             _decision(entry)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        cause = (
-            "it has merge conflict markers"
-            if "<<<<<<<" in source
-            else f"no {error}"
-            if isinstance(error, KeyError)
-            else str(error)
-        )
+        cause = f"no {error}" if isinstance(error, KeyError) else str(error)
+        if "<<<<<<<" in source:
+            cause = "it has merge conflict markers"
         raise FileError(path, f"is damaged ({cause}), and is left as it is. Repair or remove it.") from None
     return document, entries
 
 
 def _update(path: Path, key: str, decision: Decision | None) -> None:
-    with _locked(path.parent):
+    with stored.locked(path):
         document, entries = _entries(path)
         entry = {name: value for name, value in entries.pop(key, {}).items() if name != "note"}
         if decision:
@@ -132,17 +121,3 @@ def _update(path: Path, key: str, decision: Decision | None) -> None:
             entries[key] = entry | {"state": str(decision.state), "severity": str(decision.severity), **note}
         document["decisions"] = dict(sorted(entries.items()))
         files.write_atomic(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The lock is on the folder: the file is replaced at each write, and a lock file would litter a repository."""
-    with contextlib.ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with contextlib.suppress(OSError):  # some network file systems have no locks
-                descriptor = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield

@@ -70,6 +70,6 @@ def write_assets(charts: Sequence[Chart], folder: Path, card: Path | None) -> di
                     axis.set_major_formatter("{x:g}")
                     axis.set_minor_formatter("")
             figure.savefig(image, format="png", dpi=120)
-        files.write_atomic(path := folder / f"{chart.name}.png", image.getvalue())
+        files.write_output(path := folder / f"{chart.name}.png", image.getvalue())
         links[chart.name] = quote(os.path.relpath(path, card.parent if card else Path()))
     return links

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from haoline_analysis.base import encoding, files
+from haoline_analysis.base import encoding, files, ledger
 from haoline_analysis.base.errors import DAMAGE, FileError, HaolineError
 from haoline_analysis.formats import discovery, foreign
 from haoline_analysis.formats.discovery import SUFFIXES, TRITON_CONFIG, find_models, holds_triton_versions
@@ -127,6 +127,7 @@ def profile_beside(graph: Graph) -> Path | None:
 
 def head_of(path: Path) -> bytes:
     """The first bytes of a file that is not one of the usual mistakes."""
+    ledger.note(path)
     if path.exists() and not path.is_file():
         raise FileError(path, "is a pipe or device. Save the model to a regular file first.")
     with path.open("rb") as stream:

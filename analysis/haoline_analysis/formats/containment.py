@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from haoline_analysis.base import ledger
+
 
 def inside(folder: Path, name: str) -> Path | None:
     """None if the name, or a link on its way, leads out. A Hugging Face snapshot may link to its repository's blobs."""
@@ -14,4 +16,7 @@ def inside(folder: Path, name: str) -> Path | None:
     # Path.resolve raises on a loop of links.
     home, target = (Path(os.path.realpath(path)) for path in (folder, folder / relative))
     blobs = [parent.with_name("blobs") for parent in home.parents if parent.name == "snapshots"]
-    return folder / relative if target.is_relative_to(home) or target.parent in blobs else None
+    if not target.is_relative_to(home) and target.parent not in blobs:
+        return None
+    ledger.note(folder / relative)
+    return folder / relative

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import os
 import re
-import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from haoline_analysis.base import files, folders, text
+from haoline_analysis.base import files, folders, stored, text
 from haoline_analysis.base.errors import DAMAGE, HaolineError, nearest
 from haoline_analysis.bench.result import Benchmark
 from haoline_analysis.hardware import detect
@@ -102,12 +100,7 @@ class History:
         line = json.dumps({"format_version": FORMAT_VERSION} | entry, allow_nan=False).encode() + b"\n"
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a+b") as stream:
-                if sys.platform != "win32":
-                    import fcntl
-
-                    with contextlib.suppress(OSError):  # some network file systems have no locks
-                        fcntl.flock(stream, fcntl.LOCK_EX)
+            with stored.locked(self.path), self.path.open("a+b") as stream:
                 stream.seek(0)
                 self._check(stream.read(4096))
                 stream.seek(max(stream.seek(0, os.SEEK_END) - 1, 0))
@@ -121,14 +114,11 @@ class History:
     def _check(self, head: bytes) -> None:
         """A wrong --history must not gain a line."""
         opening = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-        if re.match(rb'\{"format_version": ([2-9]|1\d)', opening):
-            raise self._newer()
+        if version := re.match(rb'\{"format_version": (\d+),', opening):
+            stored.check_version(self.path, version[1].decode(), FORMAT_VERSION)
         is_ours = b'"format_version"' in opening.partition(b"\n")[0] and b'"machine"' in opening
         if not is_ours and not b'{"format_version": 1, "model": '.startswith(opening.partition(b"\n")[0][:31]):
             raise HaolineError(f"{self.path} is not a run history in UTF-8, and is left as it is. Choose another file.")
-
-    def _newer(self) -> HaolineError:
-        return HaolineError(f"{self.path} was written by a newer HaoLine, and is left as it is. Upgrade to use it.")
 
     def read(self) -> list[Series]:
         found: dict[Key, Series] = {}
@@ -137,14 +127,13 @@ class History:
         for number, line in enumerate(source.splitlines(), 1):
             try:
                 if line.strip():
-                    self._apply({key.strip().lower(): value for key, value in json.loads(line).items()}, found)
+                    self._apply(stored.fields(json.loads(line)), found)
             except DAMAGE:
                 self.skipped.append(number)
         return [series for series in found.values() if series.runs]
 
     def _apply(self, entry: dict[str, Any], found: dict[Key, Series]) -> None:
-        if float(entry["format_version"]) != FORMAT_VERSION:
-            raise self._newer()
+        stored.check_version(self.path, float(entry["format_version"]), FORMAT_VERSION)
         key = Key(*(text.clean(entry[name]).strip() for name in Key._fields))
         series = found.setdefault(key, Series(key))
         if "accept_from" in entry:

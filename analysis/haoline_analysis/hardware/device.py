@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base import stored
+from haoline_analysis.base.errors import HaolineError
 
 FORMAT_VERSION = 1
 KINDS = (
@@ -99,8 +100,7 @@ def parse_device(source: str, origin: str, default_id: str) -> Device:
         fault = f"is not valid JSON ({error})" if source.strip() else "is empty"
         raise HaolineError(f"{origin} {fault}. See docs/hardware.md for an example profile.") from None
     given = _object(document, origin, "The profile", ("format_version", "peak_tops", *_NUMBERS, *_TEXTS, *_LISTS))
-    if _positive(given.get("format_version", FORMAT_VERSION), origin, "format_version") > FORMAT_VERSION:
-        raise HaolineError(f"{origin} was written for a newer HaoLine. Upgrade to read it.")
+    stored.check_version(origin, given.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     peaks = _object(given.get("peak_tops"), origin, "peak_tops", NUMBER_TYPES)
     if not peaks.keys() & {"fp32", "fp16", "bf16", "int8"}:
         raise HaolineError(f"{origin}: peak_tops needs a figure for fp32, fp16, bf16 or int8. Add one.")
@@ -124,11 +124,10 @@ def parse_device(source: str, origin: str, default_id: str) -> Device:
 def _object(value: Any, origin: str, what: str, keys: tuple[str, ...]) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise HaolineError(f"{origin}: {what} must be a JSON object. See docs/hardware.md for an example profile.")
-    found = {key.strip().lower(): item for key, item in value.items() if item is not None}
-    for key in found.keys() - keys:
-        guess = nearest(key, keys)
-        raise HaolineError(f"{origin}: unknown key {key!r}. " + (f"Did you mean {guess}?" if guess else "Remove it."))
-    return found
+    try:
+        return stored.fields({key: item for key, item in value.items() if item is not None}, keys)
+    except HaolineError as error:
+        raise HaolineError(f"{origin}: {error}") from None
 
 
 def _positive(value: Any, origin: str, key: str) -> float:

@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.base import encoding, files, text
+from haoline_analysis.base import encoding, files, stored, text
 from haoline_analysis.base.errors import FileError
 from haoline_analysis.compare.snapshot import BlockRecord, NodeRecord, RiskRecord, ScenarioRecord, Snapshot
 from haoline_analysis.config.triage import State
@@ -36,8 +36,7 @@ def of_file(path: Path) -> Snapshot | None:
         return None
     try:
         document = json.loads(source, parse_float=_finite, parse_constant=_finite)
-        if document["schema_version"] > SCHEMA_VERSION:
-            raise FileError(path, "was written by a newer HaoLine. Upgrade to read it.")
+        stored.check_version(path, document["schema_version"], SCHEMA_VERSION)
         return _snapshot(document)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise FileError(path, "is a damaged or truncated report. Save it again with inspect --out-json.") from None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.base import files, text
+from haoline_analysis.base import stored, text
 from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.base.quantities import Limit, split_comparison
@@ -90,18 +90,13 @@ def _candidates(model: Model, rule: MatchRule) -> list[int]:
 
 def read_rules(path: Path) -> list[Rule]:
     """Read a YAML file of rules. Nothing in it is evaluated."""
-    import yaml
-
+    document = stored.read_yaml(path)
+    if isinstance(document, list):
+        document = {"rules": document}
+    if isinstance(document, dict):
+        stored.check_version(path, stored.fields(document).get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     try:
-        # BaseLoader makes only strings, lists and mappings: no tag can build an object, and `no` stays a word.
-        document = yaml.load(files.read_text(path).replace("\xa0", " "), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())[:160]
-        raise HaolineError(f'{path} is not valid YAML: {reason}. Put quotes around values such as "> 10M".') from None
-    try:
-        top = _mapping({"rules": document} if isinstance(document, list) else document, ("format_version", "rules"))
-        if _word(top.get("format_version", str(FORMAT_VERSION))) != str(FORMAT_VERSION):
-            raise HaolineError("its format_version is not one that this HaoLine knows. Upgrade to read it.")
+        top = _mapping(document, ("format_version", "rules"))
         if not isinstance(top.get("rules"), list) or not top["rules"]:
             raise HaolineError("it has no list of rules. See docs/risks.md for an example.")
         rules = [_rule(entry) for entry in top["rules"]]
@@ -115,11 +110,7 @@ def read_rules(path: Path) -> list[Rule]:
 def _mapping(value: Any, keys: Sequence[str]) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise HaolineError(f"expected the keys {text.listing(keys, 5)}. See docs/risks.md for an example.")
-    found = {re.sub(r"[- ]", "_", str(key).strip().lower()): item for key, item in value.items()}
-    for key in found.keys() - set(keys):
-        guess = nearest(key, keys)
-        raise HaolineError(f"unknown key {key}. " + (f"Did you mean {guess}?" if guess else f"Use {', '.join(keys)}."))
-    return found
+    return stored.fields(value, keys)
 
 
 def _word(value: Any) -> str:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from haoline_analysis.base import ledger
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.graph import DTYPE_BITS, Weight
 from haoline_analysis.model import Model
@@ -59,6 +60,8 @@ def survey(
     `progress` is told the share done after each chunk, and may raise to abandon the work.
     """
     graph = model.graph
+    if ledger.changed(graph.files):  # the values would be read from the old offsets
+        raise HaolineError("The model has changed on disk since it was read. Reload it.")
     ownership = model.ownership
     wanted = {
         t

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 
 from haoline_analysis import api, formats
 from haoline_analysis.api.evidence import with_evidence
-from haoline_analysis.base import child, files, text
+from haoline_analysis.base import child, files, scratch, text
 from haoline_analysis.base.errors import HaolineError, TimedOutError
 from haoline_analysis.bench import inputs
 from haoline_analysis.bench.plan import Plan
@@ -41,7 +40,7 @@ def benchmark(
     graph = report.model.original.graph
     runtime = runtimes.runtime_for(graph, plan.allow_code)
     report, paths = _with_inputs(report, plan)
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch.folder() as folder:
         trace = Path(folder, "profile.json")
         request = {
             **{name: getattr(plan, name) for name in ("provider", "threads", "runs", "seconds", "warm_up")},
@@ -65,7 +64,7 @@ def benchmark(
             diagnosis = diagnose(seen, report, result.sensors, knows_device=result.on_gpu == bool(gpu))
             diagnosis = replace(diagnosis, path=Path("the benchmark"))
             if out_trace:
-                files.write_atomic(out_trace, trace.read_bytes())
+                files.write_output(out_trace, trace.read_bytes())
         return with_evidence(report, trace, diagnosis, result)
 
 
