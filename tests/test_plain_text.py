@@ -82,3 +82,8 @@ def test_a_table_is_found_among_titles_and_empty_rows(mark):
     table = delimited.read([line.replace("~", mark) for line in lines], lambda cells: "model" in cells)
     assert (table.header, table.decimal_mark) == (["model", "top1"], ",")
     assert list(table.rows) == [["a, b", "0,5", ""], ["c", "7", ""]]
+
+
+def test_a_row_that_begins_with_a_spreadsheet_error_is_kept():
+    table = delimited.read(["```csv", "#,name", "#DIV/0!,a", "#N/A,b", "#remark", "```"], lambda cells: "name" in cells)
+    assert list(table.rows) == [["#DIV/0!", "a"], ["#N/A", "b"]]

@@ -15,7 +15,8 @@ _DELIMITERS = ",;\t|"
 _PREAMBLE_LINES = 50
 _SAMPLE_ROWS = 200  # that are searched for the decimal mark
 _LARGEST_CELL = 64 * 2**20
-_REMARK = re.compile(r'\s*"?(#(?![#,;\t|"])|sep=)', re.IGNORECASE)
+# A row may begin with a spreadsheet's error, such as #DIV/0!, or a header with a column named #. Neither is a comment.
+_REMARK = re.compile(r'\s*"?(#(?![#,;\t|"]|[A-Z/0]+[!?]|N/A)|sep=|```)', re.IGNORECASE)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from haoline_analysis.base import text
@@ -89,8 +89,7 @@ def _record(table: Sheet, recorder: Recorder) -> tuple[int, int] | None:
     begin, finish, length = (_time_column(header, *s) for s in (("start", "begin"), ("end",), ("duration",)))
     if not begin or not (finish or length):
         raise ValueError("it has no end or duration column")
-    sides = [next((s for s in choices if set(s) <= set(header)), ()) for choices in (_GRIDS, _BLOCKS)]
-    geometry = [[header.index(part) for part in side] for side in sides if side]
+    geometry = [side for choices in (_GRIDS, _BLOCKS) if (side := _side(table, choices))]
     lane = table.column("strm", "queue_id", "queue-id", "thread_id")
     key = table.column("corrid", "correlation_id")
     device_of = _device_reader(table)
@@ -117,6 +116,15 @@ def _record(table: Sheet, recorder: Recorder) -> tuple[int, int] | None:
     return None if first is None else (first, last)
 
 
+def _side(table: Sheet, choices: Sequence[Sequence[str]]) -> list[int]:
+    """The columns of a grid or of a block, in the first spelling that the table has in full."""
+    for names in choices:
+        columns = [column for name in names if (column := table.column(name)) is not None]
+        if len(columns) == len(names):
+            return columns
+    return []
+
+
 def _is_cut(time: int) -> bool:
     digits = str(time)
     return len(digits) > _SPREADSHEET_DIGITS and not digits[_SPREADSHEET_DIGITS:].strip("0")
@@ -125,9 +133,9 @@ def _is_cut(time: int) -> bool:
 def _kind(column: str, name: str) -> Event:
     if column == "function":
         return Event.CALL
-    if column == "direction" or name.lower().startswith("[cuda memcpy"):
+    if column == "direction" or re.match(r"(?i)\[cuda\smemcpy", name):
         return Event.COPY
-    return Event.MEMSET if name.lower().startswith("[cuda memset") else Event.KERNEL
+    return Event.MEMSET if re.match(r"(?i)\[cuda\smemset", name) else Event.KERNEL
 
 
 def _device_reader(table: Sheet) -> Callable[[list[str]], tuple[str, str]]:
@@ -155,6 +163,8 @@ def _summary(table: Sheet) -> Trace:
         Total(text.clean(kernel_name(row[name])), _ns(table, row, (calls, 1)), _ns(table, row, time))
         for row in _rows(table)
     ]
+    if not totals:
+        raise FileError(table.path, "has a header and no kernels. Record a run that uses the GPU.")
     are_calls = all(re.fullmatch(r"(_*hip|cuda|cu)[A-Z]\w+|hsa_\w+|MEMORY_COPY\w*", total.name) for total in totals)
     if are_calls or table.header[name] in ("range", "operation") or "num calls" in table.header:
         raise HaolineError(f"{table.path} sums API calls, copies or ranges, and no kernels. Give the kernel summary.")
