@@ -109,6 +109,18 @@ class Function(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Cache:
+    """What a node keeps of one sequence between tokens."""
+
+    per_token: int = 0  # elements for each token of the context, as far back as the node's window
+    per_source: int = 0  # elements for each position of an encoder's output
+    state_bytes: int = 0  # of a recurrent state, whatever the context
+    shards: int = 1  # how many ways tensor parallelism can split it; beyond that GPUs hold copies
+    borrowed: bool = False  # an earlier layer stores it, and this one only reads it
+    most_read: int | None = None  # tokens that a sparse attention picks from it
+
+
+@dataclass(frozen=True, slots=True)
 class NodeFacts:
     """A node's settings, in the same terms for every format."""
 
@@ -129,6 +141,7 @@ class NodeFacts:
     kv_heads: int | None = None
     causal: bool = False
     attention_window: int | None = None  # how far back a token can look
+    cache: Cache | None = None  # None: it keeps nothing, or the file does not say
     # Where the op comes from
     custom: str = ""  # the domain of an op that is not the format's own
     plugin: bool = False
@@ -215,6 +228,22 @@ class Location:
     channels_last: bool = False  # the layer's outputs are the last axis, not the first
 
 
+class WeightRole(StrEnum):
+    """What a transformer's weight is for, which is what quantizers and servers go by."""
+
+    EMBEDDING = auto()
+    HEAD = auto()  # also an embedding that is tied to it
+    KEY = auto()
+    VALUE = auto()
+    QKV = auto()
+    ATTENTION_OUT = auto()
+    DOWN = auto()  # the last matrix of an MLP or of its experts
+    PROJECTION = auto()  # any other matrix of a layer
+    ROUTER = auto()
+    TOWER = auto()  # of an image or audio encoder, which a prompt of text does not run
+    SPARE = auto()  # stored but not run, such as a multi-token-prediction layer
+
+
 @dataclass(frozen=True, slots=True)
 class Weight:
     """A stored tensor. Scales, shape constants and unused tensors have bytes but no parameters."""
@@ -226,6 +255,9 @@ class Weight:
     value: float | None = None  # of a float scalar
     location: Location | None = None
     values: tuple[float, ...] | None = None  # flat; only of a tensor with at most SMALL_CONSTANT elements
+    role: WeightRole | None = None
+    layer: int | None = None  # of a transformer's stack
+    product_type: str | None = None  # where its products quantize their other side too: fp8, int8 or fp4
 
 
 @dataclass(slots=True)  # never changed; a frozen one takes five times as long to make
@@ -298,6 +330,24 @@ class Engine:
     integrated: bool | None = None  # shares the host's memory, as a Jetson does
 
 
+@dataclass(frozen=True, slots=True)
+class LanguageModel:
+    """The sizes of a model that generates tokens. Each layer's cache and window are facts of its own node."""
+
+    layers: int
+    hidden: int
+    vocabulary: int
+    heads: int  # the most of any layer; 0 if none attends
+    kv_heads: int
+    context: int | None  # the longest that it was trained for
+    latent_attention: bool = False
+    windows: tuple[int | None, ...] = ()  # by attention layer
+    experts: int = 0
+    chosen_experts: int = 0
+    quantization: str | None = None  # the scheme's name, as --quantization spells it where it has one
+    prompt_nodes: tuple[int, ...] = ()  # run once for a request, as an encoder is, and not for each new token
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes are in execution order, with the bodies of functions, branches and loops written out in place."""
@@ -320,6 +370,7 @@ class Graph:
     is_runnable: bool = True  # false for a description of a model, such as a layer file or a log
     alias: str = ""  # a better name than the path's own
     properties: Mapping[str, str] = field(default_factory=dict)  # its author's own words: shown, never relied on
+    language: LanguageModel | None = None
     files: Mapping[Path, Stamp] = field(default_factory=dict)  # all that it is made of, as they were when read
 
     @property
