@@ -176,3 +176,13 @@ def test_contrib_ops(build):
     report = net.report(*outputs)
     assert output_shapes(report) == really(net, outputs, {"x": np.ones((2, 5, 32), np.float32)})
     assert (report.totals.macs, report.totals.complete) == (macs, True)
+
+
+def test_a_strided_window_that_does_not_fit_is_a_conflict():
+    net = Net()
+    y = net.Conv(net.input([1, 1, 192], "x"), net.weight(2, 1, 256), strides=[128])
+    with pytest.raises(Exception, match="Invalid input shape"):
+        really(net, [y], {"x": np.ones((1, 1, 192), np.float32)})
+    report = net.report()
+    assert report.costs.conflicts
+    assert not report.totals.complete

@@ -9,7 +9,7 @@ import onnx
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import FileError
 from haoline_analysis.base.notes import About, Note
-from haoline_analysis.formats.onnx import ops
+from haoline_analysis.formats.onnx import ops, optimized
 from haoline_analysis.formats.onnx.parameters import weights_of
 from haoline_analysis.formats.onnx.preflight import Preflight
 from haoline_analysis.formats.onnx.program import Program, opsets_of
@@ -32,12 +32,14 @@ def read(path: Path, options: Options) -> Graph:
         raise FileError(path, "names no opset: it is truncated or incomplete. Export or download it again.")
     values = Values()
     store = Store(path, values)
+    optimized.state_padding(model.graph)
     program = Program(model, store)
     declared = {text.clean(port.name): port.type for port in model.graph.input}
     types = {tensor: declared[program.tensors[tensor]] for tensor in program.main.inputs if tensor != ABSENT}
     inputs = [_port(program.tensors[t], t, proto, _channels(program, t)) for t, proto in types.items()]
     results = zip(model.graph.output, program.main.outputs, strict=True)
     resolver = Resolver(program, values, [(port, types[port.tensor].tensor_type.elem_type) for port in inputs])
+    optimized.size_experts(program, resolver, inputs)
     opsets = opsets_of(model.opset_import)
     metadata = {
         "producer": text.clean(model.producer_name) + " " + text.clean(model.producer_version),
@@ -63,7 +65,8 @@ def read(path: Path, options: Options) -> Graph:
         notes=[
             Note(About.FILE, f"Counts use declared shapes, since external weights are {fault}.", tuple(files))
             for fault, files in store.problems().items()
-        ],
+        ]
+        + list(optimized.notes_of(program)),
     )
 
 

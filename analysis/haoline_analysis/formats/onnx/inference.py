@@ -121,6 +121,7 @@ def _completed(
         if first.type.rank == 2 and abs(given - wanted) > 0:
             raise _MismatchError(f"it takes {wanted:.0f} features, not {given:.0f}")
     if op in _KERNEL_POSITIONS and (kernel := inputs[_KERNEL_POSITIONS[op]]) is not None:
+        _check_window(first, kernel, operation.attributes)
         channels = kernel.type.dim(1) * operation.attributes.get("group", 1)
         if abs(first.type.dim(1) - channels) > 0:
             raise _MismatchError(f"it takes {channels:.0f} channels, not {first.dim(1)}")
@@ -131,6 +132,18 @@ def _completed(
         cuts = np.cumsum([part.dim(axis) or 0 for part in outputs[:-1]], dtype=int)
         return [values.constant(first.code, part) for part in np.split(first.array, cuts, axis)]
     return outputs
+
+
+def _check_window(image: Value, kernel: Value, attributes: Attributes) -> None:
+    """onnx rounds towards zero, so with a stride it gives one position where the window does not fit at all."""
+    if str(attributes.get("auto_pad")).startswith("SAME"):
+        return
+    sides = (kernel.type.rank or 2) - 2
+    pads = attributes.get("pads") or [0] * 2 * sides
+    for side, dilation in enumerate(attributes.get("dilations") or [1] * sides):
+        reach = (kernel.type.dim(2 + side) - 1) * dilation + 1
+        if image.type.dim(2 + side) + sum(pads[side::sides]) < reach:
+            raise _MismatchError(f"{text.shape(image.shape)} is smaller than the window")
 
 
 def _by_schema(

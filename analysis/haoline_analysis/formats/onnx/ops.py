@@ -14,18 +14,22 @@ Attributes = Mapping[str, Any]
 STANDARD = ""
 CONTRIB = "com.microsoft"
 CLASSICAL = "ai.onnx.ml"
-_KNOWN_DOMAINS = (STANDARD, CONTRIB, CLASSICAL)
+BLOCKED = "com.microsoft.nchwc"  # channels in blocks, as ONNX Runtime lays them out for a CPU's vectors
+_KNOWN_DOMAINS = (STANDARD, CONTRIB, CLASSICAL, BLOCKED)
+MIXTURES = ("MoE", "QMoE")
+EXPERT_MATRICES = ("weight", "weight2", "weight3")
 
 _BY_KIND = {
     Kind.CONV: "Conv ConvInteger QLinearConv DeformConv FusedConv NhwcConv NhwcFusedConv",
     Kind.DECONV: "ConvTranspose",
     Kind.MATMUL: """MatMul Gemm MatMulInteger QLinearMatMul Einsum FusedMatMul FusedGemm TransposeMatMul QGemm
-        MatMulNBits MatMulBnb4 MatMulIntegerToFloat DynamicQuantizeMatMul MatMulInteger16 GemmFastGelu GemmFloat8""",
+        MatMulNBits MatMulBnb4 MatMulIntegerToFloat DynamicQuantizeMatMul MatMulInteger16 GemmFastGelu GemmFloat8
+        FusedMatMulActivation MoE QMoE""",
     Kind.ATTENTION: "Attention QAttention MultiHeadAttention GroupQueryAttention",
     Kind.RECURRENT: "LSTM GRU RNN DynamicQuantizeLSTM",
     Kind.NORM: """BatchNormalization InstanceNormalization LayerNormalization GroupNormalization RMSNormalization LRN
         LpNormalization MeanVarianceNormalization SimplifiedLayerNormalization SkipLayerNormalization GroupNorm
-        SkipSimplifiedLayerNormalization EmbedLayerNormalization SkipGroupNorm Normalizer""",
+        SkipSimplifiedLayerNormalization EmbedLayerNormalization SkipGroupNorm Normalizer QEmbedLayerNormalization""",
     Kind.SOFTMAX: """Softmax LogSoftmax Hardmax QLinearSoftmax BiasSoftmax SoftmaxCrossEntropyLoss""",
     Kind.ACTIVATION: """Relu LeakyRelu PRelu Elu Selu Celu Gelu Sigmoid HardSigmoid HardSwish Swish Tanh Softplus Mish
         Softsign Clip ThresholdedRelu Shrink FastGelu BiasGelu QuickGelu BiasSplitGelu QLinearSigmoid SwiGLU
@@ -33,17 +37,19 @@ _BY_KIND = {
     Kind.ELEMENTWISE: """Add Sub Mul Div Pow Mod Neg Abs Sign Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan
         Sinh Cosh Asinh Acosh Atanh Floor Ceil Round Min Max Sum Mean And Or Xor Not Equal Less LessOrEqual Greater
         GreaterOrEqual Where IsNaN IsInf BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot CumSum CumProd Trilu
+        MRotaryEmbedding BiasDropout
         RotaryEmbedding QLinearAdd QLinearMul QLinearWhere BiasAdd Scaler Binarizer Imputer RandomNormal RandomUniform
         RandomNormalLike RandomUniformLike Bernoulli Multinomial BlackmanWindow HammingWindow HannWindow ImageScaler""",
     Kind.POOL: """MaxPool AveragePool LpPool GlobalAveragePool GlobalMaxPool GlobalLpPool QLinearAveragePool
-        QLinearGlobalAveragePool""",
+        QLinearGlobalAveragePool NhwcMaxPool MaxpoolWithMask""",
     Kind.REDUCE: """ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum ArgMax ArgMin
-        ReduceLogSumExp ReduceSumSquare TopK NonZero NegativeLogLikelihoodLoss""",
+        ReduceLogSumExp ReduceSumSquare TopK NonZero NegativeLogLikelihoodLoss QLinearReduceMean""",
     Kind.RESAMPLE: "Resize Upsample GridSample AffineGrid RoiAlign MaxRoiPool",
     Kind.LOOKUP: "Gather GatherElements GatherND GatherBlockQuantized Slice Compress ArrayFeatureExtractor",
     Kind.MOVEMENT: """Transpose Concat Split Pad Tile Expand DepthToSpace SpaceToDepth Scatter ScatterND OneHot Range
         ScatterElements TensorScatter ConstantOfShape EyeLike ReverseSequence CenterCropPad Col2Im MaxUnpool
-        QLinearConcat ConcatFromSequence SplitToSequence OneHotEncoder LabelEncoder CategoryMapper FeatureVectorizer""",
+        QLinearConcat ConcatFromSequence SplitToSequence OneHotEncoder LabelEncoder CategoryMapper FeatureVectorizer
+        ReorderInput ReorderOutput""",
     Kind.VIEW: """Reshape Flatten Squeeze Unsqueeze Identity Dropout SequenceAt SequenceConstruct SequenceEmpty ZipMap
         SequenceInsert SequenceErase Optional OptionalGetElement BitCast""",
     Kind.CAST: "Cast CastLike",
@@ -75,12 +81,12 @@ _FUNCTIONS = by_op(
         Function.SIGMOID: "Sigmoid QLinearSigmoid",
         Function.HARD_SIGMOID: "HardSigmoid",
         Function.SOFTPLUS: "Softplus",
-        Function.REDUCE_MEAN: "ReduceMean",
+        Function.REDUCE_MEAN: "ReduceMean QLinearReduceMean",
         Function.REDUCE_SUM: "ReduceSum ReduceSumSquare ReduceL1 ReduceL2 ReduceLogSum",
         Function.REDUCE_MAX: "ReduceMax",
         Function.BATCH_NORM: "BatchNormalization",
         Function.ADD_NORM: "SkipLayerNormalization SkipSimplifiedLayerNormalization",
-        Function.EMBED_NORM: "EmbedLayerNormalization",
+        Function.EMBED_NORM: "EmbedLayerNormalization QEmbedLayerNormalization",
         Function.CONCAT: "Concat QLinearConcat",
         Function.RESHAPE: "Reshape",
         Function.TRANSPOSE: "Transpose",
@@ -100,7 +106,7 @@ _FUNCTIONS = by_op(
 # Operands in order. A dash is bookkeeping, such as a scale, and never a parameter; a dot is of no special purpose.
 _LAYOUTS = {
     "Conv FusedConv NhwcConv NhwcFusedConv ConvTranspose MatMul Gemm FusedMatMul FusedGemm TransposeMatMul "
-    "GemmFastGelu PRelu": "x weight bias",
+    "GemmFastGelu FusedMatMulActivation PRelu": "x weight bias",
     "Einsum MatMulInteger16": "x weight",
     "DeformConv": "x weight . bias",
     "GemmFloat8": "x weight bias - - -",
@@ -108,6 +114,10 @@ _LAYOUTS = {
     "QLinearConv QLinearMatMul": "x - - weight - - - - bias",
     "QGemm": "x - - weight - - bias - -",
     "MatMulNBits": "x weight - - - bias",
+    "MoE": "x . weight bias weight2 bias2 weight3 bias3",
+    "QMoE": "x . weight - bias weight2 - bias2 weight3 - bias3" + " -" * 10,
+    "QEmbedLayerNormalization": ". . a b x weight bias ." + " -" * 10,
+    "QLinearReduceMean MRotaryEmbedding": "x - - - -",
     "MatMulBnb4": "x weight -",
     "MatMulIntegerToFloat": "x weight - - - - bias",
     "DynamicQuantizeMatMul": "x weight - - bias",

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from haoline_analysis.formats.builder import small_values
-from haoline_analysis.formats.onnx import ops
+from haoline_analysis.formats.onnx import ops, optimized
 from haoline_analysis.formats.onnx.program import Program
 from haoline_analysis.formats.onnx.resolver import Resolver
 from haoline_analysis.formats.onnx.stored import Store, byte_size
 from haoline_analysis.formats.onnx.values import Value
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, Function, Kind, Weight
 
-_LEARNED_ROLES = {"weight", "bias", "recurrent", "peephole", "mean", "variance"}
+_LEARNED_ROLES = {"weight", "bias", "recurrent", "peephole", "mean", "variance", "bias2", "bias3"}
 # A constant keeps its purpose on its way through these.
 _CARRIERS = {Kind.VIEW, Kind.CAST, Kind.QUANTIZE, Kind.MOVEMENT, Kind.LOOKUP, Kind.ELEMENTWISE}
 _NARROW_INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8)}
@@ -103,6 +103,8 @@ class _Uses:
             return 0
         found = 0
         for index, role in self.ends(tensor):
+            if role in ops.EXPERT_MATRICES and self.program.operations[index].op in ops.MIXTURES:
+                return round(elements * optimized.packing(self.program.operations[index], role, dtype))
             if role == "weight" and (unpacked := self._unpacked(index, elements, dtype)):
                 return unpacked
             is_table = dtype in _NARROW_INTEGERS and role in ("x", "a", "b")

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto
 
 from haoline_analysis.formats.onnx import folding
-from haoline_analysis.formats.onnx.ops import CLASSICAL, CONTRIB, STANDARD, Attributes
+from haoline_analysis.formats.onnx.ops import BLOCKED, CLASSICAL, CONTRIB, STANDARD, Attributes
 from haoline_analysis.formats.onnx.values import Dims, Value, Values
 
 
@@ -98,13 +98,38 @@ def _fused_matmul(call: Call) -> list[Value]:
     return [call.tensor(call.standard("MatMul", operands, {}).shape)]
 
 
+def _reorder_input(call: Call) -> list[Value]:
+    shape = call[0].shape
+    if not shape:
+        return _same(call)
+    channels, sides = (shape[-1], shape[1:-1]) if call.attributes.get("channels_last") else (shape[1], shape[2:])
+    return [call.tensor((shape[0], call.attributes.get("padded_channels", channels), *sides))]
+
+
+def _reorder_output(call: Call) -> list[Value]:
+    shape = call[0].shape
+    if not shape:
+        return _same(call)
+    channels = call.attributes["channels"]
+    if call.attributes.get("channels_last"):
+        return [call.tensor((shape[0], *shape[2:], channels))]
+    return [call.tensor((shape[0], channels, *shape[2:]))]
+
+
+def _quantized_mean(call: Call) -> list[Value]:
+    axes = call.values.constant(TensorProto.INT64, np.array(call.attributes["axes"], np.int64))
+    operands = [call.tensor(call[0].shape, TensorProto.FLOAT), axes]
+    return [call.tensor(call.standard("ReduceMean", operands, {"keepdims": call.attributes["keepdims"]}).shape)]
+
+
 def _skip_norm(call: Call) -> list[Value]:
     statistics = _with_last(call, 1)
     return _same(call) + statistics * 2 + _same(call)
 
 
 def _embed_norm(call: Call) -> list[Value]:
-    output = call.tensor((call[0].dim(0), call[0].dim(1), call[2].dim(1)), call[2].code)
+    code = _float(call) if call.op == "QEmbedLayerNormalization" else call[2].code
+    output = call.tensor((call[0].dim(0), call[0].dim(1), call[2].dim(1)), code)
     return [output, call.tensor((call[0].dim(0),), TensorProto.INT32), output]
 
 
@@ -239,19 +264,32 @@ def _float(call: Call) -> int:
 
 _WINDOW = "auto_pad kernel_shape pads strides dilations"
 _CONV = _twin("Conv", 0, 1, keep=f"{_WINDOW} group")
+_MAX_POOL = _twin("MaxPool", 0, keep=f"{_WINDOW} ceil_mode")
 _TABLES: dict[str, dict[str, Rule]] = {
+    BLOCKED: {
+        "ReorderInput": _reorder_input,
+        "ReorderOutput": _reorder_output,
+        "Conv": _CONV,
+        "MaxPool AveragePool": _MAX_POOL,
+        "GlobalMaxPool GlobalAveragePool": _twin("GlobalMaxPool", 0),
+        "Upsample": _upsample,
+    },
     CONTRIB: {
         "Gelu FastGelu BiasGelu QuickGelu RotaryEmbedding BiasSoftmax BiasAdd GroupNorm Trilu QLinearSigmoid "
-        "QLinearLeakyRelu QLinearSoftmax": _same,
+        "QLinearLeakyRelu QLinearSoftmax MRotaryEmbedding MoE QMoE": _same,
+        "BiasDropout": lambda call: [*_same(call), call.tensor(call[0].shape, TensorProto.BOOL)],
+        "QLinearReduceMean": _quantized_mean,
+        "NhwcMaxPool": _channels_last(_MAX_POOL, always=True),
+        "MaxpoolWithMask": _MAX_POOL,
         "SkipLayerNormalization SkipSimplifiedLayerNormalization": _skip_norm,
         "SkipGroupNorm": lambda call: _same(call) * 2,
-        "EmbedLayerNormalization": _embed_norm,
+        "EmbedLayerNormalization QEmbedLayerNormalization": _embed_norm,
         "BiasSplitGelu": lambda call: _with_last(call, _part(call[0].dim(-1), 2)),
         "Attention QAttention": _projected_attention,
         "MultiHeadAttention": _multi_head_attention,
         "GroupQueryAttention": _grouped_attention,
         "MatMulNBits MatMulBnb4": lambda call: _with_last(call, call.attributes["N"]),
-        "FusedMatMul TransposeMatMul": _fused_matmul,
+        "FusedMatMul FusedMatMulActivation TransposeMatMul": _fused_matmul,
         "GemmFastGelu DynamicQuantizeMatMul": _twin("MatMul", 0, 1),
         "MatMulIntegerToFloat": _twin("MatMul", 0, 1, code=lambda call: call[2].code),
         "MatMulInteger16": _twin("MatMul", 0, 1, code=lambda call: TensorProto.INT32),
