@@ -14,12 +14,22 @@ from haoline_analysis.base import limits
 from haoline_analysis.formats.builder import scalar_in
 
 DTYPES = {1: "fp32", 2: "fp64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string", 8: "complex64", 9: "int64"}
-DTYPES |= {10: "bool", 11: "int8", 12: "uint8", 13: "int32", 14: "bf16", 19: "fp16", 22: "uint32", 23: "uint64"}
+DTYPES |= {
+    10: "bool",
+    11: "int8",
+    12: "uint8",
+    13: "int32",
+    14: "bf16",
+    19: "fp16",
+    22: "uint32",
+    23: "uint64",
+}
+DTYPES |= {17: "uint16", 18: "complex128", 24: "fp8", 25: "fp8", 29: "int4", 30: "uint4"}
 _READ = {"fp32": ("<f4", 5), "int32": ("<i4", 7), "int64": ("<i8", 10), "bool": ("?", 11)}
 _LARGEST_VALUE = 1024
 
 
-def _varint(data: mmap.mmap, at: int, end: int) -> tuple[int, int]:
+def _varint(data: mmap.mmap | bytes, at: int, end: int) -> tuple[int, int]:
     value = shift = 0
     while at < end and shift < 70:
         byte = data[at]
@@ -34,7 +44,7 @@ def _varint(data: mmap.mmap, at: int, end: int) -> tuple[int, int]:
 class Message:
     """Holds only offsets until a field is asked for, so a weight's bytes are never touched."""
 
-    def __init__(self, data: mmap.mmap, start: int, end: int) -> None:
+    def __init__(self, data: mmap.mmap | bytes, start: int, end: int) -> None:
         self._data = data
         self._start = start
         self._end = end

@@ -14,11 +14,14 @@ from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder
 from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.tensorflow.frames import NodeTable
 from haoline_analysis.formats.tensorflow.protos import Message
 from haoline_analysis.formats.tensorflow.traversal import UNSAFE, VARIABLES, Traversal
 from haoline_analysis.graph import Graph, Kind
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import ops as listed_ops
+from haoline_analysis.scenario import Scenario
+from haoline_analysis.structure.dimensions import Dimensions
 
 _NOT_RESULTS = {"NoOp", "Const", "Placeholder", "Assert", "Assign", *VARIABLES}
 
@@ -53,15 +56,16 @@ def read(path: Path, options: Options) -> Graph:
         chosen = "serving_default" if "serving_default" in signatures else min(signatures, default=None)
         if meta and chosen is None:
             raise FileError(path, "has no serving signature. Save it again with signatures=.")
+        table = NodeTable(graph.all(1))
         inputs, wanted = (
             ({name: info.text(1) for name, info in signatures[chosen].mapping(side).items()} for side in (1, 2))
             if chosen
-            else ({}, _ends(graph))
+            else ({}, _ends(table))
         )
         walker = Traversal(
             graph, {ref.partition(":")[0]: name for name, ref in inputs.items()}, _hints(file, is_saved, options)
         )
-        outputs = dict(zip(wanted, walker.run(graph.all(1), list(wanted.values()), {}, ()), strict=True))
+        outputs = dict(zip(wanted, walker.run(table, list(wanted.values()), {}, ()), strict=True))
         metadata = (
             {"producer": f"TensorFlow {text.clean(meta[1].text(5))}", "signature": text.clean(chosen or "")}
             if meta
@@ -70,6 +74,7 @@ def read(path: Path, options: Options) -> Graph:
         count = len(graph.all(1))
     walker.count_constants()
     notes = walker.notes(options) + _assume_scalars(walker.builder)
+    _settle_groups(walker.builder)
     return walker.builder.graph(
         path,
         "tensorflow",
@@ -96,9 +101,25 @@ def _assume_scalars(builder: Builder) -> list[Note]:
     return [Note(About.SIZES, "An input with no declared rank is taken as a scalar.", tuple(assumed))]
 
 
-def _ends(graph: Message) -> dict[str, str]:
-    read_from = {ref.lstrip("^").partition(":")[0] for node in graph.all(1) for ref in node.texts(3)}
-    return {n.text(1): n.text(1) for n in graph.all(1) if n.text(1) not in read_from and n.text(2) not in _NOT_RESULTS}
+def _settle_groups(builder: Builder) -> None:
+    """No attribute gives a convolution's groups: they follow from its input's channels and its kernel's."""
+    convolutions = [index for index, node in enumerate(builder.nodes) if node.kind is Kind.CONV]
+    if not convolutions:
+        return
+    types = builder.resolve(Dimensions(builder.inputs).bind(Scenario()).shapes).types
+    for index in convolutions:
+        node = builder.nodes[index]
+        groups = types[node.inputs[1]].dim(-2)
+        if node.op != "DepthwiseConv2dNative":
+            groups = types[node.inputs[0]].dim(node.facts.channel_axis) // max(groups, 1)
+        if groups > 1:
+            builder.nodes[index] = replace(node, facts=replace(node.facts, groups=int(groups)))
+
+
+def _ends(table: NodeTable) -> dict[str, str]:
+    read_from = {ref.lstrip("^").partition(":")[0] for node in table.nodes.values() for ref in node.texts(3)}
+    unread = [name for name, node in table.nodes.items() if name not in read_from and node.text(2) not in _NOT_RESULTS]
+    return {name: name for name in unread if name not in table.looped}
 
 
 def _hints(file: Path, is_saved: bool, options: Options) -> Mapping[str, Any]:

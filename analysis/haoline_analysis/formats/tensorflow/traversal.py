@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from haoline_analysis.base import limits, text
 from haoline_analysis.base.notes import About, Note
-from haoline_analysis.formats.builder import Builder, Known, Size
+from haoline_analysis.formats.builder import Builder, Known, Rule
 from haoline_analysis.formats.options import Options
-from haoline_analysis.formats.tensorflow import ops, protos
+from haoline_analysis.formats.tensorflow import control, ops, protos
+from haoline_analysis.formats.tensorflow.frames import Frame, NodeTable
 from haoline_analysis.formats.tensorflow.protos import DTYPES, Message
-from haoline_analysis.graph import FLOAT_BITS, NO_FACTS, Dim, Function, Kind, NodeFacts, Region
+from haoline_analysis.graph import FLOAT_BITS, Dim, Function, Kind
 
 UNSAFE = {
     "PyFunc",
@@ -35,11 +37,13 @@ _ALIASES = {
     "PlaceholderWithDefault",
     "EnsureShape",
     "CheckNumerics",
+    "LoopCond",
+    "PreventGradient",
 }
 VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
 _CALLS = {"StatefulPartitionedCall", "PartitionedCall"}
-_OUTPUT_COUNTS = {"TopKV2": 2}
-_SECOND_OUTPUTS = ("indices", "idx", "batch_mean")
+_OUTPUT_COUNTS = {"TopKV2": 2, "TensorArrayV3": 2, "DecodeWav": 2}
+_SECOND_OUTPUTS = ("indices", "idx", "batch_mean", "flow", "sample_rate")
 
 
 def _input_dims(shape: Sequence[int]) -> list[int | Dim]:
@@ -47,10 +51,17 @@ def _input_dims(shape: Sequence[int]) -> list[int | Dim]:
     return [size if size >= 0 else Dim(name) for size, name in zip(shape, names, strict=False)]
 
 
-def _sizes(shape: Sequence[int], first: Size) -> tuple[Size, ...]:
-    """A stored shape, with `first` for an open first size and None for any other open one."""
-    rest = [size if size >= 0 else None for size in shape[1:]]
-    return (shape[0] if shape[0] >= 0 else first, *rest)
+def _sizes(shape: Sequence[int] | None) -> tuple[int | None, ...] | None:
+    return None if shape is None else tuple(size if size >= 0 else None for size in shape)
+
+
+def _row_by_row(declared: Sequence[Any]) -> Rule:
+    """An op that we have no rule for is taken to keep its input's first size, where the file leaves that open."""
+
+    def rule(x: Known, *_: Known) -> list[Known]:
+        return [Known(None, (x.shape[0], *shape[1:]) if shape[:1] == (None,) else shape) for shape in declared]
+
+    return rule
 
 
 class Traversal:
@@ -64,7 +75,8 @@ class Traversal:
         self.unsafe: set[str] = set()
         self.constants: list[int] = []
         self.unknown: set[str] = set()
-        self.depth = 0
+        self.depth = 0  # of functions and loops
+        self.calls = 0  # of functions alone
 
     def notes(self, options: Options) -> list[Note]:
         if not self.unknown:
@@ -82,15 +94,18 @@ class Traversal:
         weights = self.builder.weights
         if len(self.constants) == len(weights):
             biases = {node.inputs[1] for node in self.builder.nodes if node.op == "BiasAdd"}
+            quantized = {node.inputs[0] for node in self.builder.nodes if node.op == "Dequantize"}
+            states = control.initial_states(self.builder)
             for tensor, weight in weights.items():
-                if weight.dtype in FLOAT_BITS and (math.prod(weight.shape) > 1 or tensor in biases):
+                is_learned = (weight.dtype in FLOAT_BITS or tensor in quantized) and tensor not in states
+                if is_learned and (math.prod(weight.shape) > 1 or tensor in biases):
                     weights[tensor] = replace(weight, parameters=math.prod(weight.shape))
 
     def run(
-        self, nodes: Sequence[Message], wanted: Sequence[str], arguments: Mapping[str, int], scope: tuple[str, ...]
+        self, table: NodeTable, wanted: Sequence[str], given: Mapping[str, Sequence[int]], scope: tuple[str, ...]
     ) -> list[int]:
-        by_name = {node.text(1): node for node in nodes}
-        made: dict[str, list[int]] = {name: [tensor] for name, tensor in arguments.items()}
+        """Write out what `wanted` needs. `given` holds the outputs of arguments, and of nodes already written."""
+        made = {name: list(tensors) for name, tensors in given.items()}
 
         def tensor(ref: str) -> int:
             name, *rest = ref.split(":")
@@ -105,18 +120,47 @@ class Traversal:
             if (name := pending[-1]) in made:
                 pending.pop()
                 continue
-            refs = [ref for ref in by_name[name].texts(3) if not ref.startswith("^")]
+            frame = table.frame_left_by(name)
+            refs = list(frame.entering.values()) if frame else table.inputs(name)
             missing = [source for ref in reversed(refs) if (source := ref.partition(":")[0]) not in made]
-            if missing and name not in entered:
+            if missing and name in entered:
+                raise ValueError("its graph has a cycle")
+            if missing:
                 entered.add(name)
-                pending += [source for source in missing if source not in entered]
-            else:  # what is still missing is the back edge of an old-style loop
-                made[name] = self._node(
-                    by_name[name], [tensor(ref) for ref in refs if ref.partition(":")[0] in made], scope
-                )
+                pending += missing
+            elif frame:
+                made |= self._frame(table, frame, dict(zip(frame.entering, map(tensor, refs), strict=True)), scope)
+            else:
+                made[name] = self._node(table.nodes[name], [tensor(ref) for ref in refs], scope)
         # A side effect hangs on a control edge, so it is looked for in the whole of a function.
-        self.unsafe |= UNSAFE.intersection(node.text(2) for name, node in by_name.items() if self.depth or name in made)
+        reached = table.nodes if self.calls else table.nodes.keys() & made.keys()
+        self.unsafe |= UNSAFE.intersection(table.nodes[name].text(2) for name in reached)
         return [tensor(ref) for ref in wanted]
+
+    def _frame(
+        self, table: NodeTable, frame: Frame, entering: Mapping[str, int], scope: tuple[str, ...]
+    ) -> dict[str, list[int]]:
+        """Write out a loop that is spelled with Enter, Merge, Switch and Exit, and return what each Exit gives."""
+        variables = frame.variables
+
+        def part(wanted: Sequence[str], inner: Sequence[int]) -> list[int]:
+            given = {name: [tensor] for name, tensor in entering.items()}
+            for variable, tensor in zip(variables, inner, strict=True):
+                given |= {reader: [tensor, tensor] for reader in variable.readers}
+            return self.run(table, wanted, given, scope)
+
+        limits.check_nesting(self.depth)
+        self.depth += 1
+        name = text.clean(frame.name).removesuffix("/while_context")
+        loop = control.Loop(
+            initial=[entering[variable.enter] for variable in variables],
+            is_fixed=[table.behind(variable.following, _ALIASES) in variable.readers for variable in variables],
+            condition=lambda inner: part([frame.condition], inner)[0],
+            body=lambda inner: part([variable.following for variable in variables], inner),
+        )
+        results = control.add_loop(self.builder, name, "While", (*scope, *name.split("/"))[:32], loop)
+        self.depth -= 1
+        return {leaving: [result] for v, result in zip(variables, results, strict=True) for leaving in v.exits}
 
     def _calls(self, name: str) -> Iterator[str | None]:
         for node in self.functions[name].all(3):
@@ -124,17 +168,24 @@ class Traversal:
             yield from filter(self.functions.__contains__, named)
             yield None
 
-    def _call(self, name: str, operands: Sequence[int], scope: tuple[str, ...]) -> list[int]:
+    def _ends(self, name: str) -> tuple[list[str], list[str]]:
+        """A function's arguments, and the tensors that it returns."""
         function = self.functions[name]
-        if not self.depth:
-            limits.check_expansion([name], self._calls)
-        signature = function[1]
         returned = {entry.text(1): entry.text(2) for entry in function.all(4)}
+        arguments = [argument.text(1) for argument in function[1].all(2)]
+        return arguments, [returned[result.text(1)] for result in function[1].all(3)]
+
+    def _call(self, name: str, operands: Sequence[int], scope: tuple[str, ...]) -> list[int]:
+        if not self.calls:
+            limits.check_expansion([name], self._calls)
+        arguments, returned = self._ends(name)
         limits.check_nesting(self.depth)
         self.depth += 1
-        arguments = {argument.text(1): operand for argument, operand in zip(signature.all(2), operands, strict=False)}
-        results = self.run(function.all(3), [returned[result.text(1)] for result in signature.all(3)], arguments, scope)
+        self.calls += 1
+        given = {argument: [operand] for argument, operand in zip(arguments, operands, strict=False)}
+        results = self.run(NodeTable(self.functions[name].all(3)), returned, given, scope)
         self.depth -= 1
+        self.calls -= 1
         return results
 
     def _node(self, node: Message, inputs: list[int], outer: tuple[str, ...]) -> list[int]:
@@ -159,18 +210,32 @@ class Traversal:
         scope = (outer + tuple(text.clean(name).split("/")[:-1]))[:32]
         if op in _CALLS or op in self.functions:
             return self._call(settings.get("f") or op, inputs, scope)
-        if op in ("While", "StatelessWhile", "If", "StatelessIf"):
-            return self._control(name, op, settings, inputs, (*scope, text.clean(name).rpartition("/")[2]))
-        return self._plain(name, op, settings, inputs, scope, self._declared(name, op, raw))
+        own = (*scope, text.clean(name).rpartition("/")[2])
+        if op in ("While", "StatelessWhile"):
+            return control.add_loop(builder, name, op, own, self._loop(settings, inputs, own))
+        if op in ("If", "StatelessIf"):
+            branches = {
+                label: partial(self._call, settings[f"{label}_branch"], inputs[1:], (*own, label))
+                for label in ("then", "else")
+            }
+            return control.add_branch(builder, name, op, own, inputs, branches)
+        return self._plain(name, op, settings, inputs, scope, self._declared(name, raw))
 
-    def _declared(self, name: str, op: str, raw: Mapping[str, Message]) -> list[tuple[Size, ...] | None]:
-        """An unknown first size is taken as the batch, unless the op's values decide it."""
+    def _loop(self, a: Mapping[str, Any], inputs: Sequence[int], scope: tuple[str, ...]) -> control.Loop:
+        arguments, returned = self._ends(a["body"])
+        table = NodeTable(self.functions[a["body"]].all(3))
+        return control.Loop(
+            initial=inputs,
+            is_fixed=[table.behind(ref, _ALIASES) == name for name, ref in zip(arguments, returned, strict=True)],
+            condition=lambda inner: self._call(a["cond"], inner, (*scope, "condition"))[0],
+            body=lambda inner: self._call(a["body"], inner, (*scope, "body")),
+        )
+
+    def _declared(self, name: str, raw: Mapping[str, Message]) -> list[tuple[int | None, ...] | None]:
         stored = (
             [protos.shape_of(shape) for shape in raw["_output_shapes"][1].all(7)] if "_output_shapes" in raw else []
         )
-        shapes = (None if self.depth else self.hints.get(name)) or stored
-        first = None if ops.FUNCTIONS.get(op) is Function.DATA_SIZED else "batch"
-        return [shape and _sizes(shape, first) for shape in shapes]
+        return [_sizes(shape) for shape in (None if self.calls else self.hints.get(name)) or stored]
 
     def _plain(
         self,
@@ -195,6 +260,8 @@ class Traversal:
             result = infer(a, *operands) if infer else []
             return [result] if isinstance(result, Known) else result
 
+        function = ops.FUNCTIONS.get(op, Function.OTHER)
+        is_guessed = infer is None and function is not Function.DATA_SIZED
         roles = {"x": 2 if kind is Kind.DECONV else 0, "weight": 1}
         shown = {
             text.clean(key): text.clean(str(value))[:200]
@@ -207,78 +274,11 @@ class Traversal:
             kind,
             inputs,
             outputs,
-            rule,
+            _row_by_row(declared) if is_guessed else rule,
             scope=scope,
-            function=ops.FUNCTIONS.get(op, Function.OTHER),
+            function=function,
             roles=roles,
-            facts=self._facts(op, kind, a, inputs),
+            facts=ops.facts_of(op, kind, a),
             attributes=shown,
         )
         return outputs
-
-    def _facts(self, op: str, kind: Kind, a: Mapping[str, Any], inputs: Sequence[int]) -> NodeFacts:
-        if kind in (Kind.CONV, Kind.DECONV):
-            channel_axis = 1 if a.get("data_format", "").startswith("NC") else -1
-            kernel = self.builder.declared[inputs[1]].shape
-            groups = kernel[-2] if op == "DepthwiseConv2dNative" and kernel else 1
-            return NodeFacts(groups=groups, channel_axis=channel_axis)
-        if op == "Square":
-            return NodeFacts(scalar=2)
-        if op == "Einsum":
-            return NodeFacts(equation=a["equation"])
-        if kind is Kind.MATMUL:
-            return NodeFacts(inner_axis=-2 if a.get("transpose_a") or a.get("adj_x") else -1)
-        if kind is Kind.POOL:
-            return NodeFacts(pool_window=math.prod(a["ksize"]))
-        return NO_FACTS
-
-    def _control(
-        self, name: str, op: str, a: Mapping[str, Any], inputs: list[int], scope: tuple[str, ...]
-    ) -> list[int]:
-        builder = self.builder
-        is_loop = "While" in op
-        spans = {}
-        results = list[int]()
-        # A loop's counters and states change on every pass, so only their types go in; its weights go in as they are.
-        operands = [self._carried(tensor, scope) for tensor in inputs] if is_loop else inputs[1:]
-        for label in ("body",) if is_loop else ("then", "else"):
-            start = len(builder.nodes)
-            returned = self._call(a[label if is_loop else f"{label}_branch"], operands, (*scope, label))
-            spans[label] = range(start, len(builder.nodes))
-            results = results + returned
-        outputs = [builder.tensor(f"{name}:{n}") for n in range(len(returned))]
-        owner = len(builder.nodes)
-        builder.node(
-            name,
-            op,
-            Kind.CONTROL,
-            inputs + results,
-            outputs,
-            lambda *xs: [Known(x.dtype, x.shape) for x in xs[-len(outputs) :]],
-            scope=scope,
-        )
-        # Keras steps a recurrent layer through a list, whose length is then the trip count.
-        lists = [node.inputs[0] for node in builder.nodes[start:] if node.op == "TensorListGetItem"]
-        for label, span in spans.items():
-
-            def region(state: Sequence[Known], label: str = label, span: range = span) -> Region:
-                trips = state[lists[0]].shape[0] if is_loop and lists and state[lists[0]].shape else None
-                return Region(owner, label, span, trips, exclusive=not is_loop)
-
-            builder.regions.append(region)
-        return outputs
-
-    def _carried(self, tensor: int, scope: tuple[str, ...]) -> int:
-        if tensor in self.builder.weights and self.builder.declared[tensor].value is None:
-            return tensor
-        inner = self.builder.tensor(self.builder.names[tensor])
-        return self.builder.node(
-            "carried",
-            "LoopInput",
-            Kind.VIEW,
-            [tensor],
-            [inner],
-            lambda x: [Known(x.dtype, x.shape)],
-            scope=scope,
-            function=Function.LOOP_INPUT,
-        )

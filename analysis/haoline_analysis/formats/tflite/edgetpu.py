@@ -26,6 +26,8 @@ _SUPPORTED = """ADD SUB MUL MAXIMUM MINIMUM LOGISTIC TANH RELU RELU6 RELU_N1_TO_
     RESIZE_BILINEAR RESHAPE SOFTMAX
     RESIZE_NEAREST_NEIGHBOR SPLIT SQUEEZE STRIDED_SLICE TRANSPOSE QUANTIZE SUM EXPAND_DIMS PACK PRELU TRANSPOSE_CONV
     REDUCE_MAX REDUCE_MIN RSQRT SQUARED_DIFFERENCE UNIDIRECTIONAL_SEQUENCE_LSTM BATCH_MATMUL"""
+_NEVER_FUSED = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "CONCATENATION")
+_WRONG_WIDTHS = {"int16", "uint16", "int4", "uint4", "int2"}
 _USABLE_CACHE_BYTES = int(6.9 * 2**20)  # the least that compiler reports show
 _LONGEST_SOFTMAX = 16_000
 _LARGEST_UPSCALE = 8  # a guess: the compiler refuses some resizes to protect precision, and does not say which
@@ -40,6 +42,9 @@ def _obstacle(builder: Builder, node: Node) -> str | None:
     settings = node.attributes
     if any(builder.declared[tensor].dtype in FLOAT_BITS for tensor in tensors):
         return AT_THE_EDGE if node.kind is Kind.QUANTIZE else "it works on floats"
+    typed = tensors[:1] if node.op == "UNIDIRECTIONAL_SEQUENCE_LSTM" else tensors  # its cell is always 16 bits
+    if any(builder.declared[tensor].dtype in _WRONG_WIDTHS for tensor in typed):
+        return "it works on integers that are not 8 bits wide"
     if node.op not in _SUPPORTED.split():
         return "the op is not supported"
     if not all(isinstance(size, int) for shape in shapes for size in shape[1:]):
@@ -48,7 +53,7 @@ def _obstacle(builder: Builder, node: Node) -> str | None:
         return "more than its three innermost dimensions exceed 1"
     if settings.get("DilationHFactor") != settings.get("DilationWFactor"):
         return "its dilation differs between x and y"
-    if "CONV" not in node.op and settings.get("FusedActivationFunction", "0") != "0":
+    if node.op in _NEVER_FUSED and settings.get("FusedActivationFunction", "0") != "0":
         return "it has a fused activation"
     counts = [math.prod(size for size in shape if isinstance(size, int)) for shape in shapes]
     if node.op == "SOFTMAX" and counts[0] > _LONGEST_SOFTMAX:
@@ -63,8 +68,11 @@ def predict(builder: Builder) -> list[str]:
     verdicts = []
     on_cpu = set[int]()
     inputs = {port.tensor for port in builder.inputs}
-    for node in builder.nodes:
+    enclosed = {index for region in builder.resolve({}).regions for index in region.nodes} if builder.regions else ()
+    for index, node in enumerate(builder.nodes):
         obstacle = None if node.op == COMPILED else _obstacle(builder, node)
+        if index in enclosed:
+            obstacle = "it is in a loop, a branch or another signature"
         verdict = obstacle or (STRANDED if on_cpu.intersection(node.inputs) else MAPPED)
         if verdict != MAPPED and not (verdict == AT_THE_EDGE and inputs.intersection(node.inputs)):
             on_cpu.update(node.outputs)

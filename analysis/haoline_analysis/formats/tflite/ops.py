@@ -2,43 +2,67 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
+import struct
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import tflite
+from flatbuffers import flexbuffers
 
-from haoline_analysis.formats.builder import by_op
+from haoline_analysis.formats.builder import Known, by_op
+from haoline_analysis.formats.tensorflow import ops as tensorflow_ops
+from haoline_analysis.formats.tensorflow import protos
+from haoline_analysis.formats.tensorflow import rules as shared
+from haoline_analysis.formats.tflite import rules
+from haoline_analysis.formats.tflite.flatbuffer import Operator
 from haoline_analysis.graph import Function, Kind
 
-NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
-_KINDS = [
-    (r"TRANSPOSE_CONV", Kind.DECONV),
-    (r"(DEPTHWISE_)?CONV_\dD", Kind.CONV),
-    (r"FULLY_CONNECTED|BATCH_MATMUL", Kind.MATMUL),
-    (r"(\w+_SEQUENCE_)?(LSTM|RNN)", Kind.RECURRENT),
-    (r"\w+_POOL_2D", Kind.POOL),
-    (r"(LOG_)?SOFTMAX", Kind.SOFTMAX),
-    (r"\w+_NORMALIZATION", Kind.NORM),
-    (r"RELU\w*|LEAKY_RELU|PRELU|LOGISTIC|TANH|ELU|GELU|HARD_SWISH", Kind.ACTIVATION),
-    (r"MEAN|SUM|REDUCE_\w+|ARG_M..|TOPK_V2", Kind.REDUCE),
-    (r"RESIZE_\w+", Kind.RESAMPLE),
-    (r"GATHER\w*|(STRIDED_)?SLICE|EMBEDDING_LOOKUP", Kind.LOOKUP),
-    (r"RESHAPE|SQUEEZE|EXPAND_DIMS", Kind.VIEW),
-    (
-        r"CONCATENATION|(UN)?PACK|SPLIT\w*|TRANSPOSE|\w*PAD\w*|TILE|FILL|RANGE"
-        r"|BROADCAST_TO|REVERSE_V2|(SPACE|BATCH|DEPTH)_TO_\w+",
-        Kind.MOVEMENT,
-    ),
-    (r"(DE)?QUANTIZE", Kind.QUANTIZE),
-    (r"CAST", Kind.CAST),
-    (r"SHAPE|RANK|ZEROS_LIKE", Kind.SHAPE),
-    (
-        r"ADD\w*|SUB|MUL|DIV|POW|R?SQRT|SQUARE\w*|EXP|LOG|NEG|ABS|SIN|COS|FLOOR\w*"
-        r"|CEIL|ROUND|M..IMUM|\w*EQUAL|LESS|GREATER|LOGICAL_\w+|SELECT\w*|CUMSUM",
-        Kind.ELEMENTWISE,
-    ),
+# Each op that works as one of TensorFlow's does, and that op where it is more than another spelling.
+_TWINS = """ADD ADD_N SUB MUL DIV POW SQRT RSQRT SQUARE SQUARED_DIFFERENCE EXP LOG NEG ABS SIN COS SIGN ATAN2 FLOOR
+    FLOOR_DIV FLOOR_MOD CEIL ROUND MAXIMUM MINIMUM EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL LOGICAL_AND
+    LOGICAL_OR LOGICAL_NOT SELECT SELECT_V2 CUMSUM BITWISE_XOR RIGHT_SHIFT RELU RELU6 LEAKY_RELU ELU TANH
+    LOGISTIC=Sigmoid SOFTMAX LOG_SOFTMAX MEAN SUM REDUCE_MAX=Max REDUCE_MIN=Min REDUCE_PROD=Prod REDUCE_ANY=Any
+    REDUCE_ALL=All ARG_MAX ARG_MIN TOPK_V2=TopKV2 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR GATHER_ND SLICE SQUEEZE
+    EXPAND_DIMS PACK UNPACK SPLIT SPLIT_V TRANSPOSE PAD PADV2=PadV2 MIRROR_PAD TILE FILL RANGE BROADCAST_TO
+    BROADCAST_ARGS REVERSE_V2 REVERSE_SEQUENCE SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND=SpaceToBatchND
+    BATCH_TO_SPACE_ND=BatchToSpaceND ONE_HOT SCATTER_ND SHAPE RANK ZEROS_LIKE BATCH_MATMUL=BatchMatMul REAL IMAG
+    COMPLEX_ABS RFFT2D=RFFT2D RANDOM_UNIFORM RANDOM_STANDARD_NORMAL"""
+# Their options, under the names of TensorFlow's attributes.
+_ATTRIBUTES = {
+    "AdjX": "adj_x", "AdjY": "adj_y", "Axis": "axis", "BatchDims": "batch_dims", "BeginMask": "begin_mask",
+    "BlockSize": "block_size", "EllipsisMask": "ellipsis_mask", "EndMask": "end_mask", "KeepDims": "keep_dims",
+    "NewAxisMask": "new_axis_mask", "Num": "num", "NumSplits": "num_split", "ShrinkAxisMask": "shrink_axis_mask",
+    "SqueezeDims": "squeeze_dims",
+}  # fmt: skip
+_OWN: list[tuple[str, Kind, shared.Rule]] = [
+    ("CONV_2D", Kind.CONV, rules.conv),
+    ("DEPTHWISE_CONV_2D", Kind.CONV, rules.depthwise),
+    ("CONV_3D", Kind.CONV, rules.conv_3d),
+    ("TRANSPOSE_CONV CONV_3D_TRANSPOSE", Kind.DECONV, rules.transposed),
+    ("FULLY_CONNECTED", Kind.MATMUL, rules.dense),
+    ("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM", Kind.RECURRENT, rules.recurrent(8)),
+    ("RNN UNIDIRECTIONAL_SEQUENCE_RNN", Kind.RECURRENT, rules.recurrent(2)),
+    ("BIDIRECTIONAL_SEQUENCE_LSTM", Kind.RECURRENT, rules.bidirectional(8, 25)),
+    ("BIDIRECTIONAL_SEQUENCE_RNN", Kind.RECURRENT, rules.bidirectional(2, 6)),
+    ("SVDF", Kind.RECURRENT, rules.svdf),
+    ("AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D", Kind.POOL, rules.pool),
+    ("L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION", Kind.NORM, shared.same),
+    ("RELU_N1_TO_1 RELU_0_TO_1 PRELU GELU HARD_SWISH", Kind.ACTIVATION, shared.same),
+    ("BUCKETIZE", Kind.ELEMENTWISE, shared.same),
+    ("QUANTIZE DEQUANTIZE FAKE_QUANT", Kind.QUANTIZE, shared.same),
+    ("CAST", Kind.CAST, lambda s, x: shared.converted(x, s["dtype"])),
+    ("RESHAPE", Kind.VIEW, rules.reshape),
+    ("STRIDED_SLICE", Kind.LOOKUP, rules.strided_slice),
+    ("GATHER", Kind.LOOKUP, lambda s, x, at: shared.gathered(s, x, at, shared.constant(s.get("axis", 0)))),
+    ("EMBEDDING_LOOKUP", Kind.LOOKUP, lambda s, table, at: shared.gathered({}, table, at)),  # the writer swaps them
+    ("CONCATENATION", Kind.MOVEMENT, lambda s, *xs: shared.joined(xs, s.get("axis", 0))),
+    ("DENSIFY DYNAMIC_UPDATE_SLICE MATRIX_SET_DIAG", Kind.MOVEMENT, shared.same),
+    ("MATRIX_DIAG", Kind.MOVEMENT, lambda s, x: Known(None, (*x.shape, x.shape[-1]))),
+    ("SPARSE_TO_DENSE", Kind.MOVEMENT, lambda s, at, shape, *_: Known(None, shape.value)),
+    ("READ_VARIABLE", Kind.MOVEMENT, lambda s, handle: Known(None, s["shape"])),
+    ("ASSIGN_VARIABLE", Kind.MOVEMENT, lambda s, handle, x: Known(None, x.shape)),
+    ("VAR_HANDLE", Kind.CONSTANT, lambda s: Known(None, ())),
 ]
-FUNCTIONS = by_op(
+_FUNCTIONS = by_op(
     {
         Function.ADD: "ADD ADD_N",
         Function.SUB: "SUB",
@@ -68,71 +92,55 @@ FUNCTIONS = by_op(
         Function.RANGE: "RANGE",
         Function.DEQUANTIZE: "DEQUANTIZE",
         Function.RANDOM: "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL",
-        Function.DATA_SIZED: "WHERE UNIQUE",
-        Function.UNREAD_CONTROL: "IF WHILE",
+        Function.DATA_SIZED: "WHERE UNIQUE SEGMENT_SUM",
+        Function.UNREAD_CONTROL: "STABLEHLO_WHILE",
     }
 )
-_OPTIONS = {
-    "CONV_2D": (tflite.Conv2DOptions, "DilationHFactor DilationWFactor StrideH StrideW FusedActivationFunction"),
-    "DEPTHWISE_CONV_2D": (
-        tflite.DepthwiseConv2DOptions,
-        "DilationHFactor DilationWFactor StrideH StrideW FusedActivationFunction",
-    ),
-    "AVERAGE_POOL_2D": (tflite.Pool2DOptions, "FilterHeight FilterWidth FusedActivationFunction"),
-    "MAX_POOL_2D": (tflite.Pool2DOptions, "FilterHeight FilterWidth FusedActivationFunction"),
-    "CONCATENATION": (tflite.ConcatenationOptions, "Axis FusedActivationFunction"),
-    "BATCH_MATMUL": (tflite.BatchMatMulOptions, "AdjX AdjY"),
-}
-# The ops that the converter fuses an activation into, and the function of each of its codes.
-_FUSING = {
-    "CONV_2D": tflite.Conv2DOptions,
-    "DEPTHWISE_CONV_2D": tflite.DepthwiseConv2DOptions,
-    "TRANSPOSE_CONV": tflite.TransposeConvOptions,
-    "FULLY_CONNECTED": tflite.FullyConnectedOptions,
-    "ADD": tflite.AddOptions,
-    "SUB": tflite.SubOptions,
-    "MUL": tflite.MulOptions,
-    "DIV": tflite.DivOptions,
-}
-_FUSED = {1: Function.MAX, 2: Function.CLIP, 3: Function.CLIP, 4: Function.TANH}
+FUSED = {1: Function.MAX, 2: Function.CLIP, 3: Function.CLIP, 4: Function.TANH}  # by FusedActivationFunction
+_FLEX = "Flex"  # before the name of a TensorFlow op that the file carries as it is
 
 
-def kind_of(op: str) -> Kind:
-    return next((kind for pattern, kind in _KINDS if re.fullmatch(pattern, op)), Kind.OPAQUE)
+def _twin(entry: str) -> tuple[str, tuple[Kind, shared.Rule]]:
+    op, _, twin = entry.partition("=")
+    return op, tensorflow_ops.OPS[twin or op.title().replace("_", "")]
 
 
-def settings_of(op: str, operator: Any) -> dict[str, int]:
-    """Read the options that costs and the Edge TPU's rules need."""
-    if op not in _OPTIONS:
-        return {}
-    options_class, fields = _OPTIONS[op]
-    options = _parsed(operator, options_class)
-    return {field: int(getattr(options, field)()) for field in fields.split()} if options else {}
+_BUILTINS = dict(map(_twin, _TWINS.split())) | {op: (kind, rule) for ops, kind, rule in _OWN for op in ops.split()}
 
 
-def _parsed(operator: Any, options_class: Any) -> Any:
-    """An operator's options, or None if it has none."""
-    table = operator.BuiltinOptions()
-    if not table:
-        return None
-    options = options_class()
-    options.Init(table.Bytes, table.Pos)
-    return options
+class Meaning(NamedTuple):
+    kind: Kind = Kind.OPAQUE
+    function: Function = Function.OTHER
+    rule: shared.Rule | None = None
+    settings: Mapping[str, Any] = {}  # that the rule takes
 
 
-def fused_activation(op: str, operator: Any) -> Function | None:
-    """Read the activation that was fused into an operator."""
-    options = _parsed(operator, _FUSING[op]) if op in _FUSING else None
-    return _FUSED.get(options.FusedActivationFunction()) if options else None
+def meaning_of(operator: Operator) -> Meaning:
+    """Say what an operator does. One that is not listed is opaque."""
+    op = operator.op
+    if operator.is_custom:
+        return _custom(operator)
+    function = _FUNCTIONS.get(op, Function.OTHER)
+    is_basic_cell = op == "LSTM" and operator.settings.get("KernelType")  # it has other operands
+    if op not in _BUILTINS or is_basic_cell:
+        return Meaning(function=function)
+    kind, rule = _BUILTINS[op]
+    return Meaning(kind, function, rule, {_ATTRIBUTES.get(key, key): value for key, value in operator.settings.items()})
 
 
-def groups_of(op: str, image: Any, kernel: Any) -> int:
-    """Work out a convolution's groups from the shapes of its first two inputs."""
-    if op.startswith("DEPTHWISE") and kernel:
-        return kernel[-1] if isinstance(kernel[-1], int) else 1
-    if op != "CONV_2D" or not image or not kernel:
-        return 1
-    channels = image[-1]
-    per_group = kernel[-1]
-    is_known = isinstance(channels, int) and isinstance(per_group, int) and 0 < per_group <= channels
-    return int(channels // per_group) if is_known else 1
+def _custom(operator: Operator) -> Meaning:
+    options = operator.custom_options
+    if operator.op == "Convolution2DTransposeBias" and len(options) >= 12:
+        padding, across, down = struct.unpack_from("<3i", options)
+        settings = {"Padding": padding - 1, "StrideW": across, "StrideH": down}
+        return Meaning(Kind.DECONV, Function.OTHER, rules.transposed_with_bias, settings)
+    name = operator.op.removeprefix(_FLEX)
+    if name == operator.op or not options:
+        return Meaning()
+    function = tensorflow_ops.FUNCTIONS.get(name, Function.OTHER)
+    if name not in tensorflow_ops.OPS:
+        return Meaning(function=function)
+    written = bytes(flexbuffers.GetRoot(options).AsVector[1].AsStringBytes)
+    attributes = protos.Message(written, 0, len(written)).mapping(5)
+    kind, rule = tensorflow_ops.OPS[name]
+    return Meaning(kind, function, rule, {key: protos.attribute(value) for key, value in attributes.items()})
