@@ -31,6 +31,11 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             with h5py.File(source, "r") as file:
                 file.visititems(note)
                 config = file.attrs.get("model_config")
+                about = {key: _text(file.attrs[key]) for key in ("keras_version", "backend") if key in file.attrs}
         except (OSError, RuntimeError):
             raise HaolineError("its HDF5 cannot be read") from None
-    return {"datasets": datasets, "config": config.decode() if isinstance(config, bytes) else config}
+    return {"datasets": datasets, "config": config and _text(config), "about": about}
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)

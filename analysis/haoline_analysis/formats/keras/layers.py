@@ -4,122 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from haoline_analysis.base import text
-from haoline_analysis.formats.builder import Builder, Known, by_op, reshaped, window_output
-from haoline_analysis.graph import Function, Kind, NodeFacts, Shape
-
-ShapeRule = Callable[..., Any]  # from the shapes of the data inputs
-_POLICY_TYPES = {"bfloat16": "bf16", "float16": "fp16", "float64": "fp64"}  # the first name contains the second
-# Layers go by their class, and activations by the name that a layer's configuration gives them.
-_FUNCTIONS = by_op(
-    {
-        Function.ADD: "Add",
-        Function.SUB: "Subtract",
-        Function.MUL: "Multiply",
-        Function.EXP: "exponential",
-        Function.MAX: "Maximum ReLU relu",
-        Function.MIN: "Minimum",
-        Function.CLIP: "relu6 hard_tanh",
-        Function.TANH: "tanh",
-        Function.SIGMOID: "sigmoid",
-        Function.HARD_SIGMOID: "hard_sigmoid",
-        Function.SOFTPLUS: "softplus",
-        Function.BATCH_NORM: "BatchNormalization",
-        Function.CONCAT: "Concatenate",
-        Function.RESHAPE: "Reshape",
-        Function.TRANSPOSE: "Permute",
-    }
-)
-
-
-@dataclass(frozen=True)
-class KerasLayer:
-    """One call of one layer."""
-
-    builder: Builder
-    op: str
-    config: Mapping[str, Any]
-    scope: tuple[str, ...]
-    inputs: Sequence[int]
-    weights: Mapping[str, int]  # by their names in the file, in order
-    keywords: Sequence[str] = ()  # that each input was passed by; empty for a positional one
-
-    def __getitem__(self, key: str) -> Any:
-        return self.config.get(key)
-
-    @property
-    def channel_axis(self) -> int:
-        return 1 if self["data_format"] == "channels_first" else -1
-
-    @property
-    def attributes(self) -> dict[str, str]:
-        """Pick the settings that are short enough to show."""
-        shown = {key: value for key, value in self.config.items() if key not in ("name", "trainable")}
-        return {text.clean(key): text.clean(str(value)) for key, value in shown.items() if _is_plain(value)}
-
-    def _function(self, op: str) -> Function:
-        if op == "ReLU" and self["max_value"] is not None:
-            return Function.CLIP
-        return _FUNCTIONS.get(op, Function.OTHER)
-
-    def shape(self, weight: int) -> Shape:
-        return self.builder.weights[weight].shape
-
-    def emit(
-        self,
-        kind: Kind,
-        rule: ShapeRule | None,
-        inputs: Sequence[int],
-        weights: Sequence[int] = (),
-        op: str = "",
-        **rest: Any,
-    ) -> int:
-        name = "/".join((*self.scope, op) if op else self.scope)
-        dtype = next((ours for theirs, ours in _POLICY_TYPES.items() if theirs in str(self["dtype"])), "fp32")
-        if kind is not Kind.OPAQUE:
-            rest.setdefault("function", self._function(op or self.op))
-        rest.setdefault("roles", {"x": 0, "weight": len(inputs), "bias": len(inputs) + 1})
-
-        def infer(*operands: Known) -> list[Known]:
-            return [Known(dtype, rule(*(operand.shape for operand in operands[: len(inputs)])))] if rule else []
-
-        output = self.builder.tensor(name, dtype)
-        return self.builder.node(
-            name,
-            op or self.op,
-            kind,
-            [*inputs, *weights],
-            [output],
-            infer,
-            scope=self.scope,
-            attributes=self.attributes,
-            **rest,
-        )
-
-    def whole(self, kind: Kind, rule: ShapeRule | None, **rest: Any) -> int:
-        """Add the layer as one node, and return its result."""
-        return self.emit(kind, rule, self.inputs, list(self.weights.values()), **rest)
-
-    def activated(self, x: int) -> int:
-        name = self["activation"] if isinstance(self["activation"], str) else "activation"
-        if self["activation"] in (None, "linear"):
-            return x
-        return self.emit(Kind.SOFTMAX if "softmax" in name else Kind.ACTIVATION, _same, [x], op=text.clean(name))
-
-
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, int | float) or (isinstance(value, str | list) and len(str(value)) < 40)
-
-
-def _same(shape: Shape, *_: Shape) -> Shape:
-    return shape
+from haoline_analysis.formats.builder import Known, reshaped, window_output
+from haoline_analysis.formats.keras import attention
+from haoline_analysis.formats.keras.call import KerasLayer, ShapeRule, same
+from haoline_analysis.formats.tensorflow import rules
+from haoline_analysis.graph import Kind, NodeFacts, Shape
 
 
 def _spatial(layer: KerasLayer, shape: Shape, side: Callable[[int, int], int], channels: int | None = None) -> Shape:
@@ -173,68 +68,138 @@ def _dense(layer: KerasLayer) -> int:
     inputs, outputs = layer.shape(next(iter(layer.weights.values())))
 
     def rule(shape: Shape) -> Shape:
-        if shape[-1] != inputs:
+        if shape[-1] + 0 != inputs:
             raise ValueError(f"it takes {inputs} features, not {shape[-1]}")
         return (*shape[:-1], outputs)
 
     return layer.activated(layer.whole(Kind.MATMUL, rule))
 
 
+def _einsum_dense(layer: KerasLayer) -> int:
+    kernel = Known(None, layer.shape(next(iter(layer.weights.values()))))
+    rule = lambda shape: rules.einsum(layer.config, Known(None, shape), kernel).shape  # noqa: E731
+    return layer.activated(layer.whole(Kind.MATMUL, rule, facts=NodeFacts(equation=layer["equation"])))
+
+
+def _dot(layer: KerasLayer) -> int:
+    first, second = (_each(layer["axes"], n) for n in range(2))
+
+    def rule(x: Shape, y: Shape) -> Shape:
+        kept = (*np.delete(x, first), *np.delete(y, second)[1:])
+        return kept if len(kept) > 1 else (*kept, 1)
+
+    return layer.whole(Kind.MATMUL, rule, facts=NodeFacts(inner_axis=first))
+
+
+def _unwrapped(layer: KerasLayer) -> KerasLayer:
+    """Bidirectional has the settings of the layer inside it."""
+    if layer.op != "Bidirectional":
+        return layer
+    return replace(layer, op=layer["layer"]["class_name"], config=layer["layer"]["config"])
+
+
+def _units(op: str, config: Mapping[str, Any]) -> int | None:
+    """The width of a recurrent layer or cell, if it is built in."""
+    if op == "RNN":
+        return _units(config["cell"]["class_name"], config["cell"]["config"])
+    if op == "StackedRNNCells":
+        widths = [_units(cell["class_name"], cell["config"]) for cell in config["cells"]]
+        return widths[-1] if all(widths) else None
+    return config.get("units") if re.fullmatch(r"(CuDNN)?(LSTM|GRU|SimpleRNN)(Cell)?", op) else None
+
+
+def state_rule(op: str, config: Mapping[str, Any]) -> ShapeRule | None:
+    """Give the shape of a recurrent layer's further outputs, from that of its first."""
+    if op == "Bidirectional" and config.get("merge_mode") is None:
+        return None if config["layer"]["config"].get("return_state") else same
+    inner: Any = config["layer"] if op == "Bidirectional" else {"class_name": op, "config": config}
+    if inner["class_name"].startswith("ConvLSTM") and op != "Bidirectional":
+        return lambda shape: (shape[0], *shape[2:]) if config.get("return_sequences") else shape
+    units = inner["config"].get("units")
+    return (lambda shape: (shape[0], units)) if units else None
+
+
 def _recurrent(layer: KerasLayer) -> int:
-    config = layer["layer"]["config"] if layer.op == "Bidirectional" else layer.config
-    width = config["units"] * (2 if layer["merge_mode"] == "concat" else 1)
-    # Each direction stores a kernel, a recurrent kernel and perhaps a bias.
-    group = 3 if config.get("use_bias", True) else 2
-    matrices = [len(layer.inputs) + n for n in range(len(layer.weights)) if n % group < 2]
+    inner = _unwrapped(layer)
+    if re.fullmatch(r"ConvLSTM\dD", inner.op):
+        return _conv_lstm(layer)
+    width = _units(inner.op, inner.config)
+    backward = layer["backward_layer"]
+    other = _units(backward["class_name"], backward["config"]) if backward else width
+    if width is None or other is None:
+        return layer.unknown()
+    if layer["merge_mode"] == "concat":
+        width += other
+    # Each cell stores a kernel, a recurrent kernel and perhaps a bias, which a GRU keeps as a matrix of two rows.
+    stored = enumerate(layer.weights, len(layer.inputs))
+    matrices = [position for position, name in stored if not re.search(r"(/2|bias(:0)?)$", name)]
     return layer.whole(
         Kind.RECURRENT,
-        lambda shape, *_: (*shape[: 2 if config.get("return_sequences") else 1], width),
+        lambda shape, *_: (*shape[: 2 if inner["return_sequences"] else 1], width),
         facts=NodeFacts(matrices=tuple(matrices)),
     )
 
 
-def _attention(layer: KerasLayer) -> int:
-    """Called as (query, value, key, attention_mask), of which the last two are optional."""
-    order = iter(("query", "value", "key"))
-    given = {name or next(order, "mask"): x for name, x in zip_longest(layer.keywords, layer.inputs)}
-    query = given.pop("query")
-    value = given.pop("value", query)
-    key = given.pop("key", value)
-    axes = layer["attention_axes"] or [1]
-    axes = axes if isinstance(axes, list) else [axes]
+def _conv_lstm(outer: KerasLayer) -> int:
+    """Every step makes the same two convolutions, so the steps are costed as one batch."""
+    layer = _unwrapped(outer)
+    directions = 2 if outer.op == "Bidirectional" else 1
+    filters = layer["filters"]
+    facts = NodeFacts(channel_axis=layer.channel_axis)
+    stored = list(layer.weights.values())
+    each = len(stored) // directions
 
-    def project(part: str, x: int) -> int:
-        stored = [weight for name, weight in layer.weights.items() if re.search(f"(^|/|_){part}(_dense)?/", name)]
-        dims = layer.shape(stored[0])
-        width = dims[-1] if part == "output" else math.prod(dims[1:])
-        return layer.emit(Kind.MATMUL, lambda shape: (*shape[:-1], width), [x], stored, part)
+    def channels(count: int) -> ShapeRule:
+        return lambda shape, *_: _spatial(layer, shape, lambda size, _: size, count)
 
-    def as_sequence(shape: Shape) -> Shape:
-        """Merge the axes that are attended over into one; any others join the batch."""
-        length = math.prod(shape[axis] for axis in axes)
-        return math.prod(shape[:-1]) // max(length, 1), length, shape[-1]
+    frames = add_frames(layer)
+    states = []
+    for start in range(0, len(stored), each):
+        kernel, recurrent, *bias = stored[start : start + each]
+        rule = _sliding(layer, layer["kernel_size"], 4 * filters)
+        gates = layer.emit(Kind.CONV, rule, [frames], [kernel, *bias], "Input", facts=facts)
+        state = layer.emit(Kind.ACTIVATION, channels(filters), [gates], op="State")
+        fed_back = layer.emit(Kind.CONV, channels(4 * filters), [state], [recurrent], "Recurrent", facts=facts)
+        states.append(layer.emit(Kind.ELEMENTWISE, same, [gates, fed_back], op="Gates"))
+    width = channels(2 * filters if outer["merge_mode"] == "concat" else filters)
+    kept = 2 if layer["return_sequences"] else 1
+    return layer.emit(Kind.MOVEMENT, lambda x, y, *_: (*x[:kept], *width(y)[1:]), [layer.inputs[0], *states])
 
-    sides = projected = [project("query", query), project("key", key), project("value", value)]
-    declared = layer.builder.declared[query].shape
-    is_plain = axes == [1] and (declared is None or len(declared) == 3)
-    if not is_plain:
-        sides = [layer.emit(Kind.VIEW, as_sequence, [side], op="Flatten") for side in projected]
-    facts = NodeFacts(heads=layer["num_heads"], kv_heads=layer["num_heads"])
-    roles = {"query": 0, "key": 1, "value": 2}
-    operands = [*sides, *given.values()]
-    mixed = layer.emit(
-        Kind.ATTENTION, lambda q, k, v, *_: (*q[:-1], v[-1]), operands, op="Attention", facts=facts, roles=roles
-    )
-    if not is_plain:
-        mixed = layer.emit(Kind.VIEW, lambda y, q: (*q[:-1], y[-1]), [mixed, projected[0]], op="Unflatten")
-    return project("output", mixed)
+
+def add_frames(layer: KerasLayer) -> int:
+    """Merge the steps of a layer's input into its batch."""
+    return layer.emit(Kind.VIEW, lambda shape: (shape[0] * shape[1], *shape[2:]), layer.inputs[:1], op="Frames")
+
+
+def _merged(layer: KerasLayer, *shapes: Shape) -> Shape:
+    """A merging layer lines its inputs up at the batch, and adds the missing axes after it."""
+    rank = max(map(len, shapes))
+    return rules.broadcast(*((*shape[:1], *[1] * (rank - len(shape)), *shape[1:]) for shape in shapes))
+
+
+def _sized(layer: KerasLayer, shape: Shape) -> Shape:
+    return _spatial(layer, shape, lambda _, n: layer[("height", "width")[n]])
+
+
+def _encoded(layer: KerasLayer) -> int:
+    """Look categories or words up. Where the vocabulary decides a size, the next layer may record it."""
+    mode = layer["output_mode"]
+    width = layer["num_tokens"] or layer["num_bins"]
+    if layer.op == "Discretization" and layer["bin_boundaries"]:
+        width = len(layer["bin_boundaries"]) + 1
+
+    def rule(shape: Shape) -> tuple[int | None, ...]:
+        if layer.op == "TextVectorization":
+            return shape[0], layer["output_sequence_length"] if mode == "int" else None
+        if mode == "int":
+            return shape
+        return (*shape, width) if mode == "one_hot" and shape[-1] != 1 else (*shape[:-1], width)
+
+    return layer.whole(Kind.LOOKUP, rule, dtype="int64" if mode == "int" else "fp32")
 
 
 def _concatenated(layer: KerasLayer, *shapes: Shape) -> Shape:
-    result = list(shapes[0])
-    axis = layer.config.get("axis", -1)
-    result[axis] = sum(shape[axis] for shape in shapes)
-    return tuple(result)
+    return tuple(rules.joined([Known(None, shape) for shape in shapes], layer.config.get("axis", -1)).shape)
 
 
 def _edges(layer: KerasLayer, shape: Shape, key: str, sign: int) -> Shape:
@@ -255,25 +220,36 @@ def _global_pool(layer: KerasLayer, shape: Shape) -> Shape:
 
 
 def _embedding(layer: KerasLayer) -> int:
-    table = next(iter(layer.weights.values()))
-    return layer.emit(Kind.LOOKUP, lambda rows, ids: (*ids, rows[-1]), [table, *layer.inputs])
+    table, *rest = layer.weights.values()
+    return layer.emit(Kind.LOOKUP, lambda rows, ids: (*ids, rows[-1]), [table, *layer.inputs], rest)
 
 
+_ONLY_IN_TRAINING = (
+    r"(Alpha|Gaussian)?Dropout|SpatialDropout\dD|GaussianNoise|AugMix|CutMix|MixUp|RandAugment|Solarization"
+    r"|Random(Brightness|ColorDegeneration|ColorJitter|Contrast|ElasticTransform|Erasing|Flip|GaussianBlur|Grayscale"
+    r"|Height|Hue|Invert|Perspective|Posterization|Rotation|Saturation|Sharpness|Shear|Translation|Width|Zoom)"
+)
 LAYERS: list[tuple[str, Callable[[KerasLayer], int]]] = [
     (r"Conv\dDTranspose", _transposed),
     (r"(Depthwise|Separable)?Conv\dD", _conv),
     (r"Dense", _dense),
-    (r"LSTM|GRU|SimpleRNN|Bidirectional", _recurrent),
-    (r"MultiHeadAttention", _attention),
+    (r"EinsumDense", _einsum_dense),
+    (r"Dot", _dot),
+    (r"(CuDNN)?(LSTM|GRU)|(Simple)?RNN|ConvLSTM\dD|Bidirectional", _recurrent),
+    (r"(MultiHead|Group(ed)?Query)Attention", attention.multi_head),
+    (r"(Additive)?Attention", attention.single_head),
+    (r"(Integer|String)Lookup|TextVectorization|CategoryEncoding|Hashing|Discretization", _encoded),
     (r"Embedding", _embedding),
     (r"Activation", lambda layer: layer.activated(layer.inputs[0])),
-    (r"(Leaky|P|Thresholded)?Re[Ll][Uu]6?|ELU|Gelu|Silu|Sigmoid|Tanh|HardS\w+", _node(Kind.ACTIVATION, _unchanged)),
+    (r"(Leaky|P|Thresholded)?ReLU|ELU", _node(Kind.ACTIVATION, _unchanged)),
     (r"Softmax", _node(Kind.SOFTMAX, _unchanged)),
-    (r"BatchNormalization", _node(Kind.NORM, _unchanged)),
+    (r"(Sync)?BatchNormalization(V1)?", _node(Kind.NORM, _unchanged)),
     (r"(Layer|Group|Unit|RMS)Normalization", _node(Kind.NORM, _unchanged)),
+    (r"Add|Subtract|Multiply|Average|Maximum|Minimum", _node(Kind.ELEMENTWISE, _merged)),
+    (r"Rescaling|Normalization", _node(Kind.ELEMENTWISE, _unchanged)),
     (
-        r"Add|Subtract|Multiply|Average|Maximum|Minimum|(True)?Divide|Rescaling|Normalization",
-        _node(Kind.ELEMENTWISE, lambda _, *s: np.broadcast_shapes(*map(tuple, s))),
+        r"Adaptive(Max|Average)Pooling\dD",
+        _node(Kind.POOL, lambda layer, shape: _spatial(layer, shape, lambda _, n: _each(layer["output_size"], n))),
     ),
     (
         r"(Max|Average)Pooling\dD",
@@ -290,10 +266,8 @@ LAYERS: list[tuple[str, Callable[[KerasLayer], int]]] = [
             Kind.RESAMPLE, lambda layer, shape: _spatial(layer, shape, lambda size, n: size * _each(layer["size"], n))
         ),
     ),
-    (
-        r"Resizing",
-        _node(Kind.RESAMPLE, lambda layer, shape: _spatial(layer, shape, lambda _, n: layer[("height", "width")[n]])),
-    ),
+    (r"Resizing", _node(Kind.RESAMPLE, _sized)),
+    (r"(Center|Random)Crop", _node(Kind.MOVEMENT, _sized)),
     (r"ZeroPadding\dD", _node(Kind.MOVEMENT, lambda layer, shape: _edges(layer, shape, "padding", 1))),
     (r"Cropping\dD", _node(Kind.MOVEMENT, lambda layer, shape: _edges(layer, shape, "cropping", -1))),
     (r"Concatenate", _node(Kind.MOVEMENT, _concatenated)),
@@ -304,8 +278,6 @@ LAYERS: list[tuple[str, Callable[[KerasLayer], int]]] = [
     (r"RepeatVector", _node(Kind.MOVEMENT, lambda layer, shape: (shape[0], layer["n"], shape[1]))),
     (r"Flatten", _node(Kind.VIEW, lambda _, shape: (shape[0], math.prod(shape[1:])))),
     (r"Reshape", _node(Kind.VIEW, lambda layer, shape: reshaped(shape, [shape[0], *layer["target_shape"]]))),
-    (
-        r"\w*Dropout\w*|GaussianNoise|Identity|Masking|ActivityRegularization|Random(Flip|Rotation|Zoom|Contrast|Translation)",
-        _node(Kind.VIEW, _unchanged),
-    ),
+    (r"Identity|Masking|ActivityRegularization", _node(Kind.VIEW, _unchanged)),
+    (_ONLY_IN_TRAINING, _node(Kind.VIEW, _unchanged)),
 ]

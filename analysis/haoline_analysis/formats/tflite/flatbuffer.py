@@ -28,7 +28,7 @@ _LATER_OPTIONS = {code: name for name, code in vars(tflite.BuiltinOptions2).item
 _VALUES = {"int32": ("<i4", 1024), "int64": ("<i8", 1024), "bool": ("?", 1024), "fp32": ("<f4", 8)}
 _SCALAR_BYTES = 8
 _MOST_CUSTOM_BYTES = 2**16  # a compiled model keeps all of its weights there
-_NOT_SETTINGS = ("GetRootAs", "Init", "AsNumpy", "IsNone", "Length", "BufferHasIdentifier", "CompositeAttributes")
+_NOT_SETTINGS = ("Init", "AsNumpy", "IsNone", "Length", "BufferHasIdentifier", "CompositeAttributes")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,9 +84,9 @@ def _tables(item: Any, field: str) -> list[Any]:
 
 
 @functools.cache
-def _fields(options_class: type) -> list[str]:
-    public = [name for name in vars(options_class) if not name.startswith(("_", *_NOT_SETTINGS))]
-    return [name for name in public if not name.endswith(_NOT_SETTINGS)]
+def _fields(name: str) -> list[str]:
+    public = [field for field in vars(getattr(tflite, name)) if not field.startswith(("_", "GetRootAs"))]
+    return [field for field in public if not field.endswith(_NOT_SETTINGS)]
 
 
 def _settings(operator: Any) -> dict[str, Any]:
@@ -100,7 +100,7 @@ def _settings(operator: Any) -> dict[str, Any]:
     options = getattr(tflite, name)()
     options.Init(table.Bytes, table.Pos)
     settings = {}
-    for field in _fields(type(options)):
+    for field in _fields(name):
         value = _vector(options, field) if hasattr(options, f"{field}Length") else getattr(options, field)()
         settings[field] = text.clean(value) if isinstance(value, bytes) else value
     return settings
@@ -120,6 +120,7 @@ class File:
             tensors = [self._tensor(model, tensor, data) for tensor in _tables(graph, "Tensors")]
             operators = [self._operator(operator, codes) for operator in _tables(graph, "Operators")]
             self.subgraphs.append(Subgraph(tensors, operators, _vector(graph, "Inputs"), _vector(graph, "Outputs")))
+        self.description = model.Description() or b""
         self.signatures = {
             text.clean(signature.SignatureKey() or b""): int(signature.SubgraphIndex())
             for signature in _tables(model, "SignatureDefs")

@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
+import json
 import mmap
+import zipfile
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
+from haoline_analysis.base import text
+from haoline_analysis.base.errors import DAMAGE
 from haoline_analysis.base.notes import About, Note
+from haoline_analysis.formats import archives
 from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.properties import properties
 from haoline_analysis.formats.tflite import edgetpu
 from haoline_analysis.formats.tflite.flatbuffer import File
 from haoline_analysis.formats.tflite.writer import Writer
 from haoline_analysis.graph import Graph
 
+_METADATA = "metadata.json"
 _SERVED = "serving_default"
+
+
+def _appended(path: Path) -> list[tuple[object, object]]:
+    """What a zip at the end of the file holds: label files, and the metadata of an Ultralytics export."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+            found = json.loads(archives.whole(archive, _METADATA)) if _METADATA in names else {}
+            return [*found.items(), ("attached files", text.listing(names) if names else "")]
+    except (*DAMAGE, zipfile.BadZipFile, OSError, NotImplementedError, zlib.error):
+        return []  # most files have none, and the model does not depend on it
 
 
 def read(path: Path, options: Options) -> Graph:
@@ -45,6 +64,7 @@ def read(path: Path, options: Options) -> Graph:
         outputs,
         top_level_nodes=len(file.subgraphs[main].operators),
         metadata={"signature": chosen} if others else {},
+        properties=properties([("description", file.description), *_appended(path)]),
         notes=notes,
         rules=[edgetpu.Prediction(verdicts, edgetpu.read_log(options.compiler_log) if options.compiler_log else None)],
     )

@@ -51,7 +51,7 @@ def _bound(meaning: ops.Meaning, settings: Mapping[str, Any]) -> Rule | None:
 def _list_parts(graph: Subgraph) -> dict[int, bool]:
     """Find the slices that a write to a list is spelled with: True for the items before it, False for those after."""
     sliced = {operator.outputs[0]: operator.inputs[0] for operator in graph.operators if operator.op == "SLICE"}
-    parts = {}
+    parts: dict[int, bool] = {}
     for operator in graph.operators:
         if operator.op == "CONCATENATION" and len(operator.inputs) == 3 and not operator.settings.get("Axis"):
             head, _, tail = operator.inputs
