@@ -42,6 +42,7 @@ _ALIASES = {
 }
 VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
 _CALLS = {"StatefulPartitionedCall", "PartitionedCall"}
+_LAST_WITHOUT_SCALARS = 21  # up to this version of GraphDef, an input's empty shape means any shape
 _OUTPUT_COUNTS = {"TopKV2": 2, "TensorArrayV3": 2, "DecodeWav": 2}
 _SECOND_OUTPUTS = ("indices", "idx", "batch_mean", "flow", "sample_rate")
 
@@ -71,6 +72,7 @@ class Traversal:
         self.builder = Builder()
         self.input_names = input_names
         self.hints = hints
+        self.is_early = 0 < graph[4].integer(1) <= _LAST_WITHOUT_SCALARS
         self.functions = {function[1].text(1): function for function in graph[2].all(1)}
         self.unsafe: set[str] = set()
         self.constants: list[int] = []
@@ -205,8 +207,7 @@ class Traversal:
             dims = protos.shape_of(raw["shape"][7]) if "shape" in raw else None
             if op != "Placeholder":
                 return [builder.weight(settings.get("shared_name") or name, dtype, dims or (), dtype in FLOAT_BITS)]
-            open_dims = None if dims is None else _input_dims(dims)
-            return [builder.input(self.input_names.get(name, name), dtype, open_dims)]
+            return [self._input(name, dtype, dims, raw)]
         scope = (outer + tuple(text.clean(name).split("/")[:-1]))[:32]
         if op in _CALLS or op in self.functions:
             return self._call(settings.get("f") or op, inputs, scope)
@@ -220,6 +221,13 @@ class Traversal:
             }
             return control.add_branch(builder, name, op, own, inputs, branches)
         return self._plain(name, op, settings, inputs, scope, self._declared(name, raw))
+
+    def _input(self, name: str, dtype: str | None, dims: Sequence[int] | None, raw: Mapping[str, Message]) -> int:
+        if not dims and self.is_early:
+            dims = None
+        if dims is None and "_output_shapes" in raw:
+            dims = protos.shape_of(raw["_output_shapes"][1][7])
+        return self.builder.input(self.input_names.get(name, name), dtype, None if dims is None else _input_dims(dims))
 
     def _loop(self, a: Mapping[str, Any], inputs: Sequence[int], scope: tuple[str, ...]) -> control.Loop:
         arguments, returned = self._ends(a["body"])

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from flatbuffers import flexbuffers
+from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
 from haoline_analysis.formats.builder import Known, by_op
 from haoline_analysis.formats.tensorflow import ops as tensorflow_ops
