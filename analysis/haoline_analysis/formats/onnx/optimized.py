@@ -22,10 +22,10 @@ def state_padding(graph: onnx.GraphProto) -> None:
     blocked = [node for node in graph.node if node.domain == ops.BLOCKED]
     if not blocked:
         return
-    dims = {tensor.name: tensor.dims for tensor in graph.initializer}
+    dims = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     channels = {}
     for node in blocked:
-        if node.op_type == "Conv" and len(node.input) > 1 and len(kernel := dims.get(node.input[1], ())) > 1:
+        if node.op_type == "Conv" and len(node.input) > 1 and len(kernel := dims.get(node.input[1], [])) > 1:
             groups = next((attribute.i for attribute in node.attribute if attribute.name == "group"), 1)
             channels[node.input[0]] = kernel[1] * groups
     for node in blocked:
