@@ -11,7 +11,7 @@ from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.releases import parse_version
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
-RUNTIMES = ("eager", "compiled", "tensorrt")
+RUNTIMES = ("eager", "compiled", "tensorrt", "onnxruntime")
 LARGEST_SIZE = 2**31 - 1
 
 

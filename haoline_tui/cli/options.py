@@ -39,7 +39,11 @@ _TARGET = [
         help="A device of list-hardware, `auto`, or a profile's JSON file.",
     ),
     click.option("--precision", type=click.Choice(PRECISIONS, False), help="Default: the file's own, per tensor."),
-    click.option("--runtime", type=click.Choice(RUNTIMES, False), help="Default: tensorrt for engines, else eager."),
+    click.option(
+        "--runtime",
+        type=click.Choice(RUNTIMES, False),
+        help="Default: onnxruntime for ONNX, tensorrt for engines, else eager.",
+    ),
     click.option(
         "--tensorrt",
         metavar="VERSION",

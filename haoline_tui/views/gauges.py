@@ -29,6 +29,8 @@ def change(now: float | None, before: float | None, more_is_better: bool = False
 
 
 def verdict(estimate: Estimate) -> look.Span:
+    if estimate.tight:
+        return (outline.verdict(estimate), look.SEVERITY["warning"])
     return (outline.verdict(estimate), {True: GOOD, False: BAD, None: DIM}[estimate.fits])
 
 

@@ -14,7 +14,8 @@ from haoline_tui.views.gauges import PARTS, change, memory_bar, verdict
 from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, SEVERITY, Line, Page
 
 _LABEL = 15
-_WIDTHS = (9, 9, 10, 5, 9)
+_VERDICT_STYLES = {"NO": BAD, "tight": look.SEVERITY["warning"]}
+_WIDTHS = (9, 9, 10, 6, 9)
 
 
 def _memory(estimate: Estimate, width: int) -> Page:
@@ -32,6 +33,8 @@ def _memory(estimate: Estimate, width: int) -> Page:
         if size:
             label = name.replace("kv_", "KV ").ljust(_LABEL)
             page.append([(f"{PARTS[name][0]} ", PARTS[name][1]), (label, DIM), (text.size(size), PLAIN)])
+    if span := outline.memory_range(estimate):
+        page.append([("  range".ljust(_LABEL + 2), DIM), (span, PLAIN)])
     return page
 
 
@@ -52,7 +55,8 @@ def _against(report: Report, pinned: Report, width: int) -> Page:
 
 def estimate_page(report: Report, plan: Sizing | None, pinned: Report | None, width: int) -> Page:
     estimate = report.estimate
-    rows = [row for row in outline.estimate_facts(report) if row[0] != "Memory"] + outline.measured_facts(report)
+    rows = [row for row in outline.estimate_facts(report) if not row[0].startswith("Memory")]
+    rows += outline.measured_facts(report)
     if shares := estimate.flops_by_type():
         rows.append(("Products", ", ".join(f"{text.percent(share)} {lane}" for lane, share in shares.items())))
     answers = look.facts(plans.answers(plan), width, _LABEL) if plan else [[("Working it out…", DIM)]]
@@ -94,7 +98,7 @@ def device_line(point: Point, report: Report, pinned: Report | None, width: int)
     style = _row_style(point, is_current)
     line = [("● " if is_current else "  ", ACCENT), (look.fit(name, _name_width(width)), style)]
     line += [
-        (cell.rjust(size), BAD if cell == "NO" else style)
+        (cell.rjust(size), _VERDICT_STYLES.get(cell, style))
         for cell, size in zip(plans.cells(point), _WIDTHS, strict=True)
     ]
     if point.loads is False:

@@ -65,6 +65,8 @@ def _need(report: Report) -> str:
 def _fit(report: Report) -> str:
     if report.estimate.memory is None:
         return f"{_need(report)}."
+    if report.estimate.tight:
+        return f"{_need(report)}, which is tight: it may or may not fit."
     endings = {True: "so it fits", False: "so it does not fit", None: "and whether it fits is unknown"}
     return f"{_need(report)}, {endings[report.estimate.fits]}."
 
@@ -99,7 +101,7 @@ def _for_engineer(report: Report) -> Iterator[str]:
     )
     speed = "its latency is unknown" if estimate.latency_ms is None else f"it should take {outline.latency(estimate)}"
     bound = f" The limit is {_BOUNDS[estimate.bottleneck]}." if estimate.bottleneck and estimate.complete else ""
-    doubt = "" if estimate.calibration.calibrated else " This device is uncalibrated, so treat that as rough."
+    doubt = "" if estimate.calibration.calibrated else " This estimate is uncalibrated, so treat that as rough."
     setting = ", ".join(outline.scenario_parts(report))
     yield f"On the {estimate.device.name} ({setting}), {speed}.{doubt}{bound} {_fit(report)}"
     if (found := report.generation) and found.tokens_per_second:
@@ -117,9 +119,12 @@ def _steps(report: Report) -> Iterator[str]:
     estimate = report.estimate
     serious = [finding for finding in report.unsettled if finding.severity is not Severity.INFO]
     yield from (f"{finding.title}. {finding.recommendation}" for finding in serious[:4])
-    if estimate.flops_by_type().get("fp32", 0) > 0.5 and "fp16" in estimate.device.peak_tops:
+    if (
+        sum(estimate.flops_by_type().get(wide, 0) for wide in ("fp32", "tf32")) > 0.5
+        and "fp16" in estimate.device.peak_tops
+    ):
         yield "Most of the work is in fp32. Try fp16, which halves the weights, and check the accuracy."
-    if estimate.runtime == "eager" and estimate.bottleneck in ("host", "launch", "memory"):
+    if estimate.runtime in ("eager", "onnxruntime") and estimate.bottleneck in ("host", "launch", "memory"):
         yield "A compiling runtime would fuse kernels and launch fewer. Try the tensorrt or compiled scenario."
     if estimate.batch == 1 and Axis.BATCH in report.model.dimensions.dynamic and estimate.bottleneck != "compute":
         yield "If requests can wait, batch them: the Hardware tab and `haoline plan` show where the gain ends."
@@ -130,6 +135,8 @@ def _for_manager(report: Report) -> Iterator[str]:
     estimate = report.estimate
     span = estimate.latency_range_ms
     verdict = {True: "should fit", False: "does not fit", None: "may or may not fit"}[estimate.fits]
+    if estimate.tight:
+        verdict = "is a tight fit"
     yield f"The model {verdict} on the {estimate.device.name}. {_need(report)}."
     if span and estimate.complete:
         basis = (

@@ -43,8 +43,9 @@ def test_an_ambiguous_name_says_which_was_taken():
 
 
 def test_profiles_match_their_table(corpus):
-    rows = list(csv.DictReader((corpus / "devices.csv").read_text().splitlines()))
-    assert {row["id"] for row in rows} == set(built_in())
+    tables = [(corpus / name).read_text().splitlines() for name in ("devices.csv", "more_devices.csv")]
+    rows = [row for table in tables for row in csv.DictReader(table)]
+    assert set(built_in()) - {row["id"] for row in rows} == {"a2", "l40", "orin-nx-8", "agx-orin-32"}
     for row in rows:
         assert built_in()[row["id"]].peak_tops.get("fp16") == (
             float(row["fp16_tflops"]) if row["fp16_tflops"] else None

@@ -53,7 +53,7 @@ def test_a_transformer_layer_in_eager_is_what_pytorch_launches():
     net = Net()
     net.transformer_layer(net.input([1, 5, 16]), 16, 4)
     # Two norms, six linears, attention, GELU and two sums.
-    assert net.report().to_dict()["estimate"]["kernels"] == 12
+    assert net.report(runtime="eager").to_dict()["estimate"]["kernels"] == 12
 
 
 def test_a_fused_kernel_moves_only_its_inputs_and_outputs():
@@ -66,12 +66,12 @@ def test_a_fused_kernel_moves_only_its_inputs_and_outputs():
 @pytest.mark.parametrize(
     ("name", "scenario", "bound"),
     [
-        ("resnet50", {"hardware": "a100-80", "precision": "fp16"}, "host"),
-        ("bert_base", {"precision": "fp16", "batch_size": 64}, "compute"),
+        ("resnet50", {"hardware": "a100-80", "precision": "fp16", "runtime": "eager"}, "host"),
+        ("bert_base", {"precision": "fp16", "runtime": "eager", "batch_size": 64}, "compute"),
         ("llama_7b", {"hardware": "a100-80", "precision": "fp16", "runtime": "tensorrt", "sequence": 1}, "memory"),
         (
             "unet",
-            {"hardware": "h100-sxm", "precision": "fp16", "runtime": "tensorrt", "resolution": (32, 32)},
+            {"hardware": "h100-sxm", "runtime": "tensorrt", "cuda_graphs": True, "resolution": (32, 32)},
             "launch",
         ),
     ],

@@ -107,4 +107,4 @@ def test_a_remedy_moves_only_to_a_device_that_can_load_it():
 
     (move,) = moves(5_500_000)
     assert any(f"({name})" in move for name in ("a10", "a10g", "rtx3090"))
-    assert moves(15_000_000) == []
+    assert moves(30_000_000) == []

@@ -13,7 +13,7 @@ from haoline_analysis.blocks.tree import Block, Item
 from haoline_analysis.graph import ABSENT, PRODUCTS, Axis, Port, Weight
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
-from haoline_analysis.hardware.workload import LANES, profile_kernels
+from haoline_analysis.hardware.workload import LANES, profile_on
 from haoline_analysis.model import Model
 from haoline_analysis.report import Report, whole
 
@@ -147,9 +147,11 @@ def estimate_document(estimate: Estimate) -> Json:
         "kernels": None if estimate.latency_ms is None else int(estimate.work.launches.sum()),
         "flops_by_type": {lane: rounded(share) for lane, share in estimate.flops_by_type().items()},
         "memory_bytes": memory and memory.total,
+        "memory_range_bytes": estimate.memory_range_bytes and list(estimate.memory_range_bytes),
         "memory": memory and {f"{part}_bytes": size for part, size in memory.parts().items()},
         "usable_bytes": estimate.usable_bytes,
         "fits": estimate.fits,
+        "tight": estimate.tight,
         "calibrated": estimate.calibration.calibrated,
         "complete": estimate.complete,
     }
@@ -218,7 +220,7 @@ def _product(report: Report, index: int) -> Json:
     model = report.model
     estimate = report.estimate
     kernel = estimate.work.kernels.of_node[index]
-    lanes = estimate.work.lane if estimate.precision else model.once(profile_kernels, estimate.runtime).lane
+    lanes = estimate.work.lane if estimate.precision else profile_on(model, estimate.runtime, estimate.device).lane
     stored = [model.graph.weights[tensor] for tensor in model.ownership.used_by.get(index, ())]
     largest = max(stored, key=lambda weight: weight.parameters, default=None)
     return {

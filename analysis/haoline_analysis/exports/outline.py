@@ -155,7 +155,15 @@ def memory(estimate: Estimate, prefix: str = "at least ") -> str:
     return needed if estimate.usable_bytes is None else f"{needed} of {text.size(estimate.usable_bytes)}"
 
 
+def memory_range(estimate: Estimate) -> str:
+    """Show how little and how much it may need, or nothing if the total is only a lower bound."""
+    span = estimate.memory_range_bytes
+    return "" if span is None else " to ".join(map(text.size, span))
+
+
 def verdict(estimate: Estimate) -> str:
+    if estimate.tight:
+        return "tight"
     return {True: "fits", False: "does not fit", None: "fit unknown"}[estimate.fits]
 
 
@@ -184,6 +192,8 @@ def estimate_facts(report: Report) -> Facts:
         ("Throughput", throughput(estimate)),
         ("Memory", f"{memory(estimate)}, {verdict(estimate)}" + (f" ({parts})" if parts else "")),
     ]
+    if span := memory_range(estimate):
+        facts.append(("Memory range", span + (", which includes the limit" if estimate.tight else "")))
     return facts + generation_facts(report)
 
 

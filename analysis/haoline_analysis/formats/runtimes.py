@@ -61,7 +61,7 @@ class Runtime:
 
 
 _RUNTIMES = {
-    "onnx": Runtime("onnx.session:OnnxSession", ("onnxruntime",), "bench", False, "compiled"),
+    "onnx": Runtime("onnx.session:OnnxSession", ("onnxruntime",), "bench", False, "onnxruntime"),
     "tflite": Runtime(
         "tflite.session:LiteSession",
         ("tensorflow", "ai_edge_litert", "tflite_runtime"),

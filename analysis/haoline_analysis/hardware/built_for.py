@@ -104,6 +104,7 @@ def _derived(engine: Engine) -> Device | None:
         vendor="NVIDIA",
         kind="edge_soc" if engine.integrated else "consumer_gpu",
         memory_bytes=engine.gpu_memory_bytes,
+        offered_bytes=None if engine.integrated else engine.gpu_memory_bytes,
         bandwidth_gbs=_bandwidth_gbs(engine),
         peak_tops={dtype: rate * engine.sm_count * engine.core_clock_mhz / 1e6 for dtype, rate in rates.items()},
         sm_count=engine.sm_count,

@@ -14,14 +14,14 @@ from haoline_analysis.base.notes import About, Note
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import stored_bytes
 from haoline_analysis.graph import FLOAT_BITS, Axis
-from haoline_analysis.hardware.calibration import Calibration, calibration_for
+from haoline_analysis.hardware.calibration import Calibration, calibration_for, fitted
 from haoline_analysis.hardware.decoder import Decoder, find_decoder
 from haoline_analysis.hardware.device import Device
-from haoline_analysis.hardware.kernels import FREE
+from haoline_analysis.hardware.kernels import FREE, Family
 from haoline_analysis.hardware.latency import Bound, Timing, time_kernels
-from haoline_analysis.hardware.memory import Memory, engine_memory, estimate_memory, usable_bytes
-from haoline_analysis.hardware.runtimes import choose_runtime
-from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_kernels, workload
+from haoline_analysis.hardware.memory import Memory, activations, engine_memory, estimate_memory, usable_bytes
+from haoline_analysis.hardware.runtimes import RUNTIME_NAMED, Runtime, choose_runtime
+from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_on, runs_fp32_as_tf32, workload
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
 from haoline_analysis.structure.dimensions import Binding
@@ -49,13 +49,15 @@ class Estimate:
     complete: bool
     memory_complete: bool
     notes: Sequence[Note]
+    plain_build: float = 1.0  # how much slower it may be if it is built without attention plugins
 
     @property
     def latency_range_ms(self) -> tuple[float, float] | None:
         spread = self.calibration.spread
         if self.latency_ms is None:
             return None
-        return max(self.timing.device_ms, self.timing.host_ms / _FAST_HOST) / spread, self.latency_ms * spread
+        fastest = max(self.timing.device_ms, self.timing.host_ms / _FAST_HOST)
+        return fastest / spread, self.latency_ms * max(spread, self.plain_build)
 
     @property
     def throughput(self) -> float | None:
@@ -65,6 +67,16 @@ class Estimate:
     @property
     def memory_bytes(self) -> int | None:
         return self.memory.total if self.memory else None
+
+    @property
+    def memory_range_bytes(self) -> tuple[int, int] | None:
+        return self.memory.span if self.memory and self.memory_complete else None
+
+    @property
+    def tight(self) -> bool:
+        """Tell whether the limit lies inside the memory's range, so that `fits` could be wrong either way."""
+        span = self.memory_range_bytes
+        return span is not None and self.usable_bytes is not None and span[0] <= self.usable_bytes < span[1]
 
     @property
     def usable_bytes(self) -> int | None:
@@ -124,7 +136,7 @@ def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scena
     precision = scenario.precision
     runtime = choose_runtime(model.graph, scenario)
     work = workload(model, costs, runtime, device, precision)
-    calibration = calibration_for(device, runtime)
+    calibration = calibration_for(device, runtime, bool(scenario.cuda_graphs) and device.is_gpu)
     timing = time_kernels(work, device, calibration.constants)
     known = ~np.isnan(timing.device)
     latency_ms = timing.total_ms if model.graph.nodes and (known.any() or not len(known)) else None
@@ -137,13 +149,21 @@ def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scena
     kv_cache = decoder.elements(context_of(binding.sizes)) * (batch or 1) * kv_bits / 8 if decoder and kv_bits else 0
     is_costed = latency_ms is not None and bool(known.all()) and not costs.open_loops
     complete = is_costed and not math.isnan(weights.sum())
-    notes = list(_notes(model, timing, device, precision, runtime, calibration))
+    record = RUNTIME_NAMED[runtime]
+    plain_build = _plain_build(model, work, record)
+    notes = [
+        *_device_notes(device, calibration),
+        *_launch_notes(timing, device, scenario, calibration),
+        *_precision_notes(model, work, device, precision, record),
+        *_runtime_notes(device, record, plain_build),
+    ]
     memory: Memory | None
     if stated := engine_memory(model, work, device, weights):
         memory, memory_complete = stated
         notes.append(Note(About.MEMORY, _stated_memory(model, memory)))
     else:
-        memory = estimate_memory(model, work, runtime, device, float(np.nansum(weights)), kv_cache, decoder)
+        alive = activations(model, costs, work, record, device, decoder)
+        memory = estimate_memory(alive, work, record, device, float(np.nansum(weights)), kv_cache)
         memory_complete = complete
         if not model.graph.nodes or not (memory.weights or memory.activations):
             memory = None
@@ -162,7 +182,14 @@ def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scena
         complete=complete,
         memory_complete=memory_complete,
         notes=notes,
+        plain_build=plain_build,
     )
+
+
+def _plain_build(model: Model, work: Workload, runtime: Runtime) -> float:
+    """Give the factor by which a transformer may be slower when built with no plugins. An engine is already built."""
+    is_transformer = model.graph.engine is None and (work.kernels.family == Family.ATTENTION).any()
+    return float(fitted()["spread"]["plain_build"]) if runtime.has_attention_plugins and is_transformer else 1.0
 
 
 def _stated_memory(model: Model, memory: Memory) -> str:
@@ -175,46 +202,68 @@ def _stated_memory(model: Model, memory: Memory) -> str:
 def missing_types(model: Model, device: Device, precision: str | None, runtime: str) -> dict[str, str]:
     """The number types that the model asks for and the device lacks, each with the one that runs instead."""
     if precision is None:
-        profile = model.once(profile_kernels, runtime)
+        profile = profile_on(model, runtime, device)
         asked = [LANES[lane] for lane in distinct(profile.lane[profile.has_weights])]
     else:
         asked = ["fp16" if precision == "int4" else precision]
     return {lane: device.runs_as(lane) for lane in asked if lane not in device.peak_tops}
 
 
-def _notes(
-    model: Model, timing: Timing, device: Device, precision: str | None, runtime: str, calibration: Calibration
-) -> Iterator[Note]:
+def _device_notes(device: Device, calibration: Calibration) -> Iterator[Note]:
     if calibration.remark:
         yield Note(About.DEVICE, calibration.remark)
-    if timing.host_ms > timing.device_ms > 0:
-        yield (
-            Note(
-                About.RUNTIME,
-                f"The host sets the pace, at {calibration.constants.host_us:.0f} µs a kernel. A fast CPU does better, "
-                f"and CUDA graphs would leave the device's {text.duration(timing.device_ms)}.",
-            )
-        )
-    for asked, used in missing_types(model, device, precision, runtime).items():
-        yield Note(About.PRECISION, f"The {device.name} has no {asked}, so that work is costed as {used}.")
-    if precision in ("int8", "fp8") and precision in device.peak_tops:
-        wide = activation_type(device, precision)
-        if wide != precision:
-            yield Note(
-                About.PRECISION,
-                f"Products with weights run in {precision}; attention, norms and the rest stay in {wide}.",
-            )
-    elif precision == "int4":
-        yield Note(
-            About.PRECISION,
-            f"int4 applies to weight matrices only; arithmetic stays in {activation_type(device, precision)}.",
-        )
-    if runtime == "tensorrt" and device.vendor not in ("NVIDIA", ""):
-        yield Note(
-            About.RUNTIME,
-            f"TensorRT does not run on the {device.name}; the estimate stands for a compiler that fuses as it does.",
-        )
     if device.bandwidth_gbs is None:
         yield Note(
             About.DEVICE, f"The {device.name} has no published bandwidth, so the estimate leaves out memory time."
+        )
+
+
+def _launch_notes(timing: Timing, device: Device, scenario: Scenario, calibration: Calibration) -> Iterator[Note]:
+    if scenario.cuda_graphs and not device.is_gpu:
+        yield Note(About.RUNTIME, f"The {device.name} has no CUDA graphs, so its kernels are launched one by one.")
+    if timing.host_ms > timing.device_ms > 0:
+        remedy = ", and --cuda-graphs removes that cost" if device.is_gpu else ""
+        yield Note(
+            About.RUNTIME,
+            f"The host sets the pace, at {calibration.constants.host_us:.0f} µs a kernel; the device needs only "
+            f"{text.duration(timing.device_ms)}. A fast CPU does better{remedy}.",
+        )
+
+
+def _precision_notes(
+    model: Model, work: Workload, device: Device, precision: str | None, runtime: Runtime
+) -> Iterator[Note]:
+    for asked, used in missing_types(model, device, precision, runtime.name).items():
+        yield Note(About.PRECISION, f"The {device.name} has no {asked}, so that work is costed as {used}.")
+    lanes = {LANES[lane] for lane in distinct(work.lane[work.product_flops > 0])}
+    if precision is None and "tf32" in lanes and runs_fp32_as_tf32(model, runtime.name, device):
+        yield Note(About.PRECISION, f"{runtime.title} runs fp32 products as tf32; --precision fp32 turns that off.")
+    if device.is_gpu and not runtime.has_8_bit_gpu_kernels and lanes & {"int8", "fp8"}:
+        yield Note(
+            About.PRECISION,
+            f"{runtime.title} has few 8-bit GPU kernels of its own: this speed needs its TensorRT provider.",
+        )
+    if precision is None:
+        return
+    wide = activation_type(device, precision)
+    if precision in ("int8", "fp8") and precision in device.peak_tops and wide != precision:
+        yield Note(
+            About.PRECISION, f"Products with weights run in {precision}; attention, norms and the rest stay in {wide}."
+        )
+    elif precision == "int4":
+        yield Note(About.PRECISION, f"int4 applies to weight matrices only; arithmetic stays in {wide}.")
+
+
+def _runtime_notes(device: Device, runtime: Runtime, plain_build: float) -> Iterator[Note]:
+    if runtime.vendors and device.vendor not in (*runtime.vendors, ""):
+        yield Note(
+            About.RUNTIME,
+            f"{runtime.title} does not run on the {device.name}; the estimate stands for a compiler that fuses as it "
+            "does.",
+        )
+    if plain_build > 1:
+        yield Note(
+            About.RUNTIME,
+            f"Attention and norms are taken as fused, as {runtime.title}'s plugins fuse them. Builds without plugins "
+            f"took up to {plain_build:.1f} times as long, which the range allows for.",
         )

@@ -10,6 +10,7 @@ import numpy as np
 from haoline_analysis.blocks.spelled import NORMS
 from haoline_analysis.costs import products
 from haoline_analysis.graph import ABSENT, PRODUCTS, Function, Kind
+from haoline_analysis.hardware.runtimes import Bias, Epilogue, Fusion, Views
 from haoline_analysis.model import Model
 from haoline_analysis.structure.flow import Ints, Origin, edge_arrays
 
@@ -40,6 +41,17 @@ _FAMILIES = {
 }
 _EPILOGUES = {Kind.ACTIVATION, Kind.ELEMENTWISE, Kind.CAST, Kind.QUANTIZE}
 _STRIDED_VIEWS = {Function.TRANSPOSE, Function.SLICE, Function.SPLIT, Function.EXPAND}
+_ALWAYS_JOINED = (*NORMS, "gelu", "silu")
+# An engine's layers are its kernels.
+_AS_BUILT = Fusion(epilogue=Epilogue.NONE, conv_bias=Bias.FUSED, views=Views.NONE)
+
+
+class _Step(IntEnum):
+    """What a library's convolution can do to its result, in the order in which it does it."""
+
+    SCALE = 0
+    SUM = 1
+    ACTIVATE = 2
 
 
 class Kernels(NamedTuple):
@@ -56,30 +68,50 @@ class Kernels(NamedTuple):
     buffer: Ints  # by tensor: the tensor whose memory it shares
 
 
-def group_kernels(model: Model, runtime: str) -> Kernels:
-    return _Grouper(model, runtime).kernels()
+def group_kernels(model: Model, fusion: Fusion) -> Kernels:
+    return _Grouper(model, fusion).kernels()
+
+
+def _units(model: Model, fusion: Fusion) -> dict[int, tuple[int, Family]]:
+    """For each node that is part of a spelled-out op, that op's lead and family."""
+    walker = model.walker
+    units: dict[int, tuple[int, Family]] = {}
+    joined = (*_ALWAYS_JOINED, "hardswish") if fusion.epilogue is Epilogue.SUM_AND_ACTIVATION else _ALWAYS_JOINED
+    for motif in model.motifs.spelled:
+        if fusion.whole_modules or motif.kind in joined:
+            family = Family.NORM if motif.kind in NORMS else Family.POINTWISE
+            units.update(dict.fromkeys(motif.nodes, (motif.last, family)))
+    for attention in model.motifs.attentions:
+        if fusion.whole_modules or walker.kind(attention.scores) is Kind.ATTENTION:
+            units.update(dict.fromkeys(attention.core.nodes, (attention.scores, Family.ATTENTION)))
+        else:
+            scales = [i for i in attention.core.nodes if walker.with_constant(i, Function.MUL, Function.DIV)]
+            units.update(dict.fromkeys((*scales, attention.scores), (attention.scores, Family.MATMUL)))
+    # Only a Gemm takes a bias, and a product becomes one only if its rows can be counted beforehand.
+    has_fixed_sizes = not model.dimensions.slots
+    for index in filter(walker.is_projection, walker.data):
+        parts = walker.with_bias(index)
+        is_flat = products.result(walker.nodes[index], walker.types).rank == 2
+        if fusion.whole_modules or has_fixed_sizes or is_flat or len(parts) > 2:
+            units.update(dict.fromkeys(parts, (index, Family.MATMUL)))
+    return units
 
 
 class _Grouper:
-    def __init__(self, model: Model, runtime: str) -> None:
+    def __init__(self, model: Model, fusion: Fusion) -> None:
         self.model = model
         self.flow = model.flow
         self.walker = model.walker
         self.nodes = model.graph.nodes
         self.types = model.default_costs.types
-        self.runtime = "built" if model.graph.engine else runtime  # an engine's layers are its kernels
+        self.fusion = _AS_BUILT if model.graph.engine else fusion
         self.of_node = [FREE] * len(self.nodes)
         self.lead: list[int] = []
         self.family: list[Family] = []
         self.buffer = list(range(len(self.types)))
-        self.units: dict[int, tuple[int, Family]] = {}  # node -> the lead of the one op that it is part of
-        for motif in model.motifs.spelled:
-            family = Family.NORM if motif.kind in NORMS else Family.POINTWISE
-            self.units.update(dict.fromkeys(motif.nodes, (motif.last, family)))
-        for attention in model.motifs.attentions:
-            self.units.update(dict.fromkeys(attention.core.nodes, (attention.scores, Family.ATTENTION)))
-        for index in filter(self.walker.is_projection, self.walker.data):
-            self.units.update(dict.fromkeys(self.walker.with_bias(index), (index, Family.MATMUL)))
+        self.units = _units(model, self.fusion)
+        self.spelled = {motif.last: motif.kind for motif in model.motifs.spelled if motif.last in self.units}
+        self.steps: dict[int, _Step] = {}  # by kernel: the last step that joined its product
         self.around_attention = {index for attention in model.motifs.attentions for index in attention.block.nodes}
 
     def kernels(self) -> Kernels:
@@ -109,16 +141,18 @@ class _Grouper:
         origin = self.flow.node_origin[index]
         if origin is Origin.CONSTANT or node.kind in (Kind.VIEW, Kind.SHAPE, Kind.CONTROL, Kind.CONSTANT):
             return True
-        if self.runtime == "built":
+        if self.fusion is _AS_BUILT:
             return False
         result = products.result(node, self.types)
         if origin is Origin.SHAPE and (result.rank or 0) <= 1 and node.kind is not Kind.OPAQUE:
             return True  # shape arithmetic stays on the host
         if node.kind is Kind.CAST and node.inputs:
             return self.types[node.inputs[0]].dtype == result.dtype
-        if node.function is Function.TRANSPOSE and self.runtime == "eager" and index not in self.around_attention:
-            return not self._forces_copy(index)
-        return node.function in _STRIDED_VIEWS or node.function is Function.DEQUANTIZE
+        if node.function not in _STRIDED_VIEWS or self.fusion.views is Views.NONE:
+            return node.function is Function.DEQUANTIZE
+        if node.function is Function.TRANSPOSE and self.fusion.views is Views.UNTIL_NEEDED:
+            return index in self.around_attention or not self._forces_copy(index)
+        return True
 
     def _forces_copy(self, transpose: int) -> bool:
         """PyTorch transposes for free, and pays when an op then needs contiguous memory."""
@@ -132,7 +166,7 @@ class _Grouper:
     def _kernel_for(self, index: int, lead: int, family: Family) -> int:
         """Join the kernel that finishes last among those feeding this node, where the runtime would."""
         latest = max(map(self._source, self.flow.value_inputs(index)), default=FREE)
-        if latest != FREE and self._fuses(lead, family, latest):
+        if latest != FREE and self._fuses(index, lead, family, latest):
             if family is Family.NORM:
                 self.lead[latest] = lead
                 self.family[latest] = family
@@ -141,19 +175,63 @@ class _Grouper:
         self.family.append(family)
         return len(self.lead) - 1
 
-    def _fuses(self, lead: int, family: Family, kernel: int) -> bool:
+    def _fuses(self, first: int, lead: int, family: Family, kernel: int) -> bool:
         node = self.nodes[lead]
         host = self.nodes[self.lead[kernel]]
-        if self.runtime in ("eager", "built") or Kind.OPAQUE in (node.kind, host.kind) or node.kind in PRODUCTS:
-            return False
-        if family is Family.NORM:
-            return self.family[kernel] is Family.POINTWISE and node.facts.pool_window is None
-        if family is not Family.POINTWISE:
+        if Kind.OPAQUE in (node.kind, host.kind) or node.kind in PRODUCTS:
             return False
         if host.kind in PRODUCTS:
-            # torch.compile calls the vendor's library, which takes no epilogue.
-            return self.runtime == "tensorrt" and (node.kind in _EPILOGUES or node.function is Function.BATCH_NORM)
+            return family is Family.POINTWISE and self._is_epilogue(first, lead, kernel)
+        if not self.fusion.chains:
+            return not self.fusion.whole_modules and self._is_biased_gelu(lead, kernel)
+        if family is Family.NORM:
+            return self.family[kernel] is Family.POINTWISE and node.facts.pool_window is None
+        return family is Family.POINTWISE
+
+    def _is_biased_gelu(self, lead: int, kernel: int) -> bool:
+        bias = self.lead[kernel]
+        is_bias = bias not in self.units and self.walker.with_constant(bias, Function.ADD)
+        return is_bias and self.spelled.get(lead) == "gelu" and self._feeds_only(bias, lead)
+
+    def _feeds_only(self, producer: int, lead: int) -> bool:
+        return all(self.units.get(reader, (reader,))[0] == lead for reader in self.walker.readers[producer])
+
+    def _is_epilogue(self, first: int, lead: int, kernel: int) -> bool:
+        node = self.nodes[lead]
+        epilogue = self.fusion.epilogue
+        if epilogue is Epilogue.NONE:
+            return False
+        if epilogue is Epilogue.ANY:
+            return node.kind in _EPILOGUES or node.function is Function.BATCH_NORM
+        makers = [self.flow.producer[tensor] for tensor in self.walker.inputs[first]]
+        if not any(m != ABSENT and self.of_node[m] == kernel and self._feeds_only(m, lead) for m in makers):
+            return False
+        if node.kind is Kind.QUANTIZE:
+            return True
+        step = self._step(lead)
+        done = self.steps.get(kernel, _Step.SCALE)
+        if step is None or (done is not _Step.SCALE and step <= done):
+            return False
+        if epilogue is Epilogue.FOLDED and step is not _Step.SCALE:
+            return False
+        host = self.lead[kernel]
+        is_gemm = products.result(self.nodes[host], self.types).rank == 2
+        if self.nodes[host].kind is not Kind.CONV and not (is_gemm and step is _Step.ACTIVATE):
+            return False
+        self.steps[kernel] = step
         return True
+
+    def _step(self, lead: int) -> _Step | None:
+        node = self.nodes[lead]
+        if lead in self.spelled:
+            return _Step.ACTIVATE if self.spelled[lead] == "hardswish" else None
+        if self.walker.with_constant(lead, Function.BATCH_NORM, Function.MUL, Function.ADD):
+            return _Step.SCALE
+        if node.function is Function.ADD:
+            return _Step.SUM
+        # An activation with a second operand, such as PRelu's slopes, stays a kernel of its own.
+        is_simple = node.kind is Kind.ACTIVATION and node.operand("weight") == ABSENT
+        return _Step.ACTIVATE if is_simple else None
 
     def _with_traffic(self) -> Kernels:
         reads: dict[tuple[int, int], int] = {}
@@ -183,12 +261,15 @@ class _Grouper:
         return Kernels(of_node, lead, family, reader, read, read_as, *edge_arrays(writes), buffer)
 
     def _separate_biases(self) -> list[int]:
-        """PyTorch adds a convolution's bias, or runs the BatchNorm that was folded into it, in a second pass."""
+        """List the convolutions whose bias, or folded BatchNorm, is added in a second pass."""
+        if self.fusion.conv_bias is Bias.FUSED:
+            return []
         found = []
-        for index in self.lead if self.runtime in ("eager", "compiled") else ():
+        for kernel, index in enumerate(self.lead):
             node = self.nodes[index]
-            if node.kind in (Kind.CONV, Kind.DECONV) and node.operand("bias") != ABSENT and node.outputs:
+            has_bias = node.operand("bias") != ABSENT or kernel in self.steps
+            if node.kind in (Kind.CONV, Kind.DECONV) and has_bias and node.outputs:
                 following = [self.nodes[reader].kind for reader in self.walker.following(index)]
-                if self.runtime == "eager" or any(kind in PRODUCTS for kind in following):
+                if self.fusion.conv_bias is Bias.SEPARATE or any(kind in PRODUCTS for kind in following):
                     found.append(index)
         return found

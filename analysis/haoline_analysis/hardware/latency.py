@@ -17,6 +17,7 @@ from haoline_analysis.structure.flow import Floats
 
 _WORST_OCCUPANCY = 8  # below this share of the device, libraries split the inner dimension instead
 _MATRIX_SPEEDUP = 1.9  # a type this much faster than fp32 runs on matrix units
+_FIRST_WITH_MATRIX_UNITS = 7.0  # before this compute capability, a faster fp16 is two values in one lane
 
 
 class Bound(StrEnum):
@@ -49,17 +50,32 @@ def vector_peak(device: Device) -> float:
     return device.peak_tops.get("fp32") or device.peak_tops[device.runs_as("fp32")]
 
 
-def _product_rates(work: Workload, device: Device, constants: Constants) -> Floats:
-    """TFLOPS that each kernel's products would sustain on a full device."""
-    family = work.kernels.family
+def _lane_peaks(device: Device, constants: Constants) -> tuple[Floats, Floats]:
+    """Give each number type's peak, and the rate that the rest of the chip was built to feed.
+
+    GeForce cards halve the rate of floats that accumulate in fp32, so kernels come much closer to that peak.
+    """
     tops = device.peak_tops
-    peaks = np.array([tops[device.runs_as(lane)] for lane in LANES])[work.lane]
-    # GeForce cards halve the rate of floats that accumulate in fp32. The rest of the chip is built for the full
-    # rate, so kernels come much closer to the halved peak.
-    halving = tops["fp16_acc16"] / tops["fp16"] if {"fp16", "fp16_acc16"} <= tops.keys() else 1
-    unhalved = peaks * np.where(work.lane == LANES.index("int8"), 1, halving)
-    matrix = np.minimum(peaks, unhalved * constants.compute[family]) / work.padding**constants.padding
-    rates = np.where(unhalved >= _MATRIX_SPEEDUP * tops.get("fp32", 0), matrix, peaks * constants.vector)
+    peaks = np.array([tops[device.runs_as(lane)] for lane in LANES])
+    if not {"fp16", "fp16_acc16"} <= tops.keys():
+        return peaks, peaks
+    unhalved = peaks * [1 if lane == "int8" else tops["fp16_acc16"] / tops["fp16"] for lane in LANES]
+    unhalved[LANES.index("fp32")] = peaks[LANES.index("fp32")]
+    if constants.accumulates_in_fp16:
+        peaks[LANES.index("fp16")] = tops["fp16_acc16"]
+    return peaks, unhalved
+
+
+def _product_rates(work: Workload, device: Device, constants: Constants) -> Floats:
+    """Give the TFLOPS that each kernel's products would sustain on a full device."""
+    family = work.kernels.family
+    peaks, unhalved = _lane_peaks(device, constants)
+    on_matrix_units = unhalved >= _MATRIX_SPEEDUP * device.peak_tops.get("fp32", 0)
+    if (device.generation or math.inf) < _FIRST_WITH_MATRIX_UNITS:
+        on_matrix_units[:] = False
+    peak = peaks[work.lane]
+    matrix = np.minimum(peak, unhalved[work.lane] * constants.compute[family]) / work.padding**constants.padding
+    rates = np.where(on_matrix_units[work.lane], matrix, peak * constants.plain[family])
     return np.where(family == Family.DEPTHWISE, vector_peak(device) * constants.compute[family], rates)
 
 

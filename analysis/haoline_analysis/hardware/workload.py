@@ -10,9 +10,10 @@ import numpy as np
 from haoline_analysis.costs import products
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import PRECISION_BITS
-from haoline_analysis.graph import ABSENT, FLOAT_BITS, PRODUCTS, Function, Kind
+from haoline_analysis.graph import ABSENT, FLOAT_BITS, PRODUCTS, Function, Kind, Node
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.kernels import FREE, Family, Kernels, group_kernels
+from haoline_analysis.hardware.runtimes import RUNTIME_NAMED, Fusion
 from haoline_analysis.model import Model
 from haoline_analysis.structure.flow import Floats, Ints, Mask, sum_by
 
@@ -23,6 +24,13 @@ _LANE_OF = {"uint8": "int8", "fp4": "fp8", **{lane: lane for lane in LANES}}
 _TILE_INPUTS, _TILE_OUTPUTS = 8, 32
 
 
+class Experts(NamedTuple):
+    kernel: int
+    weights: list[int]
+    chosen: float  # the share of the experts that one token runs
+    inner_axes: int  # the last axes of the result, which do not count tokens
+
+
 class Profile(NamedTuple):
     """What holds for a model's kernels at every input size."""
 
@@ -30,11 +38,12 @@ class Profile(NamedTuple):
     lane: Ints  # the type that each kernel computes in, in the file
     has_weights: Mask
     padding: Floats  # work done over work needed
+    unmasked: Floats  # the share of its arithmetic that a kernel does not skip
     result: Ints  # the tensor that the lead node writes
     constant_bytes: Floats  # by tensor: as stored, per element
     is_matrix: Mask  # by tensor
     narrow: Mask  # by tensor: an activation that quantizing would store in 8 bits
-    experts: list[tuple[int, int, tuple[int, int]]]  # a kernel, its weights, and how many of how many experts run
+    experts: list[Experts]
 
 
 class Workload(NamedTuple):
@@ -80,6 +89,9 @@ def _origins(model: Model) -> list[int]:
 def _lane(model: Model, index: int) -> int:
     """A product runs in 8 bits only if both sides arrive in 8 bits; quantized weights alone do not make it."""
     flow, node, types = model.flow, model.graph.nodes[index], model.default_costs.types
+    stored = model.graph.weights.get(node.operand("weight"))
+    if stored and stored.product_type in _LANE_OF:
+        return LANES.index(_LANE_OF[stored.product_type])
     sides = flow.data_inputs(index)[:1] + [t for t in [node.operand("weight")] if t != ABSENT]
     found = [_LANE_OF.get(types[model.once(_origins)[tensor]].dtype or "", "fp32") for tensor in sides]
     dynamic = node.function is Function.QUANTIZING_PRODUCT
@@ -91,8 +103,31 @@ def _lane(model: Model, index: int) -> int:
     return LANES.index("tf32" if "tf32" in tactic else direct[0] if direct else "fp32")
 
 
-def profile_kernels(model: Model, runtime: str) -> Profile:
-    kernels, graph, flow, costs = group_kernels(model, runtime), model.graph, model.flow, model.default_costs
+def _unmasked(model: Model, kernels: Kernels) -> Floats:
+    """A fused attention kernel skips the scores that a causal mask would discard."""
+    shares = np.ones(len(kernels.lead))
+    causal = [kernels.of_node[attention.scores] for attention in model.motifs.attentions if attention.causal]
+    shares[[kernel for kernel in causal if kernel != FREE and kernels.family[kernel] == Family.ATTENTION]] = 0.5
+    return shares
+
+
+def _experts(kernel: int, node: Node, chosen: int, count: int) -> Experts:
+    """A node with several matrices is a whole expert layer. The result of a single one has an axis of choices."""
+    if node.facts.matrices:
+        return Experts(kernel, [node.inputs[position] for position in node.facts.matrices], chosen / count, 1)
+    return Experts(kernel, [node.operand("weight")], chosen / count, 2)
+
+
+def profile_on(model: Model, runtime: str, device: Device) -> Profile:
+    """Give the kernels that a runtime launches on this kind of device."""
+    return model.once(profile_kernels, RUNTIME_NAMED[runtime].fusion_on(device))
+
+
+def profile_kernels(model: Model, fusion: Fusion) -> Profile:
+    kernels = group_kernels(model, fusion)
+    graph = model.graph
+    flow = model.flow
+    costs = model.default_costs
     leads = [graph.nodes[index] for index in kernels.lead.tolist()]
     is_product = np.array([node.kind in PRODUCTS for node in leads], dtype=bool) & (kernels.family != Family.POINTWISE)
     has_weights = is_product & np.array([flow.is_constant(node.operand("weight")) for node in leads], dtype=bool)
@@ -115,11 +150,14 @@ def profile_kernels(model: Model, runtime: str) -> Profile:
         padding=np.array(
             [_padding(model, i, Family(f)) for i, f in zip(kernels.lead.tolist(), kernels.family.tolist(), strict=True)]
         ),
+        unmasked=_unmasked(model, kernels),
         result=np.array([node.outputs[0] if node.outputs else ABSENT for node in leads], dtype=np.intp),
         constant_bytes=constant_bytes,
         is_matrix=is_matrix,
         narrow=narrow[kernels.buffer],
-        experts=[(k, n.operand("weight"), n.facts.experts) for k, n in enumerate(leads) if n.facts.experts],
+        experts=[
+            _experts(kernel, node, *node.facts.experts) for kernel, node in enumerate(leads) if node.facts.experts
+        ],
     )
 
 
@@ -143,13 +181,21 @@ def _tensor_bytes(model: Model, costs: Costs, profile: Profile, device: Device, 
     return sizes
 
 
+def runs_fp32_as_tf32(model: Model, runtime: str, device: Device) -> bool:
+    """Tell whether the file's fp32 products run in tf32 unless a precision is chosen. An engine says which do."""
+    return RUNTIME_NAMED[runtime].defaults_to_tf32 and "tf32" in device.peak_tops and model.graph.engine is None
+
+
 def workload(model: Model, costs: Costs, runtime: str, device: Device, precision: str | None) -> Workload:
     """The device matters only for the number types that it has."""
-    profile = model.once(profile_kernels, runtime)
+    profile = profile_on(model, runtime, device)
     kernels, count = profile.kernels, len(profile.kernels.lead)
     sizes = _tensor_bytes(model, costs, profile, device, precision)
     if precision is None:
-        lane = np.array([LANES.index(device.runs_as(lane)) for lane in LANES], dtype=np.intp)[profile.lane]
+        running = [device.runs_as(lane) for lane in LANES]
+        if runs_fp32_as_tf32(model, runtime, device):
+            running[LANES.index("fp32")] = "tf32"
+        lane = np.array([LANES.index(name) for name in running], dtype=np.intp)[profile.lane]
     else:
         wide = LANES.index(activation_type(device, precision))
         narrow = LANES.index(device.runs_as(precision)) if precision in ("int8", "fp8") else wide
@@ -157,10 +203,10 @@ def workload(model: Model, costs: Costs, runtime: str, device: Device, precision
     share = np.minimum(costs.elements[kernels.read_as], costs.elements[kernels.buffer[kernels.read]])
     whole = costs.elements[kernels.read]
     read = sizes[kernels.read] * np.divide(share, whole, out=np.zeros_like(whole), where=whole != 0)
-    for kernel, tensor, (chosen, experts) in profile.experts:
+    for kernel, weights, chosen, inner_axes in profile.experts:
         # Only the experts that some token chose are read, taking each choice as random.
-        tokens = math.prod(size or 1 for size in (costs.types[profile.result[kernel]].shape or ())[:-2])
-        read[(kernels.reader == kernel) & (kernels.read == tensor)] *= 1 - (1 - chosen / experts) ** tokens
+        tokens = math.prod(size or 1 for size in (costs.types[profile.result[kernel]].shape or ())[:-inner_axes])
+        read[(kernels.reader == kernel) & np.isin(kernels.read, weights)] *= 1 - (1 - chosen) ** tokens
     launches = costs.calls[kernels.lead]
     traffic = sum_by(kernels.reader, read, count) + sum_by(kernels.writer, sizes[kernels.written], count)
     runs = kernels.of_node != FREE
@@ -169,9 +215,9 @@ def workload(model: Model, costs: Costs, runtime: str, device: Device, precision
         kernels=kernels,
         lane=lane,
         launches=launches,
-        product_flops=product_flops,
+        product_flops=product_flops * profile.unmasked,
         padding=profile.padding,
-        vector_flops=sum_by(kernels.of_node[runs], costs.flops[runs], count) - product_flops,
+        vector_flops=(sum_by(kernels.of_node[runs], costs.flops[runs], count) - product_flops) * profile.unmasked,
         bytes=np.where(launches == 0, 0.0, traffic * launches),
         outputs=np.append(costs.elements, math.nan)[profile.result],
         tensor_bytes=sizes,

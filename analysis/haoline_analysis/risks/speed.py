@@ -10,6 +10,7 @@ from haoline_analysis.base import text
 from haoline_analysis.blocks.spelled import spelled_batch_norm
 from haoline_analysis.costs import products
 from haoline_analysis.graph import ABSENT, FLOAT_BITS, Function, Kind
+from haoline_analysis.hardware.runtimes import TENSORRT
 from haoline_analysis.hardware.workload import LANES, profile_kernels
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
@@ -136,7 +137,7 @@ def churn(report: Report) -> Iterator[Finding]:
 
 def _islands(model: Model) -> list[int]:
     """Float products with weights that have int8 ones both before and after them."""
-    profile = model.once(profile_kernels, "tensorrt")
+    profile = model.once(profile_kernels, TENSORRT.fusion)
     lanes = dict(
         zip(profile.kernels.lead[profile.has_weights].tolist(), profile.lane[profile.has_weights], strict=True)
     )
@@ -223,7 +224,8 @@ def _unreached(model: Model) -> tuple[list[int], list[int]]:
     dead = []
     for index in reversed(range(len(graph.nodes))):
         node = graph.nodes[index]
-        if live.intersection(node.outputs) - {ABSENT}:
+        # A node with no outputs acts by its effect, as a write to a variable does.
+        if not node.outputs or live.intersection(node.outputs) - {ABSENT}:
             live.update(node.inputs)
         elif model.flow.node_origin[index] is Origin.DATA and node.function is not Function.LOOP_INPUT:
             dead.append(index)

@@ -1,0 +1,1 @@
+"""What scripts.fit_latency is made of: the measurements, the fit, and ways to take more measurements."""
