@@ -18,7 +18,7 @@ import click
 from haoline_analysis import HaolineError, __version__
 from haoline_analysis.base import ledger
 from haoline_analysis.base.errors import nearest
-from haoline_tui.cli import output
+from haoline_tui.cli import output, streams
 
 BAD_INPUT = 2
 
@@ -119,6 +119,7 @@ def _leave(status: list[int]) -> None:
 
 
 def main() -> NoReturn:
+    streams.make_safe()
     # We do no linear algebra, and BLAS would start a thread on each core of a large server.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A graph is many long-lived objects; the default threshold spends a tenth of a load rescanning them.
