@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.measure import Result
 from benchmarks.models import fetch
-from scripts.pty_session import Session
+from scripts.pty_session import Terminal
 from tests.large_graphs import write_graph
 
 _REPEATS_A_SECOND, _HELD_S, _QUIET_S = 30, 3, 0.5
@@ -18,12 +18,12 @@ _DOWN = b"\x1b[B"
 
 
 @contextlib.contextmanager
-def _opened(python: Path, *arguments: object) -> Iterator[Session]:
-    with contextlib.closing(Session(arguments, python=str(python), LANG="en_US.UTF-8")) as session:
+def _opened(python: Path, *arguments: object) -> Iterator[Terminal]:
+    with contextlib.closing(Terminal(arguments, python=str(python), LANG="en_US.UTF-8")) as session:
         yield session
 
 
-def _ready(session: Session, keys: bytes = b"") -> None:
+def _ready(session: Terminal, keys: bytes = b"") -> None:
     session.until(b"Whole model")
     session.send(keys)
     session.drain(1.5)
@@ -38,7 +38,7 @@ def _start_s(python: Path, model: Path) -> list[float]:
     return times
 
 
-def _key_ms(session: Session, keys: Sequence[bytes], drawn: bytes) -> float:
+def _key_ms(session: Terminal, keys: Sequence[bytes], drawn: bytes) -> float:
     times = []
     for key in keys:
         start = time.perf_counter()
@@ -49,7 +49,7 @@ def _key_ms(session: Session, keys: Sequence[bytes], drawn: bytes) -> float:
     return statistics.median(times)
 
 
-def _hold(session: Session, keys: Sequence[bytes]) -> tuple[float, float]:
+def _hold(session: Terminal, keys: Sequence[bytes]) -> tuple[float, float]:
     """The kilobytes drawn, and the milliseconds for which drawing went on after the release."""
     count = 0
     for repeat in range(_REPEATS_A_SECOND * _HELD_S):

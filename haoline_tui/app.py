@@ -32,7 +32,7 @@ from haoline_tui.terminal import AsciiFilter, on_hang_up
 if TYPE_CHECKING:
     from haoline_analysis import Report
     from haoline_tui.screens.explorer import ExplorerScreen
-    from haoline_tui.screens.picker import Picked, PickerScreen
+    from haoline_tui.screens.picker import FileChosen, PickerScreen
     from haoline_tui.screens.registry import RegistryScreen
     from haoline_tui.widgets.compare import Others
 
@@ -105,7 +105,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
             return
         await self.push_screen(self._picker)
 
-    async def on_picked(self, message: Picked) -> None:
+    async def on_file_chosen(self, message: FileChosen) -> None:
         await self._open(message.path)
 
     async def on_explorer_screen_reload(self, message: ExplorerScreen.Reload) -> None:

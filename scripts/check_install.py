@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scripts.pty_session import Session
+from scripts.pty_session import Terminal
 
 ROOT = Path(__file__).parents[1]
 BERT_MACS = 11_173_625_856
@@ -29,7 +29,7 @@ def use(scripts):
         printed(haoline, "summarize", example, "--show-prompt", "--audience", a) for a in ("engineer", "manager")
     ]
     assert prompts[0] != prompts[1]
-    with contextlib.closing(Session(["--example"], python=str(python))) as session:
+    with contextlib.closing(Terminal(["--example"], python=str(python))) as session:
         session.until(b"Whole model")
         session.send(b"eq")
         session.until(b"\x1b[?1049l")

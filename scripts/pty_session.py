@@ -12,7 +12,7 @@ import time
 _CONTROLLED = ': <"$0"; exec "$@"'
 
 
-class Session:
+class Terminal:
     def __init__(self, arguments, controlling=True, before=":", python=sys.executable, **environment):
         """`before` is a shell command that runs first."""
         self.master, slave = pty.openpty()

@@ -25,7 +25,7 @@ class _Entry:
 
 
 @dataclass
-class Picked(Message):
+class FileChosen(Message):
     path: Path
 
 
@@ -92,7 +92,7 @@ class Files(RowList):
         if entry.size is None:
             self._open(entry.path)
         else:
-            self.post_message(Picked(entry.path))
+            self.post_message(FileChosen(entry.path))
 
     def action_descend(self) -> None:
         """Into any folder, a model's too."""

@@ -17,7 +17,7 @@ from haoline_analysis.base.figures import Figure
 from haoline_analysis.jobs.scan import index
 from haoline_analysis.jobs.scan.run import Scan
 from haoline_tui import actions
-from haoline_tui.screens.picker import Picked
+from haoline_tui.screens.picker import FileChosen
 from haoline_tui.state.background import Latest, SupersededError
 from haoline_tui.views import look
 from haoline_tui.widgets.lines import Banner, RowList
@@ -79,7 +79,7 @@ class Models(RowList):
 
     def action_choose(self) -> None:
         if self.shown:
-            self.post_message(Picked(self.folder / self.shown[self.cursor]["path"]))
+            self.post_message(FileChosen(self.folder / self.shown[self.cursor]["path"]))
 
 
 class RegistryScreen(Screen[None]):

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from scripts.pty_session import Session
+from scripts.pty_session import Terminal
 
 
 @pytest.fixture
 def start():
     sessions = []
-    yield lambda *arguments, **environment: sessions.append(Session(arguments, **environment)) or sessions[-1]
+    yield lambda *arguments, **environment: sessions.append(Terminal(arguments, **environment)) or sessions[-1]
     for session in sessions:
         session.close()
 

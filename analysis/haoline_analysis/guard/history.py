@@ -105,7 +105,9 @@ class History:
                 self._check(stream.read(4096))
                 stream.seek(max(stream.seek(0, os.SEEK_END) - 1, 0))
                 # A writer that was killed may have left half a line, which must not swallow this one.
-                stream.write(b"\n" * (stream.read(1) not in (b"", b"\n")) + line)
+                if stream.read(1) not in (b"", b"\n"):
+                    line = b"\n" + line
+                stream.write(line)
                 stream.flush()
                 os.fsync(stream.fileno())
         except OSError as error:

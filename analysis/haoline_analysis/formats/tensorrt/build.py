@@ -15,7 +15,7 @@ from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.tensorrt import names, risks
 from haoline_analysis.formats.tensorrt.formulas import Formulas
 from haoline_analysis.formats.tensorrt.kinds import classify
-from haoline_analysis.formats.tensorrt.layers import MYELIN, Binding, Layer, Tensor, dtype_in, sizes_in
+from haoline_analysis.formats.tensorrt.layers import MYELIN, EnginePort, Layer, Tensor, dtype_in, sizes_in
 from haoline_analysis.formats.tensorrt.sizes import Rebuilt, Solver, window_output
 from haoline_analysis.graph import Dim, Engine, Graph, Kind, Node, Port, Resolution, Shape, TensorType, Weight
 from haoline_analysis.planning.trtexec import export_command
@@ -30,7 +30,7 @@ def build_graph(
     path: Path,
     label: str,
     engine: Engine,
-    bindings: Sequence[Binding],
+    bindings: Sequence[EnginePort],
     layers: Sequence[Layer] | None,
     metadata: Mapping[str, str],
     notes: Sequence[Note],
@@ -71,7 +71,7 @@ def build_graph(
 
 
 class _Assembly:
-    def __init__(self, bindings: Sequence[Binding], layers: Sequence[Layer], formulas: Formulas | None) -> None:
+    def __init__(self, bindings: Sequence[EnginePort], layers: Sequence[Layer], formulas: Formulas | None) -> None:
         self.layers = layers
         self.formulas = formulas
         self.tensors: list[Tensor] = []
@@ -173,7 +173,7 @@ class _Assembly:
         return self._store(index, dtype, shape, is_kernel=role in ("weight", "bias"))
 
 
-def _port(binding: Binding, index: int) -> Port:
+def _port(binding: EnginePort, index: int) -> Port:
     tensor = binding.tensor
     if tensor.dims is None:
         return Port(text.clean(tensor.name), index, tensor.dtype, None)
@@ -181,7 +181,7 @@ def _port(binding: Binding, index: int) -> Port:
     return Port(text.clean(tensor.name), index, tensor.dtype, dims)
 
 
-def _dim(binding: Binding, position: int) -> Dim:
+def _dim(binding: EnginePort, position: int) -> Dim:
     if binding.profile is None:
         return Dim()
     low, best, high = (shape[position] for shape in binding.profile)

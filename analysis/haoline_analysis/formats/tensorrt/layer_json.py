@@ -15,7 +15,7 @@ from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt.build import build_graph
 from haoline_analysis.formats.tensorrt.layers import (
     LATER_PROFILE,
-    Binding,
+    EnginePort,
     Layer,
     ShapeRange,
     Tensor,
@@ -38,7 +38,7 @@ def load(path: Path) -> Any:
         raise FileError(path, f"{fault}. {remedy}") from None
 
 
-def parse(path: Path, document: Any) -> tuple[list[Binding], list[Layer]]:
+def parse(path: Path, document: Any) -> tuple[list[EnginePort], list[Layer]]:
     if isinstance(document, list) and any(isinstance(row, dict) and "averageMs" in row for row in document[:2]):
         raise FileError(path, f"is a trtexec profile. Open the engine or its layer JSON, and add --profile {path}.")
     if not isinstance(document, dict) or not document.keys() & {"Layers", "Bindings"}:
@@ -97,9 +97,9 @@ def _layer(entry: str | dict[str, Any]) -> Layer:
     return Layer(str(entry.get("Name", "")), inputs, outputs, fields)
 
 
-def _bindings(document: dict[str, Any], layers: list[Layer]) -> list[Binding]:
+def _bindings(document: dict[str, Any], layers: list[Layer]) -> list[EnginePort]:
     if described := [entry for entry in _items(document.get("I/O Tensors")) if isinstance(entry, dict)]:
-        return [Binding(_tensor(e), str(e.get("IOMode")).lower() == "input", _profile(e)) for e in described]
+        return [EnginePort(_tensor(e), str(e.get("IOMode")).lower() == "input", _profile(e)) for e in described]
     read = {
         tensor.name: tensor for layer in reversed(layers) for tensor in layer.inputs if not tensor.is_myelin_constant
     }
@@ -112,7 +112,7 @@ def _bindings(document: dict[str, Any], layers: list[Layer]) -> list[Binding]:
     for position, name in enumerate(names):
         # With no layer to go by, all that is certain is that the last binding is an output.
         is_input = name not in written if name in read or name in written else position < len(names) - 1
-        bindings.append(Binding(written.get(name) or read.get(name) or Tensor(name, None, None), is_input))
+        bindings.append(EnginePort(written.get(name) or read.get(name) or Tensor(name, None, None), is_input))
     return bindings
 
 

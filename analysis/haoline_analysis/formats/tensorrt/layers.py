@@ -96,7 +96,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Binding:
+class EnginePort:
     tensor: Tensor
     is_input: bool
     profile: ShapeRange | None = None

@@ -13,7 +13,7 @@ from haoline_analysis.formats import traces
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import layer_json
 from haoline_analysis.formats.tensorrt.build import build_graph
-from haoline_analysis.formats.tensorrt.layers import Binding, Layer, Tensor, dtype_in
+from haoline_analysis.formats.tensorrt.layers import EnginePort, Layer, Tensor, dtype_in
 from haoline_analysis.formats.tensorrt.source import with_source
 from haoline_analysis.graph import Engine, Graph, Shape
 from haoline_analysis.model import Model
@@ -79,14 +79,14 @@ def _engine(run: Run) -> Engine:
     )
 
 
-def _bindings(run: Run, inferred: Sequence[Binding], layers: Sequence[Layer]) -> list[Binding]:
+def _bindings(run: Run, inferred: Sequence[EnginePort], layers: Sequence[Layer]) -> list[EnginePort]:
     """Those that the run made; or for a build alone, those of its profile and the loose ends of its layers."""
     tensors = {tensor.name: tensor for layer in layers for tensor in (*layer.outputs, *layer.inputs)}
     inputs = run.inputs or {name: LoggedBinding(best) for name, (_, best, _) in run.profiles.items()}
     bindings = [_input(name, logged, run.profiles.get(name), tensors.get(name)) for name, logged in inputs.items()]
     for name, logged in run.outputs.items():
         tensor = _as_listed(tensors.get(name), logged) or Tensor(name, dtype_in(logged.dtype), logged.shape)
-        bindings.append(Binding(tensor, False))
+        bindings.append(EnginePort(tensor, False))
     if not run.inputs:
         bindings += [binding for binding in inferred if binding.tensor.name not in inputs]
     return bindings
@@ -101,13 +101,13 @@ def _as_listed(in_layer: Tensor | None, logged: LoggedBinding) -> Tensor | None:
 
 def _input(
     name: str, logged: LoggedBinding, profile: tuple[Shape, Shape, Shape] | None, in_layer: Tensor | None
-) -> Binding:
+) -> EnginePort:
     if profile is None or any(len(shape) != len(logged.shape) for shape in profile):
         profile = (logged.shape, logged.shape, logged.shape)
     least, _, most = profile
     dims = tuple(size if low == high else -1 for size, low, high in zip(logged.shape, least, most, strict=True))
     tensor = _as_listed(in_layer, logged) or Tensor(name, dtype_in(logged.dtype), dims)
-    return Binding(tensor, True, profile)
+    return EnginePort(tensor, True, profile)
 
 
 def _notes(layers: Sequence[Layer]) -> list[Note]:

@@ -15,7 +15,7 @@ from haoline_analysis.formats.tensorrt import stream
 from haoline_analysis.formats.tensorrt.formulas import Formulas, read_formulas
 from haoline_analysis.formats.tensorrt.header import Release
 from haoline_analysis.formats.tensorrt.layer_records import LayerRecords
-from haoline_analysis.formats.tensorrt.layers import LATER_PROFILE, Binding, Layer, ShapeRange, Tensor
+from haoline_analysis.formats.tensorrt.layers import LATER_PROFILE, EnginePort, Layer, ShapeRange, Tensor
 from haoline_analysis.formats.tensorrt.stream import BOOL, BYTE, CLOSE, I32, I64, LIST, OPEN, U32, U64, String, pattern
 
 _DTYPES = dict(enumerate(["fp32", "fp16", "int8", "int32", "bool", "uint8", "fp8", "bf16", "int64", "int4", "fp4"]))
@@ -36,7 +36,7 @@ _MOST_ACTIVATION_BYTES = 1 << 42
 @dataclass(frozen=True)
 class Contents:
     name: str
-    bindings: Sequence[Binding]
+    bindings: Sequence[EnginePort]
     layers: Sequence[Layer] | None  # of the first profile
     has_parameters: bool
     profiles: Sequence[Sequence[ShapeRange]]  # by input
@@ -63,7 +63,7 @@ class _Body:
             else:
                 self._tables.append((at, length))
         self._dtypes: dict[str, str | None] = {}
-        self._bindings: dict[int, Binding] = {}
+        self._bindings: dict[int, EnginePort] = {}
         for string in self._strings:
             self._tensor(string)
 
@@ -104,7 +104,9 @@ class _Body:
         self._dtypes[string.text] = dtype
         binding = _BINDING.match(data, dims[1])
         if binding and LATER_PROFILE not in string.text:
-            self._bindings[stream.i32(binding[2])] = Binding(Tensor(string.text, dtype, dims[0]), binding[1] == b"\0")
+            self._bindings[stream.i32(binding[2])] = EnginePort(
+                Tensor(string.text, dtype, dims[0]), binding[1] == b"\0"
+            )
 
     def _parameters(self, count: int) -> tuple[list[dict[str, Any]], int] | None:
         """A table of characters, cut into one slice a layer by the offsets that follow it."""
@@ -120,7 +122,7 @@ class _Body:
                 return [_fields(characters[a:b]) for a, b in pairwise(offsets)], found[1]
         return None
 
-    def _profiles(self, inputs: Sequence[Binding], start: int) -> list[list[ShapeRange]]:
+    def _profiles(self, inputs: Sequence[EnginePort], start: int) -> list[list[ShapeRange]]:
         """Inputs have three dims records, in binding order; outputs have none that parse."""
         ranges: list[ShapeRange] = []
         for found in _PROFILE.finditer(self._data, start, min(self._end, start + _NEARBY)):
@@ -134,7 +136,7 @@ class _Body:
         groups = (ranges[at : at + len(inputs)] for at in range(0, len(ranges), len(inputs)))
         return [group for group in groups if _describes(group, inputs)]
 
-    def _implicit_batch(self, inputs: Sequence[Binding]) -> list[list[ShapeRange]]:
+    def _implicit_batch(self, inputs: Sequence[EnginePort]) -> list[list[ShapeRange]]:
         """Before 10, an engine may have a largest batch in place of a profile. Its kernels are tuned for that one."""
         before_name = self._strings[0].start
         found = _LARGEST_BATCH.search(self._data[max(before_name - 64, 0) : before_name])
@@ -189,16 +191,16 @@ def _in_later_profile(layer: Layer) -> bool:
     return any(LATER_PROFILE in name for name in names)
 
 
-def _bounded(bindings: Sequence[Binding], profile: Sequence[ShapeRange]) -> list[Binding]:
+def _bounded(bindings: Sequence[EnginePort], profile: Sequence[ShapeRange]) -> list[EnginePort]:
     remaining = iter(profile)
     return [replace(binding, profile=next(remaining)) if binding.is_input else binding for binding in bindings]
 
 
-def _describes(profile: Sequence[ShapeRange], inputs: Sequence[Binding]) -> bool:
+def _describes(profile: Sequence[ShapeRange], inputs: Sequence[EnginePort]) -> bool:
     return len(profile) == len(inputs) and all(map(_admits, inputs, profile))
 
 
-def _admits(binding: Binding, shapes: ShapeRange) -> bool:
+def _admits(binding: EnginePort, shapes: ShapeRange) -> bool:
     dims = binding.tensor.dims or ()
     if any(len(shape) != len(dims) for shape in shapes):
         return False

@@ -11,14 +11,14 @@ from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import layer_json
-from haoline_analysis.formats.tensorrt.layers import MYELIN, Binding, Layer, files_beside
+from haoline_analysis.formats.tensorrt.layers import MYELIN, EnginePort, Layer, files_beside
 from haoline_analysis.graph import Engine
 from haoline_analysis.hardware import detect, tensorrt
 
 
 @dataclass(frozen=True)
 class Account:
-    bindings: Sequence[Binding]
+    bindings: Sequence[EnginePort]
     layers: Sequence[Layer] | None
     notes: Sequence[Note] = ()
 
@@ -51,7 +51,7 @@ def supplemented(path: Path, start: int, engine: Engine, own: Account, options: 
     return _live(path, start, engine, own, options) if has_gpu else own
 
 
-def _adopted(own: Account, bindings: Sequence[Binding], layers: Sequence[Layer], note: Note) -> Account | None:
+def _adopted(own: Account, bindings: Sequence[EnginePort], layers: Sequence[Layer], note: Note) -> Account | None:
     """Only if it is of this engine, and says more."""
     ours, theirs = ({binding.tensor.name for binding in side} for side in (own.bindings, bindings))
     if (ours and ours != theirs) or (own.layers and not any(layer.outputs for layer in layers)):

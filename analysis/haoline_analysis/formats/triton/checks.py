@@ -14,7 +14,7 @@ from haoline_analysis.report import Finding, Report, Severity
 _MOST_SHOWN = 4
 
 
-class Topic(StrEnum):
+class Aspect(StrEnum):
     """What a disagreement is about. It is the finding's subject, which triage files store."""
 
     SYNTAX = "syntax"
@@ -28,17 +28,17 @@ class Topic(StrEnum):
 
 
 _WORDING = {
-    Topic.SYNTAX: ("config.pbtxt cannot be parsed", "Correct it. Until then, nothing in it is checked."),
-    Topic.FIELDS: ("config.pbtxt has fields that Triton may not know", "Check their spelling and letter case."),
-    Topic.FOLDER: ("config.pbtxt names another model than its folder", "Make the two agree, or delete the name."),
-    Topic.FILES: ("A version has no model that can be read", "Copy the model in, or change version_policy."),
-    Topic.NAMES: ("config.pbtxt and the model name different tensors", "Use the model's names, and list every input."),
-    Topic.TYPES: ("config.pbtxt and the model disagree on data types", "Set each data_type to the model's."),
-    Topic.DIMS: (
+    Aspect.SYNTAX: ("config.pbtxt cannot be parsed", "Correct it. Until then, nothing in it is checked."),
+    Aspect.FIELDS: ("config.pbtxt has fields that Triton may not know", "Check their spelling and letter case."),
+    Aspect.FOLDER: ("config.pbtxt names another model than its folder", "Make the two agree, or delete the name."),
+    Aspect.FILES: ("A version has no model that can be read", "Copy the model in, or change version_policy."),
+    Aspect.NAMES: ("config.pbtxt and the model name different tensors", "Use the model's names, and list every input."),
+    Aspect.TYPES: ("config.pbtxt and the model disagree on data types", "Set each data_type to the model's."),
+    Aspect.DIMS: (
         "config.pbtxt and the model disagree on dims",
         "Use the model's dims, with -1 where they are dynamic. Leave out the first if max_batch_size is above 0.",
     ),
-    Topic.BATCH: (
+    Aspect.BATCH: (
         "config.pbtxt asks for a batch that cannot be run",
         "Export or build the model with a dynamic batch that reaches max_batch_size, or lower the config's sizes.",
     ),
@@ -47,7 +47,7 @@ _WORDING = {
 
 @dataclass(frozen=True)
 class Disagreement:
-    topic: Topic
+    topic: Aspect
     detail: str  # holds no name of the user's
     names: str = ""  # what it is about, which redaction hides
     version: int | None = None
@@ -58,15 +58,15 @@ def of_config(config: TritonConfig, folder_name: str) -> Iterator[Disagreement]:
     """Find what is wrong with a config by itself."""
     if config.syntax_error:
         line, words = config.syntax_error
-        yield Disagreement(Topic.SYNTAX, f"there is an error on line {line}" if line else "it has an error", words)
+        yield Disagreement(Aspect.SYNTAX, f"there is an error on line {line}" if line else "it has an error", words)
     if config.unknown_fields:
         fields = text.listing(config.unknown_fields)
-        yield Disagreement(Topic.FIELDS, "an unknown field stops the model from loading", fields, is_fatal=False)
+        yield Disagreement(Aspect.FIELDS, "an unknown field stops the model from loading", fields, is_fatal=False)
     if config.name and config.name != folder_name:
-        yield Disagreement(Topic.FOLDER, "the two names differ", f"{config.name}, in {folder_name}")
+        yield Disagreement(Aspect.FOLDER, "the two names differ", f"{config.name}, in {folder_name}")
     preferred = max(config.preferred_batches, default=0)
     if 0 < config.max_batch_size < preferred:
-        yield Disagreement(Topic.BATCH, f"it prefers batches of {preferred}, above its max_batch_size")
+        yield Disagreement(Aspect.BATCH, f"it prefers batches of {preferred}, above its max_batch_size")
 
 
 def against(config: TritonConfig, graph: Graph, version: int, is_served: bool) -> Iterator[Disagreement]:
@@ -82,13 +82,13 @@ def _inputs(config: TritonConfig, graph: Graph) -> Iterator[Disagreement]:
         if tensor.name in ports:
             yield from _compared(config, graph, tensor, ports[tensor.name], is_input=True)
         elif ports and tensor.name not in overridable:
-            yield Disagreement(Topic.NAMES, "the model has no such input", _instead(tensor, graph.inputs))
+            yield Disagreement(Aspect.NAMES, "the model has no such input", _instead(tensor, graph.inputs))
     listed = {*(tensor.name for tensor in config.inputs), *config.supplied_inputs}
     unlisted = [name for name in ports if name not in listed]
     # With none listed, the server takes them from the model. For an engine it can also fill gaps.
     if config.inputs and unlisted:
         detail = "the config leaves out an input"
-        yield Disagreement(Topic.NAMES, detail, text.listing(unlisted), is_fatal=graph.engine is None)
+        yield Disagreement(Aspect.NAMES, detail, text.listing(unlisted), is_fatal=graph.engine is None)
 
 
 def _outputs(config: TritonConfig, graph: Graph) -> Iterator[Disagreement]:
@@ -97,7 +97,7 @@ def _outputs(config: TritonConfig, graph: Graph) -> Iterator[Disagreement]:
         if tensor.name in ports:
             yield from _compared(config, graph, tensor, ports[tensor.name], is_input=False)
         elif ports:
-            yield Disagreement(Topic.NAMES, "the model has no such output", _instead(tensor, graph.outputs))
+            yield Disagreement(Aspect.NAMES, "the model has no such output", _instead(tensor, graph.outputs))
 
 
 def _instead(tensor: ConfiguredTensor, ports: Sequence[Port]) -> str:
@@ -109,14 +109,16 @@ def _compared(
 ) -> Iterator[Disagreement]:
     side = "an input" if is_input else "an output"
     if tensor.dtype and port.dtype and tensor.dtype != port.dtype:
-        yield Disagreement(Topic.TYPES, f"{side} is {port.dtype}, not {tensor.dtype}", tensor.name)
+        yield Disagreement(Aspect.TYPES, f"{side} is {port.dtype}, not {tensor.dtype}", tensor.name)
     # A scalar may be configured as [1].
     if tensor.dims is None or port.dims is None or (not port.dims and set(tensor.dims) <= {1}):
         return
     own = port.dims
     if _is_batched(config, graph, tensor.dims, own):
         if own and (fault := _batch_fault(config.max_batch_size, own[0], graph.engine is not None)):
-            yield Disagreement(Topic.BATCH, f"max_batch_size is {config.max_batch_size}, but {side} {fault}", port.name)
+            yield Disagreement(
+                Aspect.BATCH, f"max_batch_size is {config.max_batch_size}, but {side} {fault}", port.name
+            )
         own = own[1:]
         shown = f"a batch of {_spelled(tensor.dims)}"
     else:
@@ -124,10 +126,12 @@ def _compared(
     detail = f"{side} is {_spelled(port.dims)}, but the config says {shown}"
     pairs = list(zip(tensor.dims, own, strict=False))
     if len(tensor.dims) != len(own) or not all(_agrees(size, dim, graph.engine is not None) for size, dim in pairs):
-        yield Disagreement(Topic.DIMS, detail, tensor.name)
+        yield Disagreement(Aspect.DIMS, detail, tensor.name)
     elif not is_input and not graph.engine and any(size != -1 and isinstance(dim, Dim) for size, dim in pairs):
         # An output must match exactly, but ONNX Runtime may infer a size that the file leaves open.
-        yield Disagreement(Topic.DIMS, f"{detail}, which holds only if the size is inferred", port.name, is_fatal=False)
+        yield Disagreement(
+            Aspect.DIMS, f"{detail}, which holds only if the size is inferred", port.name, is_fatal=False
+        )
 
 
 def _is_batched(config: TritonConfig, graph: Graph, dims: Sequence[int], own: Sequence[int | Dim]) -> bool:

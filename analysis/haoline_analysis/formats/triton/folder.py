@@ -12,7 +12,7 @@ from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.discovery import TRITON_CONFIG, TRITON_FILES, triton_versions
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.triton import checks
-from haoline_analysis.formats.triton.checks import Disagreement, Topic
+from haoline_analysis.formats.triton.checks import Aspect, Disagreement
 from haoline_analysis.formats.triton.config import TritonConfig, read_config
 from haoline_analysis.graph import Graph
 from haoline_analysis.hardware.tensorrt import reads_in_tensorrt
@@ -103,9 +103,9 @@ def _checked(config: TritonConfig, graph: Graph, version: int, is_served: bool) 
 
 def _other_version(config: TritonConfig, file: Path | None, version: int, is_served: bool) -> list[Disagreement]:
     if file is None:
-        return [Disagreement(Topic.FILES, "its model file is absent", version=version, is_fatal=is_served)]
+        return [Disagreement(Aspect.FILES, "its model file is absent", version=version, is_fatal=is_served)]
     try:
         graph = formats.read(file)
     except HaolineError as error:
-        return [Disagreement(Topic.FILES, "its model cannot be read", str(error).rstrip("."), version, is_served)]
+        return [Disagreement(Aspect.FILES, "its model cannot be read", str(error).rstrip("."), version, is_served)]
     return _checked(config, graph, version, is_served)
