@@ -124,3 +124,14 @@ def test_experts_that_are_not_stored_have_an_unknown_cost():
     net.MoE(net.input([3, 8]), net.input([3, 4]), net.input([4, 16, 8]), "", net.input([4, 8, 16]), domain=CONTRIB)
     report = net.report()
     assert (report.totals.complete, output_shapes(report)) == (False, [(3, 8)])
+
+
+def test_one_token_reads_only_its_experts():
+    def latency(chosen):
+        net = Net()
+        x = net.input([1, 4096])
+        matrices = net.absent(16, 4096, 4096), "", net.absent(16, 4096, 4096)
+        net.MoE(x, net.input([1, 16]), *matrices, domain=CONTRIB, k=chosen)
+        return net.report(hardware="t4").estimate.latency_ms
+
+    assert latency(1) < latency(16) / 6

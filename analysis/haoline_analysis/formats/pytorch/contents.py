@@ -9,7 +9,7 @@ from typing import Any
 
 from haoline_analysis.formats.pytorch import copies
 from haoline_analysis.formats.pytorch.inert import Stub
-from haoline_analysis.formats.pytorch.tensors import Entry, tensor_in
+from haoline_analysis.formats.pytorch.tensors import NamedTensor, tensor_in
 from haoline_analysis.graph import Weight
 
 OPTIMIZER = "optimizer state"
@@ -62,7 +62,7 @@ class CheckpointContents:
         for entry in sorted(entries, key=lambda entry: bool(entry.aside)):
             self._add(entry, names)
 
-    def _add(self, entry: Entry, names: set[str]) -> None:
+    def _add(self, entry: NamedTensor, names: set[str]) -> None:
         identity, weight, _ = entry.tensor
         first = self._first.get(identity)
         if first is None and entry.aside:
@@ -73,11 +73,11 @@ class CheckpointContents:
             self.ties.append((entry.name, first))
         self._first.setdefault(identity, entry.name)
 
-    def _walk(self, value: Any, path: tuple[str, ...], network: str, aside: str) -> Iterator[Entry]:
+    def _walk(self, value: Any, path: tuple[str, ...], network: str, aside: str) -> Iterator[NamedTensor]:
         """`network` names the state dict or outermost module that the value is in, or else its container."""
         name = ".".join(path)
         if tensor := tensor_in(value):
-            yield Entry(name or "tensor", network, tensor, OPTIMIZER if _MOMENTS.search(name) else aside)
+            yield NamedTensor(name or "tensor", network, tensor, OPTIMIZER if _MOMENTS.search(name) else aside)
             return
         if len(path) >= _DEEPEST or id(value) in self._visited or not (members := self._members(value, name)):
             return

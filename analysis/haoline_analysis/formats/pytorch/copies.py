@@ -12,10 +12,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from haoline_analysis.formats.pytorch.tensors import Entry
+from haoline_analysis.formats.pytorch.tensors import NamedTensor
 from haoline_analysis.graph import Shape
 
-Alike = Callable[[Sequence[Entry], Sequence[Entry]], bool]
+Alike = Callable[[Sequence[NamedTensor], Sequence[NamedTensor]], bool]
 
 _AVERAGE = re.compile(r"(?<![A-Za-z])(?i:ema|swa|avg|averaged?|shadow|polyak)(?![a-z])|(?<=[a-zGD])(Ema|EMA)(?![a-z])")
 _DEEPEST_PREFIX = 3
@@ -30,11 +30,11 @@ class Copies(NamedTuple):
     twins: list[str]  # networks with the same shapes that nothing shows to be copies
 
 
-def find(entries: Sequence[Entry], alike: Alike | None) -> Copies:
+def find(entries: Sequence[NamedTensor], alike: Alike | None) -> Copies:
     """Find the copies among a checkpoint's tensors."""
     found = Copies(set(), [], [])
 
-    def set_apart(label: str, copy: Sequence[Entry]) -> None:
+    def set_apart(label: str, copy: Sequence[NamedTensor]) -> None:
         found.labels.append(label)
         found.names.update(entry.name for entry in copy)
 
@@ -50,7 +50,7 @@ def find(entries: Sequence[Entry], alike: Alike | None) -> Copies:
         elif any(_mirrors(shapes, original) for original in originals):
             set_apart(label, group)
     rest = [entry for entry in entries if entry.name not in found.names]
-    seen: dict[tuple[Shape, ...], list[Entry]] = {}
+    seen: dict[tuple[Shape, ...], list[NamedTensor]] = {}
     for label, group in _grouped(rest, lambda entry: [entry.network]).items():
         original = seen.setdefault(_signature(group), group)
         if original is not group and len(_signature(group)) > 1 and alike and alike(original, group):
@@ -59,9 +59,11 @@ def find(entries: Sequence[Entry], alike: Alike | None) -> Copies:
     return found
 
 
-def _grouped(entries: Sequence[Entry], keys: Callable[[Entry], Sequence[str]]) -> dict[str, list[Entry]]:
+def _grouped(
+    entries: Sequence[NamedTensor], keys: Callable[[NamedTensor], Sequence[str]]
+) -> dict[str, list[NamedTensor]]:
     """Only the largest groups are kept, so that comparing each with each stays quick."""
-    groups: dict[str, list[Entry]] = {}
+    groups: dict[str, list[NamedTensor]] = {}
     for entry in entries:
         for key in keys(entry):
             groups.setdefault(key, []).append(entry)
@@ -69,7 +71,7 @@ def _grouped(entries: Sequence[Entry], keys: Callable[[Entry], Sequence[str]]) -
     return {key: group for key, group in groups.items() if key in largest}
 
 
-def _prefixes(entry: Entry, deepest: int = _DEEPEST_PREFIX) -> Iterator[str]:
+def _prefixes(entry: NamedTensor, deepest: int = _DEEPEST_PREFIX) -> Iterator[str]:
     """Its network, and the first few modules on the way to it. A numbered module is a layer, and ends them."""
     prefix = entry.network
     yield prefix
@@ -80,27 +82,27 @@ def _prefixes(entry: Entry, deepest: int = _DEEPEST_PREFIX) -> Iterator[str]:
         yield prefix
 
 
-def _networks_and_parts(entries: Sequence[Entry]) -> list[list[Entry]]:
+def _networks_and_parts(entries: Sequence[NamedTensor]) -> list[list[NamedTensor]]:
     least = _LEAST_SHARE * _size(entries)
     groups = _grouped(entries, lambda entry: list(_prefixes(entry)))
     return [group for name, group in groups.items() if name == group[0].network or _size(group) >= least]
 
 
-def _without_shared(group: Sequence[Entry], others: Sequence[Entry]) -> list[Entry]:
+def _without_shared(group: Sequence[NamedTensor], others: Sequence[NamedTensor]) -> list[NamedTensor]:
     """Some averagers hold the live model as well as their copy of it."""
     shared = {entry.tensor.identity for entry in others}
     return [entry for entry in group if entry.tensor.identity not in shared] or list(group)
 
 
-def _size(entries: Sequence[Entry]) -> int:
+def _size(entries: Sequence[NamedTensor]) -> int:
     return sum(entry.tensor.weight.parameters for entry in entries)
 
 
-def _signature(entries: Sequence[Entry]) -> tuple[Shape, ...]:
+def _signature(entries: Sequence[NamedTensor]) -> tuple[Shape, ...]:
     return tuple(entry.tensor.weight.shape for entry in entries if entry.tensor.weight.parameters > 1)
 
 
-def _shapes(entries: Sequence[Entry]) -> Counter[Shape]:
+def _shapes(entries: Sequence[NamedTensor]) -> Counter[Shape]:
     return Counter(_signature(entries))
 
 
@@ -111,7 +113,7 @@ def _mirrors(copy: Counter[Shape], original: Counter[Shape]) -> bool:
     return copy.total() > 1 and copy <= original and elements(copy) >= _COVERED * elements(original)
 
 
-def _twins(entries: Sequence[Entry]) -> list[str]:
+def _twins(entries: Sequence[NamedTensor]) -> list[str]:
     """Name the largest networks that have the same shapes as each other, unless they are numbered as layers are."""
     distinct = list({entry.tensor.identity: entry for entry in reversed(entries)}.values())[::-1]
     least = _LEAST_SHARE * _size(distinct)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haoline_analysis.formats import archives
-from haoline_analysis.formats.pytorch.tensors import Entry, Pickled
+from haoline_analysis.formats.pytorch.tensors import NamedTensor, Pickled
 
 _CODES = {"fp64": "<f8", "fp32": "<f4", "fp16": "<f2", "bf16": "<u2"}
 _TENSORS = 5
@@ -26,7 +26,7 @@ class Storages:
     members: Mapping[str, str] = field(default_factory=dict)  # by key, in a zip
     offsets: Mapping[str, int] = field(default_factory=dict)  # by key, in a legacy file
 
-    def alike(self, first: Sequence[Entry], second: Sequence[Entry]) -> bool:
+    def alike(self, first: Sequence[NamedTensor], second: Sequence[NamedTensor]) -> bool:
         """Tell whether the largest matrices of two networks of the same shapes all start with much the same values."""
         sides = ([e.tensor for e in side if e.tensor.weight.parameters > 1] for side in (first, second))
         pairs = [pair for pair in zip(*sides, strict=True) if len(pair[0].weight.shape) > 1]

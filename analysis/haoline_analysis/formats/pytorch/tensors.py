@@ -23,7 +23,7 @@ class Pickled(NamedTuple):
     place: tuple[str, int] | None = None  # its storage's key, and its offset there in elements
 
 
-class Entry(NamedTuple):
+class NamedTensor(NamedTuple):
     name: str
     network: str  # the name of the state dict or outermost module that holds it
     tensor: Pickled
