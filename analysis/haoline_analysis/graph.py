@@ -142,6 +142,7 @@ class NodeFacts:
     causal: bool = False
     attention_window: int | None = None  # how far back a token can look
     cache: Cache | None = None  # None: it keeps nothing, or the file does not say
+    selects: bool = False  # an opaque op that only picks among its inputs, as non-maximum suppression does
     # Where the op comes from
     custom: str = ""  # the domain of an op that is not the format's own
     plugin: bool = False
@@ -308,6 +309,7 @@ class Resolution:
     regions: Sequence[Region] = ()  # inner ones first
     conflicts: Mapping[int, str] = field(default_factory=dict)  # nodes that cannot take their inputs, and why
     given: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # MACs and FLOPs known from elsewhere
+    at_most: Resolution | None = None  # the same, with each size that depends on the data at its limit
 
 
 @dataclass(frozen=True, slots=True)

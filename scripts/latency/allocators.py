@@ -33,7 +33,7 @@ def _ratio(line: Line, scratch: float) -> Ratio:
     alive = activations(model, costs, work, RUNTIME_NAMED[line["runtime"]], device)
     # TensorRT's figure includes scratch space and leaves out the bindings. The others do the reverse.
     apart = scratch if line["quantity"] == "activation" else alive.bindings
-    return Ratio(line["graph"], (float(line["bytes"]) - apart) / alive.unfused)
+    return Ratio(line["graph"], (float(line["bytes"]) - apart) / alive.most)
 
 
 def ratios() -> dict[str, list[Ratio]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
@@ -22,6 +22,7 @@ from haoline_analysis.graph import (
     Kind,
     Node,
     Region,
+    Resolution,
     Shape,
     TensorType,
 )
@@ -56,6 +57,7 @@ class Costs:
     open_loops: Sequence[int]  # counted for one pass, since their length depends on the data
     conflicts: Mapping[int, str]
     notes: Sequence[Note]
+    at_most: Costs | None = None  # with each size that depends on the data at its limit, if any is
 
 
 def _rate(node: Node) -> tuple[float, int]:
@@ -83,6 +85,11 @@ class CostModel:
         rates = [_rate(node) for node in flow.graph.nodes]
         self._rate = np.where(flow.constant_node, 0.0, np.array([rate for rate, _ in rates], dtype=np.float64))
         self._counted_on = np.array([tensor for _, tensor in rates], dtype=np.intp)
+        self._selecting = [
+            index
+            for index, node in enumerate(flow.graph.nodes)
+            if node.kind is Kind.OPAQUE and (node.facts.selects or node.function is Function.DATA_SIZED)
+        ]
         self._products = [
             (index, node)
             for index, node in enumerate(flow.graph.nodes)
@@ -91,6 +98,19 @@ class CostModel:
 
     def costs(self, shapes: Mapping[str, Shape]) -> Costs:
         resolution = self._graph.resolve(shapes)
+        costs = self._of(resolution)
+        if resolution.at_most is None and not self._selecting:
+            return costs
+        largest = self._of(resolution.at_most) if resolution.at_most else costs
+        macs = largest.macs.copy()
+        flops = largest.flops.copy()
+        for index in self._selecting:  # about one comparison for each value that it reads
+            read = [tensor for tensor in self._graph.nodes[index].inputs if tensor != ABSENT]
+            macs[index] = 0
+            flops[index] = largest.calls[index] and largest.calls[index] * largest.elements[read].sum()
+        return replace(costs, at_most=replace(largest, macs=macs, flops=flops))
+
+    def _of(self, resolution: Resolution) -> Costs:
         types = resolution.types
         elements = np.fromiter(map(attrgetter("elements"), types), np.float64, len(types))
         counted = np.append(elements, math.nan)[self._counted_on]

@@ -21,6 +21,7 @@ from haoline_analysis.hardware.kernels import FREE, Family
 from haoline_analysis.hardware.latency import Bound, Timing, time_kernels
 from haoline_analysis.hardware.memory import Memory, activations, engine_memory, estimate_memory, usable_bytes
 from haoline_analysis.hardware.runtimes import RUNTIME_NAMED, Runtime, choose_runtime
+from haoline_analysis.hardware.unknowns import limit_notes, only_plugins_are_unknown, plugin_notes
 from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_on, runs_fp32_as_tf32, workload
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
@@ -50,6 +51,7 @@ class Estimate:
     memory_complete: bool
     notes: Sequence[Note]
     plain_build: float = 1.0  # how much slower it may be if it is built without attention plugins
+    is_at_limits: bool = False  # sizes that depend on the data are taken as large as they can be
 
     @property
     def latency_range_ms(self) -> tuple[float, float] | None:
@@ -88,7 +90,8 @@ class Estimate:
         if self.memory is None or self.usable_bytes is None:
             return None
         if self.memory.total > self.usable_bytes:
-            return False
+            # Real data may stay far below the limits.
+            return None if self.is_at_limits and self.memory.span[0] <= self.usable_bytes else False
         return True if self.memory_complete else None
 
     @property
@@ -134,9 +137,10 @@ def _kv_bits(decoder: Decoder, device: Device, precision: str | None) -> int:
 def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scenario: Scenario) -> Estimate:
     """Estimate latency and memory. `binding` and `device` stand for the scenario's own sizes and hardware."""
     precision = scenario.precision
-    runtime = choose_runtime(model.graph, scenario)
-    work = workload(model, costs, runtime, device, precision)
-    calibration = calibration_for(device, runtime, bool(scenario.cuda_graphs) and device.is_gpu)
+    runtime = RUNTIME_NAMED[choose_runtime(model.graph, scenario)]
+    largest = costs.at_most or costs
+    work = workload(model, largest, runtime.name, device, precision)
+    calibration = calibration_for(device, runtime.name, bool(scenario.cuda_graphs) and device.is_gpu)
     timing = time_kernels(work, device, calibration.constants)
     known = ~np.isnan(timing.device)
     latency_ms = timing.total_ms if model.graph.nodes and (known.any() or not len(known)) else None
@@ -147,30 +151,31 @@ def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scena
     batch = binding.sizes.get(Axis.BATCH)
     kv_bits = _kv_bits(decoder, device, precision) if decoder else None
     kv_cache = decoder.elements(context_of(binding.sizes)) * (batch or 1) * kv_bits / 8 if decoder and kv_bits else 0
-    is_costed = latency_ms is not None and bool(known.all()) and not costs.open_loops
-    complete = is_costed and not math.isnan(weights.sum())
-    record = RUNTIME_NAMED[runtime]
-    plain_build = _plain_build(model, work, record)
-    notes = [
-        *_device_notes(device, calibration),
-        *_launch_notes(timing, device, scenario, calibration),
-        *_precision_notes(model, work, device, precision, record),
-        *_runtime_notes(device, record, plain_build),
-    ]
+    is_counted = latency_ms is not None and not largest.open_loops and not math.isnan(weights.sum())
     memory: Memory | None
     if stated := engine_memory(model, work, device, weights):
         memory, memory_complete = stated
-        notes.append(Note(About.MEMORY, _stated_memory(model, memory)))
+        memory_notes = [Note(About.MEMORY, _stated_memory(model, memory))]
     else:
-        alive = activations(model, costs, work, record, device, decoder)
-        memory = estimate_memory(alive, work, record, device, float(np.nansum(weights)), kv_cache)
-        memory_complete = complete
+        alive = activations(model, costs, work, runtime, device, decoder)
+        memory = estimate_memory(alive, work, runtime, device, float(np.nansum(weights)), kv_cache)
+        memory_complete = is_counted and only_plugins_are_unknown(model, work, known)
+        memory_notes = list(plugin_notes(model, work, known)) if memory_complete else []
         if not model.graph.nodes or not (memory.weights or memory.activations):
             memory = None
+    plain_build = _plain_build(model, work, runtime)
+    notes = [
+        *_device_notes(device, calibration),
+        *_launch_notes(timing, device, scenario, calibration),
+        *_precision_notes(model, work, device, precision, runtime),
+        *_runtime_notes(device, runtime, plain_build),
+        *limit_notes(model, costs),
+        *memory_notes,
+    ]
     return Estimate(
         device=device,
         precision=precision,
-        runtime=runtime,
+        runtime=runtime.name,
         batch=batch,
         work=work,
         timing=timing,
@@ -179,10 +184,11 @@ def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scena
         node_ms=sum_by(work.kernels.lead, timing.device + waiting, len(model.graph.nodes)),
         memory=memory,
         kv_bits=kv_bits,
-        complete=complete,
+        complete=is_counted and bool(known.all()),
         memory_complete=memory_complete,
         notes=notes,
         plain_build=plain_build,
+        is_at_limits=costs.at_most is not None,
     )
 
 

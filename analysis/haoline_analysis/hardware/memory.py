@@ -61,8 +61,8 @@ class Activations(NamedTuple):
     """Bytes, before the fitted allowance for what an allocator wastes."""
 
     bindings: float  # the inputs and outputs, which the caller holds throughout
-    fused: float  # the most that is alive between kernels
-    unfused: float  # the same, with the scores that attention may write out
+    least: float  # the most that is alive between kernels, leaving out sizes that depend on the data
+    most: float  # the same with those at their limits, and with the scores that attention may write out
 
 
 def usable_bytes(device: Device) -> int | None:
@@ -143,20 +143,27 @@ def _sizes(work: Workload, decoder: Decoder | None) -> Floats:
     return sizes
 
 
+def _alive(model: Model, sizes: Floats, runtime: Runtime, device: Device) -> Floats:
+    """By node: the bytes that are held while it runs, apart from the bindings."""
+    _, held, first, last = model.once(_buffers, runtime.fusion_on(device))
+    if not runtime.allocates_blocks:
+        return live_curve(first, last, sizes[held], model.lifetimes.steps)
+    largest = np.zeros(len(held))
+    np.maximum.at(largest, model.once(_blocks, runtime.fusion_on(device)), sizes[held])
+    return np.full(model.lifetimes.steps, largest.sum())
+
+
 def activations(
     model: Model, costs: Costs, work: Workload, runtime: Runtime, device: Device, decoder: Decoder | None = None
 ) -> Activations:
     """Work out the bytes of the tensors that are alive at once, after views and fusion."""
-    bindings, held, first, last = model.once(_buffers, runtime.fusion_on(device))
+    bindings = model.once(_buffers, runtime.fusion_on(device))[0]
     sizes = _sizes(work, decoder)
-    if runtime.allocates_blocks:
-        largest = np.zeros(len(held))
-        np.maximum.at(largest, model.once(_blocks, runtime.fusion_on(device)), sizes[held])
-        alive = np.full(model.lifetimes.steps, largest.sum())
-    else:
-        alive = live_curve(first, last, sizes[held], model.lifetimes.steps)
-    unfused = alive + _score_bytes(model, costs, work, runtime)
-    return Activations(float(sizes[bindings].sum()), float(alive.max(initial=0)), float(unfused.max(initial=0)))
+    alive = _alive(model, sizes, runtime, device)
+    most = alive + _score_bytes(model, costs, work, runtime)
+    if costs.at_most:
+        alive = _alive(model, np.where(np.isnan(costs.elements), 0, sizes), runtime, device)
+    return Activations(float(sizes[bindings].sum()), float(alive.max(initial=0)), float(most.max(initial=0)))
 
 
 def _overhead(device: Device, runtime: Runtime) -> int:
@@ -201,9 +208,9 @@ def estimate_memory(
     """Add what an allocator wastes, as far as measured, and the runtime's own needs. It errs on the safe side."""
     waste = fitted()["allocators"]
     factors = waste.get(runtime.name) or waste["eager"]
-    usual = factors["usual"] * alive.unfused
-    less = usual - factors["least"] * alive.fused
-    more = factors["most"] * alive.unfused - usual
+    usual = factors["usual"] * alive.most
+    less = usual - factors["least"] * alive.least
+    more = factors["most"] * alive.most - usual
     workspace = 0.0
     overhead = 0
     if device.kind != "edge_npu":

@@ -100,7 +100,9 @@ def _lane(model: Model, index: int) -> int:
         return LANES.index(narrow[0] if not model.graph.engine else found[0])
     tactic = node.attributes.get("tactic", "")
     direct = [_LANE_OF.get(types[tensor].dtype or "", "fp32") for tensor in flow.data_inputs(index)]
-    return LANES.index("tf32" if "tf32" in tactic else direct[0] if direct else "fp32")
+    if "tf32" in tactic:
+        return LANES.index("tf32")
+    return LANES.index(direct[0] if direct else "fp32")
 
 
 def _unmasked(model: Model, kernels: Kernels) -> Floats:

@@ -203,4 +203,6 @@ _FACTS: dict[Kind, Callable[[str, Attributes], NodeFacts]] = {
 
 
 def facts_of(kind: Kind, op: str, attributes: Attributes) -> NodeFacts:
+    if kind is Kind.OPAQUE and "NMS" in op:
+        return NodeFacts(selects=True)
     return _FACTS[kind](op, attributes) if kind in _FACTS else NO_FACTS

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto
 
+from haoline_analysis.formats.onnx import limits
 from haoline_analysis.formats.onnx.baked import Lifter
 from haoline_analysis.formats.onnx.inference import Inferred, infer
 from haoline_analysis.formats.onnx.program import Program, Step, Subgraph
@@ -42,6 +45,7 @@ class Resolver:
         once = _Walk(self, self._start, {})
         once.run(fixed)
         self._conflicts = once.conflicts
+        self._limited = [t for node in program.nodes if node.op in limits.RULES for t in node.outputs if t != ABSENT]
 
     def constant(self, tensor: int) -> Value:
         return self._start[tensor] or self.values.unknown
@@ -50,14 +54,22 @@ class Resolver:
         if len(self.memo) > _MEMO_LIMIT:
             self.memo = {}
             self.values.forget()
+        found = self._resolved(shapes, False)
+        if found.conflicts or not any(math.isnan(found.types[tensor].elements) for tensor in self._limited):
+            return found
+        largest = self._resolved(shapes, True)
+        pairs = ((found.types[tensor], largest.types[tensor]) for tensor in self._limited)
+        return replace(found, at_most=largest) if any(first != second for first, second in pairs) else found
+
+    def _resolved(self, shapes: Mapping[str, Shape], at_limits: bool) -> Resolution:
         own = own_shapes([port for port, _ in self._ports], shapes)
-        walk = self._walk(own)
+        walk = self._walk(own, at_limits)
         if own != shapes:
-            walk = self._walk(shapes, walk.state)
+            walk = self._walk(shapes, at_limits, walk.state)
         types = [value.type for value in walk.state if value is not None]
         return Resolution(types, list(walk.regions.values()), self._conflicts | walk.conflicts)
 
-    def _walk(self, shapes: Mapping[str, Shape], own: Sequence[Value | None] | None = None) -> _Walk:
+    def _walk(self, shapes: Mapping[str, Shape], at_limits: bool, own: Sequence[Value | None] | None = None) -> _Walk:
         """`own` holds the tensors at the file's fixed sizes, where `shapes` departs from those."""
         state = list(self._start)
         symbols = {}
@@ -68,6 +80,7 @@ class Resolver:
                 if isinstance(dim, Dim) and dim.name:
                     symbols[dim.name] = size
         walk = _Walk(self, state, symbols)
+        walk.at_limits = at_limits
         if own is not None:
             walk.lifter = Lifter(self.values, own, state, [port.tensor for port, _ in self._ports])
         walk.run(self._varying)
@@ -83,6 +96,7 @@ class _Walk:
         self.regions: dict[tuple[int, str], Region] = {}
         self.conflicts: dict[int, str] = {}
         self.lifter: Lifter | None = None
+        self.at_limits = False  # take each size that depends on the data as large as it can be
 
     def get(self, tensor: int) -> Value:
         return self.state[tensor] or self.values.unknown
@@ -107,6 +121,8 @@ class _Walk:
                     self.conflicts[step.index] = result.conflict
                 elif not result.understood:
                     outputs = [self._declared(tensor) for tensor in step.outputs]
+                if self.at_limits:
+                    outputs = limits.at_most(step.operation, [state[i] for i in step.inputs], outputs, self.values)
             if len(step.outputs) == len(outputs) == 1 and step.outputs[0] != ABSENT:  # nearly every node
                 state[step.outputs[0]] = outputs[0]
                 continue
@@ -160,7 +176,10 @@ class _Walk:
                 calls = 0
                 self.conflicts = {index: why for index, why in self.conflicts.items() if index not in body.nodes}
             self._record(step, label, body, calls, True)
-        return list(map(self.values.common, results[possible[0]], results[possible[-1]]))
+        pairs = zip(results[possible[0]], results[possible[-1]], strict=False)
+        if self.at_limits:
+            return [limits.larger(*pair, self.values) for pair in pairs]
+        return [self.values.common(*pair) for pair in pairs]
 
     def _iterate(self, body: Subgraph, before: list[Value], carried: list[Value], after: list[Value]) -> list[Value]:
         """Run a body until the shapes that it carries are ones that hold on every pass."""

@@ -54,6 +54,8 @@ def classify(layer: Layer, has_weights: bool, matrices: Sequence[Shape]) -> Mean
 
 
 def _kind_and_facts(layer: Layer, op: str, has_weights: bool, matrices: Sequence[Shape]) -> tuple[Kind, NodeFacts]:
+    if "NMS" in str(layer.fields.get("PluginType", op)):
+        return Kind.OPAQUE, NodeFacts(selects=True, plugin="PluginType" in layer.fields)
     if "PluginType" in layer.fields or "plugin" in op.lower():
         return Kind.OPAQUE, replace(_UNKNOWN_WORK, plugin=True)
     kind = _kind(layer, op)
