@@ -103,9 +103,8 @@ def judge(gate: Gate, report: Report) -> Verdict:
         raise HaolineError(
             f"The gate {gate.rule} cannot be judged: {figure.word} {known}. See the report's assumptions."
         )
-    reason = f"{figure.word}: {text.at_least(figure.show(value), complete)}"
-    if figure in _ESTIMATED:
-        reason += ", estimated"
+    basis = "estimated" if figure in _ESTIMATED else "counted"
+    reason = f"{figure.word}: {text.at_least(figure.show(value), complete)}, {basis}"
     return Verdict(gate.rule, gate.limit.holds(value), reason)
 
 

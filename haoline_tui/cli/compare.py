@@ -54,6 +54,7 @@ def command(
     """Show what changed between variants of a model. A report saved with --out-json can stand for one."""
     from haoline_analysis.compare import gates
     from haoline_analysis.exports import charts, comparisons, html, png, tables
+    from haoline_analysis.exports.verdicts import with_verdicts
     from haoline_analysis.gates import judge_all
     from haoline_analysis.jobs.compare import compare_files
 
@@ -78,8 +79,8 @@ def command(
     verdicts = judge_all(rules, lambda rule: gates.judge(rule, found))
     drawn = list(charts.of_comparison(found))
     images = png.write_assets(drawn, assets_dir, targets.markdown) if assets_dir else {}
-    document = comparisons.describe(found, drawn)
+    document = with_verdicts(comparisons.describe(found, drawn), verdicts)
     output.save(out_html, lambda: html.render(document))
-    output.save(layer_csv, lambda: tables.of_comparison(found))
+    output.save(layer_csv, lambda: tables.of_comparison(found, verdicts))
     targets.deliver(lambda: output.with_gates(comparisons.to_document(found), verdicts), lambda: document, images)
     return output.verdicts(verdicts)

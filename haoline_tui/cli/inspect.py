@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from haoline_analysis import Report
     from haoline_analysis.exports.charts import Chart
     from haoline_analysis.exports.sections import Document
+    from haoline_analysis.gates import Verdict
 
 
-def _describe(report: Report, charts: Sequence[Chart]) -> Document:
+def _describe(report: Report, charts: Sequence[Chart], verdicts: Sequence[Verdict]) -> Document:
     from haoline_analysis.exports import reports
+    from haoline_analysis.exports.verdicts import with_verdicts
 
-    return reports.describe(report, charts)
+    return with_verdicts(reports.describe(report, charts), verdicts)
 
 
 def _page(report: Report, document: Document) -> str:
@@ -81,8 +83,8 @@ def command(
             drawn = list(charts.of_report(report))
         if assets_dir:
             images = png.write_assets(drawn, assets_dir, targets.markdown)
-        output.save(layer_csv, lambda: tables.of_report(report.to_dict()))
-    document = functools.cache(lambda: _describe(report, drawn))
+        output.save(layer_csv, lambda: tables.of_report(report.to_dict(), verdicts))
+    document = functools.cache(lambda: _describe(report, drawn, verdicts))
     output.save(out_html, lambda: _page(report, document()))
     targets.deliver(lambda: output.with_gates(report.to_dict(), verdicts), document, images)
     status = output.verdicts(verdicts)

@@ -22,12 +22,19 @@ def _survey(model: Path, request: Request, rank_by: str, prune: float, top: int,
     targets.deliver(lambda: surveys.to_document(read), lambda: surveys.describe(read, top))
 
 
+def _refuse_survey_flags() -> None:
+    context = click.get_current_context()
+    for name, remedy in (("prune", "Write --try prune=0.5 instead"), ("rank_by", "Drop it"), ("top", "Drop it")):
+        if context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+            raise HaolineError(f"--{name.replace('_', '-')} is for the survey of weights, not for --try. {remedy}.")
+
+
 def _try(model: Path, request: Request, recipe: str, inputs: Path | None, targets: output.Targets) -> None:
     from haoline_analysis.exports import comparisons
     from haoline_analysis.jobs.compare import compare_files
     from haoline_analysis.jobs.weights import write_variant
 
-    variant = write_variant(model, request, recipe)
+    variant = write_variant(model, request, recipe, inputs)
     output.note(f"Wrote {variant}")
     found = compare_files([model, variant], request, run=True, inputs=inputs)
     targets.deliver(lambda: comparisons.to_document(found), lambda: comparisons.describe(found))
@@ -68,6 +75,8 @@ def command(
     """Read the weights' values: ranges, outliers, sparsity, and the error that quantizing would add."""
     if recipe is None and (inputs or scenario != Scenario()):
         raise HaolineError("--inputs and the scenario flags are for --try. Add that, or drop them.")
+    if recipe is not None:
+        _refuse_survey_flags()
     output.check_targets(targets.paths, [model, inputs])
     request = Request(scenario, redact_names=redact_names)
     if recipe is None:

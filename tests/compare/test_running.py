@@ -142,3 +142,10 @@ def test_redaction_covers_outputs_and_faults(haoline):
 def test_a_run_is_stopped_at_its_time_out():
     with pytest.raises(HaolineError, match="did not finish"):
         judge(chain("a.onnx"), chain("b.onnx"), ports(), timeout_s=0.01)
+
+
+def test_layers_are_compared_though_a_converter_left_them_out_of_order():
+    model = onnx.load(chain("a.onnx"))
+    model.graph.node.reverse()
+    onnx.save(model, "b.onnx")
+    assert judged("a.onnx", "b.onnx")["layers_compared"] == 9

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.compare.agreement import Agreement
+from haoline_analysis.compare.conditions import unlike
 from haoline_analysis.compare.delta import Delta, delta
+from haoline_analysis.compare.latencies import Timing, timing_of
 from haoline_analysis.compare.metrics import LATENCY, plain_name
 from haoline_analysis.compare.snapshot import RiskRecord, Variant
 
@@ -18,6 +20,7 @@ _HIGHER = re.compile(
     r"(.*_)?(accuracy|acc|top_?\d|map\d*|f1|auc|m?iou|bleu|exact_match|recall|spearman|rouge\w*|psnr|ssim|ndcg\d*|mrr|dice)(_.*)?"
 )
 _LOWER = re.compile(r"(.*_)?(wer|cer|eer|perplexity|ppl|loss|err|error|r?mse|mae|s?mape|nll|fid|lpips|epe|ece)(_.*)?")
+_TRAINING = re.compile(r"(^|_)train(ing)?(_|$)")
 
 _FOR_4_BITS = "use groups of 32 to 128 with GPTQ or AWQ calibration, and keep the head and embeddings in 8 bits or more"
 _FOR_8_BITS = (
@@ -32,14 +35,35 @@ class Comparison:
 
     variants: Sequence[Variant]
     deltas: Sequence[Delta]  # of the others
-    latency_source: str
-    latencies: Sequence[float | None]
+    timing: Timing
     accuracy_metric: str | None
     accuracies: Sequence[float | None]
     drops: Sequence[float | None]  # points of a 0-1 score, or the relative rise of an error
     notes: Sequence[str]
-    same_scenario: bool
     agreements: Sequence[Agreement] = ()  # of the others, if they were run
+
+    @property
+    def latencies(self) -> Sequence[float | None]:
+        return self.timing.values_ms
+
+    @property
+    def latency_source(self) -> str:
+        return self.timing.label
+
+    def unlike(self, position: int) -> list[str]:
+        """List the fields of the scenario in which a variant is not like the baseline."""
+        return unlike(self.variants[0].snapshot, self.variants[position].snapshot)
+
+    def spans_versions(self, position: int) -> bool:
+        """Say whether a variant and the baseline were analysed by different versions of HaoLine."""
+        return self.variants[0].snapshot.is_outdated != self.variants[position].snapshot.is_outdated
+
+    def is_unchanged_across_versions(self, position: int) -> bool:
+        """Say whether a variant is the baseline over again, so that any difference is only HaoLine's."""
+        # An engine has more to it than its layers, such as the GPU that it was built for.
+        if self.variants[position].snapshot.is_engine or not self.spans_versions(position):
+            return False
+        return self.deltas[position - 1].is_empty and not self.unlike(position)
 
     @property
     def pareto(self) -> list[int]:
@@ -58,6 +82,8 @@ class Comparison:
 
     def new_risks(self, position: int) -> list[RiskRecord]:
         """List a variant's unsettled warnings and high risks that the baseline lacks, or has less severely."""
+        if self.is_unchanged_across_versions(position):
+            return []
         known = {risk.key: risk.severity for risk in self.variants[0].snapshot.risks}
         risks = self.variants[position].snapshot.risks
         serious = [risk for risk in risks if risk.severity != "info" and not risk.is_settled]
@@ -81,16 +107,6 @@ class Comparison:
                 yield f"{lead}: {_FOR_8_BITS}."
 
 
-def _latencies(variants: Sequence[Variant]) -> tuple[str, list[float | None]]:
-    """One kind of figure for all, so that a measurement is never set against an estimate."""
-    if all(LATENCY in variant.metrics for variant in variants):
-        return "measured", [variant.metrics[LATENCY] for variant in variants]
-    sums = [variant.snapshot.layer_sum_ms for variant in variants]
-    if None not in sums:
-        return "layer times", sums
-    return "estimated", [variant.snapshot.figure("latency_ms") for variant in variants]
-
-
 def _accuracy_metric(names: Sequence[str], asked: str) -> tuple[str | None, str]:
     """The metric, and "lower" or "higher" if `asked` ends by saying which is better."""
     wanted, colon, better = asked.rpartition(":")
@@ -98,11 +114,12 @@ def _accuracy_metric(names: Sequence[str], asked: str) -> tuple[str | None, str]
         wanted = asked
         better = ""
     if not wanted:
-        known = (name for pattern in (_HIGHER, _LOWER) for name in names if pattern.fullmatch(name))
+        held_out = [name for name in names if not _TRAINING.search(name)]
+        known = (name for pattern in (_HIGHER, _LOWER) for name in held_out if pattern.fullmatch(name))
         return next(known, None), better.lower()
     if plain_name(wanted) not in names:
         guess = nearest(wanted, names) or "to add --eval-metrics"
-        raise HaolineError(f"The baseline has no eval metric {wanted}. Did you mean {guess}?")
+        raise HaolineError(f"There is no eval metric {wanted}. Did you mean {guess}?")
     return plain_name(wanted), better.lower()
 
 
@@ -110,15 +127,18 @@ def _accuracies(
     variants: Sequence[Variant], asked: str | None, notes: list[str]
 ) -> tuple[str | None, Sequence[float | None], Sequence[float | None]]:
     """The metric, its values, and their drops from the baseline's."""
-    names = list(variants[0].metrics)
+    # The fullest row first, so that an empty cell does not quietly put another metric in its place.
+    rows = sorted((variant.metrics for variant in variants), key=len, reverse=True)
+    names = list(dict.fromkeys(name for row in rows for name in row))
     name, better = _accuracy_metric(names, asked or "")
     if name is None:
-        if others := [each for each in names if each != LATENCY]:
+        if others := [each for each in names if not each.endswith(LATENCY)]:
             notes.append(f"None of {text.listing(others)} is known as an accuracy. Name one with --accuracy-metric.")
         unknown = [None for _ in variants]
         return None, unknown, unknown
-    base = variants[0].metrics[name]
     values = [variant.metrics.get(name) for variant in variants]
+    if (base := values[0]) is None:
+        return name, values, [None for _ in variants]
     if better == "lower" or (not better and _LOWER.fullmatch(name)):
         return name, values, [None if value is None or not base else value / base - 1 for value in values]
     if not better and not _HIGHER.fullmatch(name):
@@ -129,24 +149,30 @@ def _accuracies(
     return name, values, [None if value is None else (base - value) / scale for value in values]
 
 
-def compare(variants: Sequence[Variant], accuracy_metric: str | None = None) -> Comparison:
-    """Set each variant against the first. `accuracy_metric` may end in :lower or :higher, to say which is better."""
+def _doubts(variants: Sequence[Variant]) -> Iterator[str]:
     base = variants[0].snapshot
-    notes = []
-    differing = [each.name for each in variants[1:] if each.snapshot.scenario.conditions != base.scenario.conditions]
-    if differing:
-        notes.append(
-            f"{text.listing(differing)}: another device or input size than the baseline's, so time and memory are "
-            "not like for like."
-        )
+    for variant in variants[1:]:
+        if differing := unlike(base, variant.snapshot):
+            yield (
+                f"{variant.name} has another {text.listing(differing)} than the baseline, so time and memory are not "
+                "like for like."
+            )
+    outdated = [variant.name for variant in variants if variant.snapshot.is_outdated]
+    if 0 < len(outdated) < len(variants):
+        yield f"Another version of HaoLine saved {text.listing(outdated)}, so estimates may differ for that alone."
     bare = [variant.name for variant in variants if not variant.metrics]
     if 0 < len(bare) < len(variants):
-        notes.append(f"No eval metrics name {text.listing(bare)}. Check the model column of the metrics.")
-    if forced := set(filter(None, (variant.snapshot.scenario.precision for variant in variants))):
-        notes.append(f"The precision is set to {', '.join(sorted(forced))}, which overrides the files' own.")
-    source, latencies = _latencies(variants)
-    if source != "measured" and any(LATENCY in variant.metrics for variant in variants):
-        notes.append("Only some variants have a measured latency, so it is used for none.")
+        yield f"No eval metrics name {text.listing(bare)}. Check the model column of the metrics."
+    if forced := set(filter(None, (variant.snapshot.scenario["precision"] for variant in variants))):
+        yield f"The precision is set to {', '.join(sorted(forced))}, which overrides the files' own."
+
+
+def compare(variants: Sequence[Variant], accuracy_metric: str | None = None) -> Comparison:
+    """Set each variant against the first. `accuracy_metric` may end in :lower or :higher, to say which is better."""
+    notes = list(_doubts(variants))
+    timing = timing_of(variants)
+    if timing.obstacle:
+        notes.append(f"The latencies are estimates, since {timing.obstacle}")
     metric, accuracies, drops = _accuracies(variants, accuracy_metric, notes)
-    deltas = [delta(base, variant.snapshot) for variant in variants[1:]]
-    return Comparison(variants, deltas, source, latencies, metric, accuracies, drops, notes, not differing)
+    deltas = [delta(variants[0].snapshot, variant.snapshot) for variant in variants[1:]]
+    return Comparison(variants, deltas, timing, metric, accuracies, drops, notes)

@@ -9,9 +9,11 @@ from enum import StrEnum
 
 from haoline_analysis.base import text
 from haoline_analysis.compare.align import align, pieces
+from haoline_analysis.compare.ports import PortChange, port_changes
 from haoline_analysis.compare.snapshot import BlockRecord, NodeRecord, Snapshot
 
 SUMMED = ("parameters", "macs", "weight_bytes", "activation_bytes", "time_ms")
+_MOST_PORTS = 8
 _ALIKE = 0.9  # of the MACs, in layers that both have
 
 Figures = dict[str, float | None]
@@ -78,6 +80,12 @@ class Delta:
     shifts: Sequence[Shift]
     counts: dict[Status, Counter[str]]  # ops, by status, without plumbing
     is_measured: bool  # whether the layers' times come from profiles
+    ports: Sequence[PortChange]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the two have the same layers, inputs and outputs."""
+        return bool(self.counts[Status.SAME]) and not (self.ports or any(self.counts[status] for status in DIFFERENT))
 
     @property
     def quantize_nodes_added(self) -> int:
@@ -92,6 +100,9 @@ class Delta:
             yield "Whether they are the same architecture cannot be told."
         elif not self.same_architecture:
             yield "They are not the same architecture."
+        yield from map(str, self.ports[:_MOST_PORTS])
+        if len(self.ports) > _MOST_PORTS:
+            yield f"The inputs and outputs have {text.plural(len(self.ports) - _MOST_PORTS, 'more change')}."
         if any(shift.before != shift.after for shift in self.shifts):
             yield from map(str, self.shifts)
         if added := self.quantize_nodes_added:
@@ -206,14 +217,15 @@ def _tree(base: Snapshot, other: Snapshot, pairs: dict[int, int], measured: bool
 
 def delta(base: Snapshot, other: Snapshot) -> Delta:
     """Work out what changed from the baseline to another variant."""
-    measured = base.layer_sum_ms is not None and other.layer_sum_ms is not None
+    measured = all(side.layer_sum_ms is not None and not side.untimed_layers for side in (base, other))
     pairs = align(base.nodes, other.nodes)
     root = _tree(base, other, pairs, measured)
     counts = {status: Counter[str]() for status in Status}
     for row in root.leaves():
         if not row.is_plumbing:
             counts[row.status][row.op] += 1
-    return Delta(root, _same_architecture(base, other, pairs), _shifts(base, other, pairs), counts, measured)
+    is_alike = _same_architecture(base, other, pairs)
+    return Delta(root, is_alike, _shifts(base, other, pairs), counts, measured, port_changes(base, other))
 
 
 def _same_architecture(base: Snapshot, other: Snapshot, pairs: dict[int, int]) -> bool | None:

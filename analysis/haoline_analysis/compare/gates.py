@@ -12,6 +12,7 @@ from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.compare.agreement import Condition, in_words
 from haoline_analysis.compare.comparison import Comparison
+from haoline_analysis.compare.latencies import Source
 from haoline_analysis.gates import Verdict
 
 _SNR = "snr"
@@ -77,21 +78,30 @@ def _total(comparison: Comparison, position: int, key: str) -> float:
     return _increase(before, after, "See its assumptions.")
 
 
-def _need_one_scenario(comparison: Comparison) -> None:
-    if not comparison.same_scenario:
-        raise _UnjudgedError("the devices or input sizes differ. Give the same flags to all.")
+def _estimated(gate: ChangeGate, comparison: Comparison, position: int, key: str) -> Ruling:
+    if differing := comparison.unlike(position):
+        raise _UnjudgedError(
+            f"its scenario differs from the baseline's in {text.listing(differing)}. Give all the same flags."
+        )
+    if comparison.is_unchanged_across_versions(position):
+        return _exceeds(gate, 0, "estimated, for the same layers")
+    if comparison.spans_versions(position):
+        raise _UnjudgedError("another version of HaoLine made one of the estimates. Save the report again.")
+    return _exceeds(gate, _total(comparison, position, key), "estimated")
 
 
 def _latency(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
-    if comparison.latency_source == "estimated":
-        _need_one_scenario(comparison)
-    change = _increase(comparison.latencies[0], comparison.latencies[position], "Give it with --eval-metrics.")
-    return _exceeds(gate, change, comparison.latency_source)
+    timing = comparison.timing
+    if timing.obstacle:
+        raise _UnjudgedError(timing.obstacle)
+    if timing.source is Source.ESTIMATED:
+        return _estimated(gate, comparison, position, "latency_ms")
+    change = _increase(timing.values_ms[0], timing.values_ms[position], "Give it with --eval-metrics.")
+    return _exceeds(gate, change, "measured layer times" if timing.source is Source.LAYERS else timing.label)
 
 
 def _memory(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
-    _need_one_scenario(comparison)
-    return _exceeds(gate, _total(comparison, position, "memory_bytes"), "estimated")
+    return _estimated(gate, comparison, position, "memory_bytes")
 
 
 def _weights(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:

@@ -11,7 +11,13 @@ from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.compare.snapshot import Variant
 
-LATENCY = "latency_ms"
+LATENCY = "latency_ms"  # the median or the mean
+TAILS = ("p90", "p95", "p99", "p99_9")
+
+
+def tail_latency(percentile: str) -> str:
+    """Name the metric of one of TAILS."""
+    return f"{percentile}_{LATENCY}"
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,14 @@ def _owner(variants: Sequence[Variant], record: Record, by_order: Sequence[int])
     return next((found[0] for found in (exact, both, named, alike, by_order) if len(found) == 1), None)
 
 
+def _add(known: dict[str, float], record: Record, owner: str) -> None:
+    for name, value in record.values.items():
+        if known.setdefault(name, value) != value:
+            raise HaolineError(
+                f"The eval metrics repeat {name} for {owner}, as {known[name]:g} and {value:g}. Keep one row for it."
+            )
+
+
 def with_metrics(variants: Sequence[Variant], sources: Sequence[Sequence[Record]]) -> list[Variant]:
     """Give each record to its variant: by name, else by precision, else by the order of the files."""
     found = [dict(variant.metrics) for variant in variants]
@@ -53,7 +67,7 @@ def with_metrics(variants: Sequence[Variant], sources: Sequence[Sequence[Record]
         for record in records:
             owner = _owner(variants, record, by_order)
             if owner is not None:
-                found[owner] |= record.values
+                _add(found[owner], record, variants[owner].name)
             elif _named(variants, record) or not may_list_others:
                 name = record.model_id or "an unnamed model"
                 raise HaolineError(f"Eval metrics for {name} match no single variant. {remedy}")

@@ -12,6 +12,9 @@ from haoline_analysis.base import text
 from haoline_analysis.graph import PRODUCTS
 
 _FLOATS = ("fp64", "fp32", "tf32", "fp16", "bf16")
+_UNTIMED_SHARE = 0.02  # of the estimated time, which a whole profile may leave out
+
+Dims = tuple[int | None, ...] | None
 
 
 class NodeRecord(NamedTuple):
@@ -73,28 +76,27 @@ class RiskRecord(NamedTuple):
     is_settled: bool
 
 
-class ScenarioRecord(NamedTuple):
-    hardware: str
-    runtime: str
-    precision: str | None
-    batch_size: int | None
-    sequence: int | None
-    resolution: tuple[int, ...] | None
-
-    @property
-    def conditions(self) -> tuple[object, ...]:
-        """What must be equal for times and memory to be like for like."""
-        return self.hardware, self.batch_size, self.sequence, self.resolution
+class PortRecord(NamedTuple):
+    name: str
+    dtype: str | None
+    shape: Dims  # under the scenario
+    declared: Dims  # None for a size that is open, whatever it is called
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    scenario: ScenarioRecord
+    scenario: Mapping[str, Any]  # by the fields of Scenario, as they were settled
+    is_saved: bool = field(compare=False)
+    is_outdated: bool  # saved by another HaoLine, whose estimates and rules may have been others
+    is_engine: bool
+    inputs: Sequence[PortRecord]
+    outputs: Sequence[PortRecord]
     totals: Mapping[str, float | None]  # by a figure's key
     partial: frozenset[str]  # the totals that are lower bounds
     is_costed: bool  # every node is
     has_all_risks: bool  # its layers and its triage file could be read
     layer_sum_ms: float | None  # with a profile
+    unmatched_rows: int  # of the profile
     nodes: Sequence[NodeRecord]
     blocks: Sequence[BlockRecord]
     risks: Sequence[RiskRecord]
@@ -103,6 +105,18 @@ class Snapshot:
     def figure(self, key: str) -> float | None:
         """Give a total, or None unless it is known in full."""
         return None if key in self.partial else self.totals[key]
+
+    @cached_property
+    def untimed_layers(self) -> int:
+        """How many layers that do work its profile lacks. 0 if what it lacks is trifling, or may be fused away."""
+        lacking = [node for node in self.nodes if node.measured_ms is None and not node.is_plumbing]
+        if not self.is_engine:
+            # A runtime fuses the small nodes, and renames what it fuses them into.
+            return 0 if self.unmatched_rows else sum(node.is_product for node in lacking)
+        total_ms = sum(node.latency_ms or 0 for node in self.nodes)
+        lacking_ms = sum(node.latency_ms or 0 for node in lacking)
+        matters = any(node.is_product or node.latency_ms is None for node in lacking)
+        return len(lacking) if matters or lacking_ms > _UNTIMED_SHARE * total_ms else 0
 
     @cached_property
     def types(self) -> tuple[str, ...]:

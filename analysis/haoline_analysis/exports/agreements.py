@@ -54,7 +54,7 @@ def _output(output: OutputAgreement) -> Item:
     if output.spearman is not None:
         clauses.append(f"Spearman {output.spearman:.4f}")
     sentence = ", ".join(clauses)
-    if _standing(output) < min(output.standing_db, DIVERGED_DB):
+    if _standing(output) < DIVERGED_DB <= output.standing_db:
         sentence += ", which hides a slice that does worse"
     slices = [f"{in_words(part)}.{_blame(part.fault)}" for part in _worst(output.slices)]
     return f"{sentence}.{_blame(output.fault)}", [*slices, *_rest(output.slices, "slice")]

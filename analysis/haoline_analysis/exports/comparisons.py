@@ -121,13 +121,13 @@ def overview(comparison: Comparison) -> list[list[str]]:
 
 def _scenario_line(comparison: Comparison) -> str:
     scenario = comparison.variants[0].snapshot.scenario
-    parts = [scenario.hardware, scenario.runtime]
-    if scenario.batch_size:
-        parts.append(f"batch {scenario.batch_size}")
-    if scenario.sequence:
-        parts.append(f"sequence {scenario.sequence}")
-    if scenario.resolution:
-        parts.append(text.shape(scenario.resolution))
+    parts = [scenario["hardware"], scenario["runtime"]]
+    if scenario["batch_size"]:
+        parts.append(f"batch {scenario['batch_size']}")
+    if scenario["sequence"]:
+        parts.append(f"sequence {scenario['sequence']}")
+    if scenario["resolution"]:
+        parts.append(text.shape(scenario["resolution"]))
     return " · ".join(parts)
 
 
@@ -174,7 +174,8 @@ def to_document(comparison: Comparison) -> Json:
     return {
         "schema_version": SCHEMA_VERSION,
         "baseline": variants[0].name,
-        "latency_source": comparison.latency_source,
+        "latency_source": comparison.timing.source,
+        "latency_percentile": comparison.timing.percentile,
         "accuracy_metric": comparison.accuracy_metric,
         "variants": [
             {
@@ -192,6 +193,7 @@ def to_document(comparison: Comparison) -> Json:
             {
                 "variant": variants[n].name,
                 "same_architecture": delta.same_architecture,
+                "port_changes": [asdict(change) for change in delta.ports],
                 "precision_changes": [asdict(shift) for shift in delta.shifts],
                 "quantize_nodes_added": delta.quantize_nodes_added,
                 **{status: dict(delta.counts[status]) for status in DIFFERENT},

@@ -5,12 +5,16 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from haoline_analysis.base import text
-from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.compare.delta import SUMMED
-from haoline_analysis.exports.document import Json
+from haoline_analysis.exports.verdicts import in_a_cell
+
+if TYPE_CHECKING:
+    from haoline_analysis.compare.comparison import Comparison
+    from haoline_analysis.exports.document import Json
+    from haoline_analysis.gates import Verdict
 
 _COLUMNS = (
     "key",
@@ -47,7 +51,15 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return stream.getvalue()
 
 
-def of_report(document: Json) -> str:
+def _with_gates(header: Sequence[str], rows: Iterable[Sequence[Any]], verdicts: Sequence[Verdict]) -> str:
+    """The gates are of the whole model, so only the first row has them."""
+    if not verdicts:
+        return to_csv(header, rows)
+    first, *rest = list(rows) or [[None for _ in header]]
+    return to_csv([*header, "gates"], [[*first, in_a_cell(verdicts)], *([*row, None] for row in rest)])
+
+
+def of_report(document: Json, verdicts: Sequence[Verdict] = ()) -> str:
     def shape(node: Json) -> str:
         return " ".join(text.shape(dims).replace("×", "x") for dims in node["shapes"]["outputs"])
 
@@ -55,10 +67,10 @@ def of_report(document: Json) -> str:
         tensors = [" | ".join(node.get(side, ())) for side in ("inputs", "outputs")]
         return [*map(node.get, _COLUMNS), shape(node), *tensors]
 
-    return to_csv([*_COLUMNS, "output_shape", "inputs", "outputs"], map(row, document["nodes"]))
+    return _with_gates([*_COLUMNS, "output_shape", "inputs", "outputs"], map(row, document["nodes"]), verdicts)
 
 
-def of_comparison(comparison: Comparison) -> str:
+def of_comparison(comparison: Comparison, verdicts: Sequence[Verdict] = ()) -> str:
     sides = [f"{figure}_{side}" for figure in SUMMED for side in ("before", "after")]
     rows = (
         [
@@ -72,4 +84,5 @@ def of_comparison(comparison: Comparison) -> str:
         for variant, delta in zip(comparison.variants[1:], comparison.deltas, strict=True)
         for row in delta.root.leaves()
     )
-    return to_csv(["variant", "name", "op", "status", "precision_before", "precision_after", *sides], rows)
+    header = ["variant", "name", "op", "status", "precision_before", "precision_after", *sides]
+    return _with_gates(header, rows, verdicts)

@@ -2,156 +2,212 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import math
 import re
 import statistics
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from haoline_analysis.base import files, text
+from haoline_analysis.base import delimited, files, numbers, text
 from haoline_analysis.base.errors import FileError, HaolineError
-from haoline_analysis.compare.metrics import LATENCY, Record, plain_name
+from haoline_analysis.compare.metrics import LATENCY, TAILS, Record, plain_name, tail_latency
 
-_IDS = ("model_id", "model", "file", "path", "variant", "name", "id")
+_MODEL_IDS = ("model_id", "model", "file", "path", "variant")
+_IDS = (*_MODEL_IDS, "name", "id")
 _MS_PER = {"ms": 1, "s": 1000, "sec": 1000, "seconds": 1000, "us": 0.001, "µs": 0.001}
+_CENTRES = ("", "median", "p50", "mean", "avg", "average")  # the first that a row has stands for its latency
+_STATISTIC = "|".join((*TAILS, *_CENTRES[1:]))
 _LATENCY = re.compile(
-    r"((mean|avg|average|median|p50)_)?(latency|inference_time)(_(mean|avg|median|p50))?(_(?P<unit>ms|s|sec|seconds|us|µs))?(_(mean|avg|median|p50))?"
+    rf"(?:(?P<a>{_STATISTIC})_)?(?:latency|inference_time)(?:_(?P<b>{_STATISTIC}))?"
+    rf"(?:_(?P<unit>{'|'.join(_MS_PER)}))?(?:_(?P<c>{_STATISTIC}))?"
 )
-_PERF_TEST = re.compile(r"Average inference time cost(?: total)?(?::| is)\s*([\d.e+-]+)\s*(ms|sec|s)\b")
+_BARE_PERCENTILE = re.compile(rf"(?P<statistic>p50|{'|'.join(TAILS)})(?P<unit>_(?:{'|'.join(_MS_PER)}))?")
+_PERF_TEST = re.compile(r"Average inference time cost(?: total)?(?::| is)\s*(\d[\d.]*(?:e[+-]?\d+)?)\s*(ms|sec|s)\b")
 _MISSING = ("", "n/a", "na", "-", "none", "null")
+_MUST_BE_NUMBER = re.compile("acc|top|map|f1|wer")
+_SUMMARIES = ("total", "sum", "average", "mean")
+_DEEPEST = 16
+
+Cells = list[tuple[str, Any]]  # names and values; a name may repeat
+
+
+class _Sheet(NamedTuple):
+    rows: Sequence[Cells]
+    decimal_mark: str | None = None
 
 
 def read_metrics(path: Path) -> list[Record]:
+    """Read a record for each model in a file. A figure that is given twice, as two values, is refused."""
     # Fences and comment lines come with text that was pasted.
-    source = re.sub(r"(?m)^\s*(```|//).*$", "", files.read_text(path)).strip()
+    source = re.sub(r"(?m)^[ \t]*(```|//).*$", "", files.read_text(path)).strip()
     try:
-        if found := _PERF_TEST.search(source):
-            return [Record(values={LATENCY: float(found[1]) * _MS_PER[found[2]]})]
-        rows = _json_rows(source) if source[:1] in ("{", "[") else _csv_rows(source)
-        if records := [record for row in rows if (record := _record(row)).values]:
+        sheet = _sheet(source)
+        if records := [record for row in sheet.rows if (record := _record(row, sheet.decimal_mark)).values]:
             return records
     except HaolineError as error:
         raise HaolineError(f"{path}: {error}") from None
-    raise FileError(
-        path, f"{'holds no metrics' if source else 'is empty'}. See docs/compare.md for the forms that are read."
-    )
+    problem = "holds no metrics" if source else "is empty"
+    raise FileError(path, f"{problem}. See docs/compare.md for the forms that are read.")
 
 
-def _json_rows(source: str) -> list[dict[str, Any]]:
+def _sheet(source: str) -> _Sheet:
+    if runs := _PERF_TEST.findall(source):
+        return _Sheet([[("latency", figure + unit) for figure, unit in runs]])
+    return _Sheet(_json_rows(source)) if source[:1] in ("{", "[") else _csv_sheet(source)
+
+
+def _once_each(cells: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in cells:
+        first = found.setdefault(name, value)
+        if first is not value and first != value:
+            raise HaolineError(f"it repeats {name}, as {first!s:.30} and {value!s:.30}. Keep one, or name them apart.")
+    return found
+
+
+def _json_rows(source: str) -> list[Cells]:
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_once_each)
     try:
-        document = json.loads(source, strict=False)
+        document = decoder.decode(source)
     except (ValueError, RecursionError) as error:
         try:
-            document = [json.loads(line) for line in source.splitlines() if line.strip()]
-        except ValueError:
+            document = [decoder.decode(line) for line in source.splitlines() if line.strip()]
+        except (ValueError, RecursionError):
             raise HaolineError(f"it is not valid JSON ({error}). Correct it.") from None
     rows = [row for row in (document if isinstance(document, list) else [document]) if isinstance(row, dict)]
     if rows and all("latencyMs" in row for row in rows):  # trtexec --exportTimes
-        return [{LATENCY: statistics.median(_number("latencyMs", row["latencyMs"], False) or 0 for row in rows)}]
-    return [dict(_flat(rows))] if _is_named_list(rows) else [dict(_flat(row)) for row in rows]
+        return [
+            [(LATENCY, statistics.median(_milliseconds("latencyMs", row["latencyMs"], "ms", None) for row in rows))]
+        ]
+    return _by_model(rows) if _is_named_list(rows) else [_flat(row) for row in rows]
 
 
 def _is_named_list(value: Any) -> bool:
-    return (
-        isinstance(value, list)
-        and bool(value)
-        and all(isinstance(row, dict) and "value" in map(plain_name, row) for row in value)
-    )
+    if not isinstance(value, list) or not value:
+        return False
+    return all(isinstance(row, dict) and "value" in map(plain_name, row) for row in value)
 
 
-def _flat(value: Any) -> Iterator[tuple[str, Any]]:
+def _named_cell(entry: dict[str, Any]) -> tuple[str, Any]:
+    row = {plain_name(key): item for key, item in entry.items()}
+    unit = row.get("unit") or ""
+    name = f"{row.get('split') or ''} {row.get('metric') or row.get('name')} {unit}"
+    return name, f"{row['value']}%" if unit == "%" else row["value"]
+
+
+def _by_model(entries: Iterable[dict[str, Any]]) -> list[Cells]:
+    """Gather a table that has one metric a row."""
+    rows: dict[str, Cells] = {}
+    for entry in entries:
+        model = next((str(value) for key, value in entry.items() if plain_name(key) in _MODEL_IDS), "")
+        rows.setdefault(model, [("model", model)]).append(_named_cell(entry))
+    return list(rows.values())
+
+
+def _leaves(value: Any, headings: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, dict | list) and len(headings) > _DEEPEST:
+        return
     if _is_named_list(value):
-        for row in ({plain_name(key): item for key, item in row.items()} for row in value):
-            yield (
-                f"{row.get('name') or row.get('metric')} {row.get('unit') or ''}",
-                f"{row['value']}%" if row.get("unit") == "%" else row["value"],
-            )
+        yield from (((*headings, name), item) for name, item in map(_named_cell, value))
     elif isinstance(value, dict):
         for key, item in value.items():
-            if not isinstance(item, dict | list):
-                yield key, item
-            else:  # {"latency_ms": {"p50": 3}} keeps its own name; eval and perf are only headings
-                yield from (
-                    (f"{key} {name}" if "latency" in key.lower() else name, inner) for name, inner in _flat(item)
-                )
+            yield from _leaves(item, (*headings, key))
+    elif not isinstance(value, list):
+        yield headings, value
 
 
-def _csv_rows(source: str) -> list[dict[str, Any]]:
-    lines = [
-        line for line in source.splitlines() if line.strip(' ,;\t"') and not line.lower().startswith(("#", "sep="))
+def _own_name(keys: tuple[str, ...]) -> str:
+    """Most keys above a figure are only headings, such as eval and perf. These few change what it means."""
+    return " ".join([*(key for key in keys[:-1] if re.search("latency|^train", key.lower())), keys[-1]])
+
+
+def _flat(row: dict[str, Any]) -> Cells:
+    """Figures of one name, such as the accuracy of two splits, keep their headings."""
+    leaves = list(_leaves(row, ()))
+    uses = Counter(plain_name(_own_name(keys)) for keys, _ in leaves)
+    return [
+        (_own_name(keys) if uses[plain_name(_own_name(keys))] == 1 else " ".join(keys), value) for keys, value in leaves
     ]
 
-    def table(delimiter: str) -> list[list[str]]:
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-        # A title above the header fills one cell at most.
-        return next((rows[n:] for n, row in enumerate(rows) if sum(bool(cell.strip()) for cell in row) > 1), [[]])
 
-    try:
-        header, *rows = max(
-            map(table, ";\t|,"),
-            key=lambda rows: (len(rows) > 1) * sum(bool(re.search("[a-z]", c, re.I)) for c in rows[0]),
-        )
-    except csv.Error as error:
-        raise HaolineError(f"it is not valid CSV ({error}). Save it again.") from None
-    # A row of group headings has gaps, and the real header under it has none and no figure.
-    if rows and not all(header) and all(re.match(r"[^\W\d]", cell) for cell in rows[0]):
+def _is_header(cells: list[str]) -> bool:
+    """A title fills one cell at most."""
+    return sum(bool(re.search("[a-z]", cell, re.IGNORECASE)) for cell in cells) > 1
+
+
+def _csv_sheet(source: str) -> _Sheet:
+    table = delimited.read(source.splitlines(keepends=True), _is_header)
+    if table is None:
+        return _Sheet([])
+    header = table.header
+    rows = [row for row in table.rows if row and plain_name(row[0]) not in _SUMMARIES]
+    # Under a row of group headings, the real header is the longer, or has no gap, and holds no figure.
+    is_short = bool(rows) and (not all(header) or len(header) < len(rows[0]))
+    if is_short and all(re.match(r"[^\W\d]", cell) for cell in rows[0]):
         header, *rows = rows
-    rows = [row for row in rows if plain_name(row[0]) not in ("total", "sum", "average", "mean")]
     for row in rows:
         if any(cell.strip() for cell in row[len(header) :]):
             raise HaolineError(
                 f"the row {text.listing(row)} has more cells than the header. Use semicolons with decimal commas."
             )
-    found = [dict(zip(header, row, strict=False)) for row in rows if row != header]
-    if not _is_named_list(found):
-        return found
-    groups: dict[str, list[dict[str, Any]]] = {}  # one metric a row
-    for entry in found:
-        groups.setdefault(next((v for k, v in entry.items() if plain_name(k) in _IDS[:5]), ""), []).append(entry)
-    return [{"model": model, **dict(_flat(entries))} for model, entries in groups.items()]
-
-
-def _number(name: str, value: Any, strict: bool) -> float | None:
-    written = re.sub(r"[\s'\u00a0]", "", str(value)).lower().replace("−", "-")
-    if written in _MISSING or isinstance(value, bool):
-        return None
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}%?", written):
-        raise HaolineError(f"{name} is {value}, which may be thousands or decimals. Write it with a point or no comma.")
-    comma_last = written.rfind(",") > written.rfind(".")
-    written = written.replace(".", "").replace(",", ".") if comma_last else written.replace(",", "")
-    try:
-        number = float(written.removesuffix("%")) / (100 if written.endswith("%") else 1)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number) and strict:
-        raise HaolineError(f"{name} is {value!r}, which is not a number. Correct it, or leave it empty.")
-    return number if math.isfinite(number) else None
-
-
-def _record(row: Mapping[str, Any]) -> Record:
-    named, values = {plain_name(key): value for key, value in row.items()}, dict[str, float]()
-    for name, value in named.items():
-        if latency := _LATENCY.fullmatch(name):
-            unit = re.search(r"(ms|us|µs|sec|s)$", str(value).strip().lower())
-            number = _number(name, str(value).strip()[: unit.start()] if unit else value, True)
-            if number is not None and (number <= 0 or not (unit or latency["unit"])):
-                raise HaolineError(f"{name} needs a positive figure and a unit. Name it latency_ms.")
-            values |= (
-                {}
-                if number is None or LATENCY in values
-                else {LATENCY: number * _MS_PER[unit[1] if unit else latency["unit"]]}
+        if 1 < len(row) < len(header):
+            raise HaolineError(
+                f"the row {text.listing(row)} is missing a cell. Leave it empty, but keep its separator."
             )
-        elif (
-            name not in _IDS
-            and (number := _number(name, value, bool(re.match("acc|top|map|f1|wer", name)))) is not None
-        ):
-            values[name] = number
-    model_id = next((str(named[key]) for key in _IDS if named.get(key)), "")
-    return Record(
-        text.clean(model_id).strip(),
-        "" if "precision" in values else plain_name(str(named.get("precision") or "")),
-        values,
-    )
+    found = [[(name, cell) for name, cell in zip(header, row, strict=False) if name] for row in rows]
+    if "value" in map(plain_name, header):
+        found = _by_model(_once_each(row) for row in found if len(row) > 1)
+    return _Sheet(found, table.decimal_mark)
+
+
+def _is_missing(value: Any) -> bool:
+    return isinstance(value, bool) or str(value).strip().lower() in _MISSING
+
+
+def _milliseconds(name: str, value: Any, unit: str | None, mark: str | None) -> float:
+    number = numbers.parse(str(value), mark)
+    scale = number and _MS_PER.get(number.unit.lower() or unit or "")
+    if not number or not scale or not 0 < float(number.value) < math.inf:
+        raise HaolineError(f"{name} is {value!r}, and needs a positive figure and a unit. Name it latency_ms.")
+    return float(number.value) * scale
+
+
+def _score(name: str, value: Any, mark: str | None) -> float | None:
+    number = numbers.parse(str(value), mark)
+    if number and number.unit in ("", "%") and math.isfinite(number.value):
+        return float(number.value / 100 if number.unit else number.value)
+    if _MUST_BE_NUMBER.match(name):
+        raise HaolineError(f"{name} is {value!r}, which is not a number. Correct it, or leave it empty.")
+    return None
+
+
+def _as_latency(name: str, value: Any) -> re.Match[str] | None:
+    """A column such as p99_ms is a latency too, if it or its cell has a unit of time."""
+    bare = _BARE_PERCENTILE.fullmatch(name)
+    if bare and (bare["unit"] or str(value).rstrip().endswith("s")):
+        name = f"{bare['statistic']}_latency{bare['unit'] or ''}"
+    return _LATENCY.fullmatch(name)
+
+
+def _record(row: Cells, mark: str | None) -> Record:
+    cells = [(plain_name(key), value) for key, value in row if not _is_missing(value)]
+    timed = []
+    scored = []
+    for name, value in cells:
+        if latency := _as_latency(name, value):
+            statistic = latency["a"] or latency["b"] or latency["c"] or ""
+            timed.append((f"{statistic} latency".strip(), _milliseconds(name, value, latency["unit"], mark)))
+        elif name not in _IDS and (score := _score(name, value, mark)) is not None:
+            scored.append((name, score))
+    values = _once_each(scored)
+    latencies = {name.removesuffix("latency").strip(): ms for name, ms in _once_each(timed).items()}
+    if central := [latencies[statistic] for statistic in _CENTRES if statistic in latencies]:
+        values[LATENCY] = central[0]
+    values |= {tail_latency(tail): latencies[tail] for tail in TAILS if tail in latencies}
+    named = dict(cells)
+    model_id = next((str(named[key]) for key in _IDS if key in named), "")
+    precision = "" if "precision" in values else plain_name(str(named.get("precision", "")))
+    return Record(text.clean(model_id).strip(), precision, values)

@@ -12,10 +12,10 @@ from haoline_analysis.base import text
 from haoline_analysis.base.errors import FileError
 from haoline_analysis.compare.comparison import Comparison, compare
 from haoline_analysis.compare.metrics import with_metrics
-from haoline_analysis.compare.snapshot import ScenarioRecord, Variant
-from haoline_analysis.config.settings import INHERITED
+from haoline_analysis.compare.snapshot import Snapshot, Variant
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.jobs import snapshots
+from haoline_analysis.jobs.following import check_flags, following
 from haoline_analysis.jobs.request import Request
 
 T = TypeVar("T")
@@ -30,43 +30,40 @@ def names_of(paths: Sequence[Path]) -> list[str]:
     return [f"{text.clean(path.name)} ({number})" for number, path in enumerate(paths, 1)]
 
 
-def _following(request: Request, first: ScenarioRecord) -> Request:
-    """The first variant's device and sizes, as settings for the others."""
-    sizes = {"batch_size": first.batch_size, "sequence": first.sequence, "resolution": first.resolution}
-    inherited: dict[str, object] = {key: value for key, value in sizes.items() if value}
-    settings = request.settings
-    if first.hardware in devices() and not (request.scenario.hardware or settings["hardware"]):
-        inherited["hardware"] = first.hardware
-    return replace(request, settings=settings.with_values(inherited, INHERITED))
-
-
 def load_variants(
     paths: Sequence[Path], request: Request, profiles: Sequence[Path] = ()
 ) -> tuple[list[Variant], list[Report | None]]:
-    """Open each path. Models follow the first one's device and sizes, unless flags say otherwise."""
+    """Open each path. Models follow the first saved report's whole scenario, or else the first model's."""
     if profiles and len(profiles) != len(paths):
         raise HaolineError(
             f"There are {len(paths)} models and {len(profiles)} profiles. Give one --profile for each, in order."
         )
+    saved = [snapshots.of_file(path) for path in paths]
+    for path, snapshot in zip(paths, saved, strict=True):
+        if snapshot:
+            _check_saved(path, snapshot, request, bool(profiles))
+    leader = next(filter(None, saved), None)
     variants: list[Variant] = []
     reports: list[Report | None] = []
-    for position, (path, name) in enumerate(zip(paths, names_of(paths), strict=True)):
+    for position, (path, name, snapshot) in enumerate(zip(paths, names_of(paths), saved, strict=True)):
         report = None
-        snapshot = snapshots.of_file(path)
         if snapshot is None:
-            report = replace(request, profile=profiles[position] if profiles else None).report(path)
-            snapshot = snapshots.of_report(report)
+            own = replace(request, profile=profiles[position] if profiles else None)
+            report, snapshot = following(path, own, leader)
             if report.model.is_redacted:
                 name = f"variant {position + 1}"
-        elif profiles or request.redact_names:
-            raise FileError(
-                path, "is a saved report, so --profile and --redact-names cannot apply. Save it with them instead."
-            )
+        leader = leader or snapshot
         variants.append(Variant(name, snapshot))
         reports.append(report)
-        if position == 0:
-            request = _following(request, snapshot.scenario)
     return variants, reports
+
+
+def _check_saved(path: Path, snapshot: Snapshot, request: Request, has_profile: bool) -> None:
+    if has_profile or request.redact_names:
+        raise FileError(
+            path, "is a saved report, so --profile and --redact-names cannot apply. Save it with them instead."
+        )
+    check_flags(path, snapshot, request.scenario)
 
 
 def _position(paths: Sequence[Path], baseline: str | None) -> int:

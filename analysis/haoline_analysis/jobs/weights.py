@@ -14,8 +14,8 @@ def survey_file(path: Path, request: Request, rank_by: str, prune: float, advanc
     return survey(request.open(path), None, rank_by, prune, advance)
 
 
-def write_variant(path: Path, request: Request, recipe: str) -> Path:
+def write_variant(path: Path, request: Request, recipe: str, inputs: Path | None = None) -> Path:
     """Write the fp16, int8 or pruned variant of an ONNX model beside it, and give its path."""
     from haoline_analysis.formats.onnx import variants
 
-    return variants.write_variant(request.report(path), recipe)
+    return variants.write_variant(request.report(path), recipe, inputs)

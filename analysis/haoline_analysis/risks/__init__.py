@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from haoline_analysis.report import Finding, Report
-from haoline_analysis.risks import custom, fit, measured, numerics, portability, speed, structure
+from haoline_analysis.risks import custom, fit, measured, numerics, portability, sizes, speed, structure
 
 _BUILT_IN: Sequence[custom.Rule] = (
+    *sizes.RULES,
     *fit.RULES,
     *numerics.RULES,
     *portability.RULES,

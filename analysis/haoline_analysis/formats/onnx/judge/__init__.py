@@ -7,8 +7,17 @@ from pathlib import Path
 
 from haoline_analysis.base import child
 from haoline_analysis.base.errors import HaolineError
-from haoline_analysis.bench.inputs import Port
+from haoline_analysis.bench.inputs import Port, from_archive, image_port, images_in, is_archive
 from haoline_analysis.compare.agreement import Agreement, from_dict
+
+
+def check_inputs(inputs: Path, ports: Sequence[Port]) -> None:
+    """Refuse what `judge` could not take as its `inputs`."""
+    if is_archive([inputs]):
+        from_archive(inputs, [port["name"] for port in ports])
+    else:
+        images_in([inputs])
+        image_port(ports)
 
 
 def judge(

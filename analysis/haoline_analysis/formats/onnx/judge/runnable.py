@@ -20,6 +20,21 @@ Values = Mapping[str, Array]
 RECODERS = frozenset({"Identity", "Cast", "QuantizeLinear", "DequantizeLinear"})
 
 
+def _in_execution_order(producers: Mapping[str, onnx.NodeProto]) -> dict[str, onnx.NodeProto]:
+    """ONNX Runtime's own converters append their casts at the end of the file. The rest keep their order."""
+    ordered: dict[str, onnx.NodeProto] = {}
+    met = set()
+    waiting = list(producers)[::-1]
+    while waiting:
+        name = waiting[-1]
+        met.add(name)
+        if early := [each for each in producers[name].input if each in producers and each not in met]:
+            waiting += early
+        else:
+            ordered.setdefault(waiting.pop(), producers[name])
+    return ordered
+
+
 class Runnable:
     def __init__(self, path: Path, role: str) -> None:
         self.path = path
@@ -29,7 +44,7 @@ class Runnable:
         stored = {tensor.name for tensor in graph.initializer}
         self.inputs = {port.name: port.type.tensor_type for port in graph.input if port.name not in stored}
         self.outputs = [port.name for port in graph.output]
-        self.producers = {name: node for node in graph.node for name in node.output if name}  # in execution order
+        self.producers = _in_execution_order({name: node for node in graph.node for name in node.output if name})
         self.reached = self._reached()
         self.activations = [name for name in self.producers if name in self.reached]
 
