@@ -1,6 +1,7 @@
 """Measure every speed and memory target. Exits 1 if one is missed.  Usage: python -m benchmarks.run [PART...]
 
-The parts are peers, commands, growth and explorer. Models and environments are kept in .benchmarks/.
+The parts are peers, commands, growth, compare, scan and explorer.
+Models and environments are kept in .benchmarks/.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import explorer, headless, peers
+from benchmarks import bulk, explorer, headless, peers
 from benchmarks.environments import PACKAGES, ROOT, scripts_of
 
 KEPT = ROOT / ".benchmarks"
@@ -27,6 +28,8 @@ def main(wanted: list[str]) -> int:
             "peers": lambda: peers.results(tools, KEPT),
             "commands": lambda: headless.commands(ours / "haoline", KEPT, scratch),
             "growth": lambda: headless.growth(ours / "haoline", scratch),
+            "compare": lambda: bulk.compare(ours / "haoline", scratch),
+            "scan": lambda: bulk.scan(ours, scratch),
             "explorer": lambda: explorer.results(ours / "python", KEPT, scratch),
         }
         if unknown := set(wanted) - set(parts):

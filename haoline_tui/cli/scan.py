@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from haoline_analysis import HaolineError, Scenario
+from haoline_analysis import Scenario
 from haoline_analysis.base import text
 from haoline_analysis.exports.json_text import dumps
 from haoline_tui.cli import options, output
@@ -45,25 +46,22 @@ def command(
     ascii_only: bool,
 ) -> None:
     """Analyse every model under a folder. A scenario flag applies to each model that can honour it."""
-    from haoline_analysis.hardware.choice import choose_device
     from haoline_analysis.jobs.scan import index
     from haoline_analysis.jobs.scan.run import Scan
     from haoline_tui.cli.summary import table
 
-    if scenario.shapes or scenario.past is not None:
-        raise HaolineError("--shape and --past are for one model. Drop them, or use inspect.")
     # Mistakes are refused before any work is done.
     conditions = [index.condition(rule) for rule in where]
     by = index.figure_named(sort) if sort else None
-    choose_device(scenario.hardware, None)
-    with output.progress("Scanning") as advance:
-        done: list[object] = []
+    scan = Scan(folder, out_dir, scenario, checksum, jobs, redact_names)
+    with output.stages() as tell:
+        counter = itertools.count(1)
 
-        def note(row: object, total: int) -> None:
-            done.append(row)
-            advance(len(done) / total)
+        def advance(row: object, total: int) -> None:
+            done = next(counter)
+            tell(f"Scanned {done:,} of {total:,}", done / total)
 
-        rows = Scan(folder, out_dir, scenario, checksum, jobs, redact_names).run(note)
+        rows = scan.run(advance)
     shown = index.ordered((row for row in rows if all(condition(row) for condition in conditions)), by)
     if as_json:
         output.write(dumps({"schema_version": 1, "models": shown}))

@@ -11,12 +11,14 @@ from haoline_analysis.base import figures, text
 from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.figures import Figure
 from haoline_analysis.base.quantities import UNITS, split_comparison
+from haoline_analysis.exports.tables import to_csv
 
 Entry = dict[str, Any]
 
 COLUMNS = figures.select("parameters", "flops", "weight_bytes", "memory_bytes", "latency_ms", "risks")
 HEADER = ["Model", "Format", *(figure.column for figure in COLUMNS)]
 
+_NOT_REACHED = "Not scanned: the scan was interrupted, or is still running"
 _FOR_SCRIPT = [{"words": [each.word, each.column.lower()], "units": UNITS[each.unit][0]} for each in COLUMNS]
 _SCRIPT = (
     f"const figures = {json.dumps(_FOR_SCRIPT)};"
@@ -67,11 +69,23 @@ def ordered(rows: Iterable[Entry], by: Figure | None = None) -> list[Entry]:
     return sorted(by_path, key=lambda row: (row.get(by.key) is None, -(row.get(by.key) or 0)))
 
 
+def _problem(row: Entry) -> str | None:
+    """Why a row shows no figures. Those of a row that was not reached are an earlier scan's."""
+    return _NOT_REACHED if row.get("pending") else row.get("error")
+
+
+def to_table(rows: Sequence[Entry]) -> str:
+    """Write the index as CSV."""
+    columns = ["path", "format", *(figure.key for figure in COLUMNS), "sha256", "changed", "error"]
+    shown = ({"path": row["path"], "error": _NOT_REACHED} if row.get("pending") else row for row in rows)
+    return to_csv(columns, ([row.get(column) for column in columns] for row in shown))
+
+
 def cells(row: Entry) -> list[str]:
     """Show a row, with a cell for each title of HEADER."""
     path = text.clean(row["path"])
-    if row.get("error"):
-        return [path, "error", *("" for _ in COLUMNS)]
+    if _problem(row):
+        return [path, "pending" if row.get("pending") else "error", *("" for _ in COLUMNS)]
     partial = row.get("partial", ())
     shown = (text.at_least(each.show(row.get(each.key)), each.key not in partial, "≥") for each in COLUMNS)
     return [path, row["format"], *shown]
@@ -83,21 +97,25 @@ def to_html(folder: str, rows: Sequence[Entry]) -> str:
 
     def line(row: Entry) -> str:
         path, kind, *shown = cells(row)
-        name = [path if row.get("error") else tag("a", path, href=quote(f"{row['report']}.html"))]
+        problem = _problem(row)
+        name = [path if problem else tag("a", path, href=quote(f"{row['report']}.html"))]
         if row.get("changed"):
             name.append(tag("b", " content changed", class_="warning"))
         first = [tag("td", *name, data_value=path), tag("td", kind, data_value=kind)]
-        if row.get("error"):
-            return tag("tr", *first, tag("td", row["error"], colspan=str(len(COLUMNS)), class_="high"))
+        if problem:
+            return tag("tr", *first, tag("td", problem, colspan=str(len(COLUMNS)), class_="high"))
         values = ["" if row[each.key] is None else str(row[each.key]) for each in COLUMNS]
         rest = (tag("td", cell, data_value=value) for cell, value in zip(shown, values, strict=True))
         return tag("tr", *first, *rest)
 
     search = Markup('<input id="filter" aria-label="Filter" placeholder="A name, or a rule such as params>10M">')
     table = tag("table", tag("tr", *(tag("th", name) for name in HEADER)), *map(line, rows), id="index")
+    counted = text.plural(len(rows), "model")
+    if pending := sum(bool(row.get("pending")) for row in rows):
+        counted = f"Incomplete: the scan was interrupted, or is still running, with {pending:,} of {counted} to go"
     return page(
         folder,
-        f"{text.plural(len(rows), 'model')}. Memory and latency are estimates. Click a heading to sort.",
+        f"{counted}. Memory and latency are estimates. Click a heading to sort.",
         search,
         table,
         script=_SCRIPT,

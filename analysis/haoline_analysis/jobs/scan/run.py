@@ -1,4 +1,4 @@
-"""Analyse every model under a folder, each in a process of its own, so that no file can stop the rest."""
+"""Analyse every model under a folder, in child processes, so that no file can stop the rest."""
 
 from __future__ import annotations
 
@@ -6,44 +6,33 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.base import child, files
+from haoline_analysis.base import files, stored
 from haoline_analysis.base.errors import FileError, HaolineError
-from haoline_analysis.base.version import __version__
-from haoline_analysis.config.settings import load_settings
-from haoline_analysis.exports.json_text import dumps
+from haoline_analysis.base.workers import Workers
+from haoline_analysis.config.settings import SCENARIO_KEYS
 from haoline_analysis.formats.discovery import find_models, members
-from haoline_analysis.gates import reading
-from haoline_analysis.jobs.request import Request
-from haoline_analysis.jobs.scan import index
+from haoline_analysis.jobs.scan import index, staleness
 from haoline_analysis.jobs.scan.index import Entry
 from haoline_analysis.scenario import Scenario
 
 FORMAT_VERSION = 1
 
-
-def _sha256(path: Path) -> str:
-    """Of a lone file, its own. Of several, that of their digests in order."""
-    digests = []
-    for member in (file for file in members(path) if not file.name.endswith(".triage.json")):
-        with member.open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+_MOST_JOBS = 8
 
 
 def _previous(out: Path) -> dict[str, Entry]:
     path = out / "index.json"
+    if not path.exists():
+        return {}
     try:
-        document: Any = (
-            json.loads(files.read_text(path)) if path.exists() else {"format_version": FORMAT_VERSION, "models": []}
-        )
-        if document["format_version"] != FORMAT_VERSION:
-            raise FileError(path, "was written by a newer HaoLine. Upgrade, or choose another --out-dir.")
+        document = json.loads(files.read_text(path))
+        stored.check_version(path, document["format_version"], FORMAT_VERSION)
         return {row["path"]: row for row in document["models"]}
     except (ValueError, LookupError, TypeError):
         raise FileError(
@@ -60,93 +49,131 @@ class Scan:
     jobs: int | None = None
     redact_names: bool = False
 
+    @property
+    def flags(self) -> dict[str, Any]:
+        """The fields of the scenario that were given."""
+        unset = asdict(Scenario())
+        return {key: value for key, value in asdict(self.scenario).items() if value != unset[key]}
+
     def run(self, progress: Callable[[Entry, int], object] = lambda row, total: None) -> list[Entry]:
         """Scan the folder and write the index. `progress` is given each finished row, and the number of models."""
+        for key in sorted(self.flags.keys() - {*SCENARIO_KEYS}):
+            flag = "shape" if key == "shapes" else key.replace("_", "-")
+            raise HaolineError(f"--{flag} is for one model. Drop it, or use inspect.")
+        shared = staleness.shared_inputs(self.flags, self.redact_names)
         if not self.root.is_dir():
             raise HaolineError(f"{self.root} is not a folder. Name the folder that holds the models.")
         previous = _previous(self.out)
-        paths = list(find_models(self.root, self.out.resolve()))
-        rows = []
+        paths = {path.relative_to(self.root).as_posix(): path for path in find_models(self.root, self.out.resolve())}
         if not paths:
             raise HaolineError(f"{self.root} holds no model files. Name another folder.")
         try:
             (self.out / "reports").mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise HaolineError(f"Cannot make {self.out}: {error.strerror}. Choose another --out-dir.") from None
-        context = json.dumps(
-            [__version__, asdict(self.scenario), self.redact_names, load_settings().values], default=str
-        )
-        pool = ThreadPoolExecutor(self.jobs or min(os.cpu_count() or 1, 8))
+        # A row keeps its stamp and its checksum while it waits.
+        rows = {name: previous.get(name, {"path": name}) | {"pending": True} for name in paths}
+        self._save(rows)  # so that the index is marked even after a kill
         try:
-            for done in as_completed([pool.submit(self._row, path, previous, context) for path in paths]):
-                rows.append(done.result())
-                progress(rows[-1], len(paths))
+            _Pass(self, shared, previous).fill(rows, paths, progress)
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            # After an interruption, what is done is kept, and so is every checksum not yet looked at again.
-            kept = {**(previous if len(rows) < len(paths) else {}), **{row["path"]: row for row in rows}}
-            self._save(index.ordered(kept.values()))
-        return rows
+            self._save(rows)
+        return list(rows.values())
 
-    def _save(self, rows: list[Entry]) -> None:
-        from haoline_analysis.exports.tables import to_csv
-
-        columns = ["path", "format", *(figure.key for figure in index.COLUMNS), "sha256", "changed", "error"]
-        files.write_atomic(
-            self.out / "index.json", json.dumps({"format_version": FORMAT_VERSION, "models": rows}, indent=2) + "\n"
-        )
-        files.write_atomic(
-            self.out / "index.csv", to_csv(columns, ([row.get(column) for column in columns] for row in rows))
-        )
+    def _save(self, by_path: Mapping[str, Entry]) -> None:
+        rows = index.ordered(by_path.values())
+        is_complete = not any(row["pending"] for row in rows)
+        document = {"format_version": FORMAT_VERSION, "complete": is_complete, "models": rows}
+        files.write_atomic(self.out / "index.json", json.dumps(document, indent=2) + "\n")
+        files.write_atomic(self.out / "index.csv", index.to_table(rows))
         files.write_atomic(self.out / "index.html", index.to_html(self.root.resolve().name, rows))
 
-    def _row(self, path: Path, previous: dict[str, Entry], context: str) -> Entry:
-        name = path.relative_to(self.root).as_posix()
-        digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
-        old = previous.get(name, {})
-        report = f"reports/{re.sub(r'[^A-Za-z0-9.-]+', '_', name)[-80:].lstrip('.')}-{digest}"
-        row: Entry = {"path": name, "report": report, "sha256": old.get("sha256"), "changed": False, "skipped": False}
+
+class _Pass:
+    """One run over the models."""
+
+    def __init__(self, scan: Scan, shared: str, previous: Mapping[str, Entry]) -> None:
+        self.scan = scan
+        self.flags = scan.flags
+        self.shared = shared
+        self.previous = previous
+        self.companions = staleness.Companions()
+        self.workers = Workers(f"{__package__}.worker")
+
+    def fill(self, rows: dict[str, Entry], paths: Mapping[str, Path], progress: Callable[[Entry, int], object]) -> None:
+        threads = ThreadPoolExecutor(self.scan.jobs or min(os.cpu_count() or 1, _MOST_JOBS))
         try:
-            stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in members(path)]
-            row["stamp"] = hashlib.sha256(json.dumps([context, stamps]).encode()).hexdigest()
-            if self.checksum:
-                row["sha256"] = _sha256(path)
-                row["changed"] = old.get("sha256") not in (None, row["sha256"])
-            is_current = old.get("stamp") == row["stamp"] and not row["changed"] and not old.get("error")
-            if is_current and all((self.out / f"{report}.{ending}").exists() for ending in ("json", "html")):
-                return old | row | {"skipped": True}
-            request = {
-                "path": str(path),
-                "report": str(self.out / report),
-                "scenario": asdict(self.scenario),
-                "redact_names": self.redact_names,
-            }
-            figures: Entry = child.run(__name__, request)
+            waiting = [threads.submit(self._row, name, path) for name, path in paths.items()]
+            for done in as_completed(waiting):
+                row = done.result()
+                rows[row["path"]] = row
+                progress(row, len(paths))
+        finally:
+            self.workers.stop()
+            threads.shutdown(cancel_futures=True)
+            self.workers.close()
+
+    def _row(self, name: str, path: Path) -> Entry:
+        old = self.previous.get(name, {})
+        digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
+        report = f"reports/{re.sub(r'[^A-Za-z0-9.-]+', '_', name)[-80:].lstrip('.')}-{digest}"
+        row: Entry = {"path": name, "report": report, "sha256": old.get("sha256")}
+        row |= {"changed": False, "skipped": False, "pending": False}
+        try:
+            beside = self.companions.fingerprint(path)
+            if self._is_current(old, report, beside):
+                checked = self._checked(path, old | row, old)
+                if not checked["changed"]:
+                    return checked | {"skipped": True}
+            return self._checked(path, row | self._analysed(path, report, beside), old)
         except (HaolineError, OSError) as error:
             return row | {"error": str(error)}
-        return row | figures
+
+    def _files(self, row: Entry) -> list[Path]:
+        return [self.scan.root / name for name in row["files"]]
+
+    def _is_current(self, old: Entry, report: str, beside: str) -> bool:
+        if old.get("error") or not isinstance(old.get("files"), list):
+            return False
+        stamp = staleness.digest(self.shared, beside, staleness.stamps_of(self._files(old)))
+        is_written = all((self.scan.out / f"{report}.{ending}").exists() for ending in ("json", "html"))
+        return is_written and old.get("stamp") == stamp
+
+    def _analysed(self, path: Path, report: str, beside: str) -> Entry:
+        scan = self.scan
+        found = self.workers.ask(
+            {
+                "path": str(path),
+                "report": str(scan.out / report),
+                "flags": self.flags,
+                "redact_names": scan.redact_names,
+            }
+        )
+        figures: Entry = found["figures"]
+        if "error" in figures:
+            return figures
+        stamp = found["stamps"] and staleness.digest(self.shared, beside, found["stamps"])
+        return figures | {"files": [self._relative(file) for file in found["files"]], "stamp": stamp}
+
+    def _relative(self, file: str) -> str:
+        return Path(os.path.relpath(file, self.scan.root)).as_posix()
+
+    def _checked(self, path: Path, row: Entry, old: Entry) -> Entry:
+        if not self.scan.checksum:
+            return row
+        # A file that no longer opens may be the very one that was tampered with.
+        known = next((each for each in (row, old) if each.get("files")), None)
+        sha256 = staleness.checksum(self._files(known) if known else _own_files(path))
+        is_changed = old.get("sha256") not in (None, sha256)
+        if is_changed and "files" not in old:
+            # That checksum is of an index that went by the files' names.
+            is_changed = old["sha256"] != staleness.checksum(_named_files(path))
+        return row | {"sha256": sha256, "changed": is_changed}
 
 
-def answer(request: dict[str, Any]) -> Entry:
-    """Analyse one model, in a child process. In a mixed registry, a flag is a preference that a model may pass over."""
-    from haoline_analysis.exports import charts, html, reports
+def _named_files(path: Path) -> Sequence[Path]:
+    return [file for file in members(path) if not file.name.endswith(".triage.json")]
 
-    flags = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in request["scenario"].items() if value
-    }
-    settings = load_settings().with_values(flags, "the flags")
-    path = Path(request["path"])
-    try:
-        report = Request(settings=settings, redact_names=request["redact_names"]).report(path)
-    except FileError as error:
-        if error.path != path:
-            raise
-        return {"error": f"It {error.predicate.removesuffix('.')}"}  # the row already names it
-    files.write_atomic(Path(f"{request['report']}.json"), dumps(report.to_dict()))
-    document = reports.describe(report, list(charts.of_report(report)))
-    files.write_atomic(Path(f"{request['report']}.html"), html.render(document))
-    readings = {figure.key: reading(report, figure) for figure in index.COLUMNS}
-    values = {key: value for key, (value, _) in readings.items()}
-    partial = sorted(report.totals.partial)
-    partial += [key for key in ("memory_bytes", "latency_ms") if not readings[key][1]]
-    return {"format": report.model.graph.format, **values, "partial": partial}
+
+def _own_files(path: Path) -> Sequence[Path]:
+    return _named_files(path) if path.is_dir() else [path]
