@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[1]
 CONSTANTS = ROOT / "profiles/calibration/latency.json"
 PAGE = ROOT / "docs/accuracy.md"
 FOLDS = 8
-COVERAGE = 85  # percent of measurements that a range should hold
+COVERAGE = 80  # percent of measurements that a range should hold
 _UNVALIDATED = 3.0  # a judgement: there is nothing to measure it on
 
 

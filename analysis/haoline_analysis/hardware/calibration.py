@@ -103,6 +103,8 @@ def lender(table: Table, device: Device) -> str:
         return device.id
     if device.calibrate_like in devices:
         return str(device.calibrate_like)
+    if device.calibrate_like in built_in():
+        return lender(table, built_in()[str(device.calibrate_like)])
     well_measured = [built_in()[name] for name, fit in devices.items() if fit["rows"] >= _FEWEST_ROWS_TO_LEND]
     return nearest_relative(device, well_measured).id
 

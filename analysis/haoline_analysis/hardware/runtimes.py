@@ -60,7 +60,7 @@ class Runtime:
     cpu_fusion: Fusion | None = None  # where it differs
     fitted_as: str  # the runtime whose fitted GPU constants it uses
     host_us: float | None = None  # a judgement of the host's time for each kernel, in place of the fitted one
-    overhead_bytes: int  # a GPU context and its libraries: round figures, since nothing measures them
+    overhead_bytes: int  # a GPU context and its libraries: round figures, of which only PyTorch's was checked
     vendors: tuple[str, ...] = ()  # that it runs on; empty for any
     defaults_to_tf32: bool = False  # for an fp32 file
     accumulates_in_fp16: bool = False  # which doubles a GeForce's rate
@@ -78,7 +78,7 @@ EAGER = Runtime(
     title="PyTorch",
     fusion=Fusion(epilogue=Epilogue.NONE, conv_bias=Bias.SEPARATE, views=Views.UNTIL_NEEDED),
     fitted_as="eager",
-    overhead_bytes=512 * MIB,
+    overhead_bytes=768 * MIB,
     stores_scores_in=("fp32", "tf32", "fp16", "bf16"),
 )
 COMPILED = Runtime(
@@ -87,7 +87,7 @@ COMPILED = Runtime(
     # It calls the vendor's libraries for products, and they take no epilogue.
     fusion=Fusion(epilogue=Epilogue.NONE, conv_bias=Bias.WITH_NEXT, views=Views.ALL, chains=True),
     fitted_as="compiled",
-    overhead_bytes=512 * MIB,
+    overhead_bytes=768 * MIB,
 )
 TENSORRT = Runtime(
     name="tensorrt",
@@ -112,7 +112,7 @@ ONNXRUNTIME = Runtime(
     ),
     fitted_as="eager",  # it calls the same libraries, in the same layout, but not from Python
     host_us=8.0,
-    overhead_bytes=512 * MIB,
+    overhead_bytes=768 * MIB,
     defaults_to_tf32=True,
     has_8_bit_gpu_kernels=False,
 )
