@@ -10,6 +10,7 @@ from importlib import resources
 
 from haoline_analysis.base import text
 from haoline_analysis.base.version import __version__
+from haoline_analysis.exports import diagrams
 from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow, TreeTable
 from haoline_analysis.exports.svg import to_svg
 
@@ -110,6 +111,8 @@ def _parts(section: Section) -> Iterator[Markup]:
         yield tag("ul", *(_item(sentence, lines) for sentence, lines in section.items))
     if section.tree:
         yield _tree(section.tree)
+    if section.flowchart:
+        yield tag("div", Markup(diagrams.to_svg(section.flowchart())), class_="pans")
     yield from map(_alert, section.alerts)
     yield from (tag("p", paragraph) for paragraph in section.paragraphs)
     if section.charts:

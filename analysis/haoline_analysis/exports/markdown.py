@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from haoline_analysis.base import text
 from haoline_analysis.base.version import __version__
+from haoline_analysis.exports.diagrams import to_mermaid
 from haoline_analysis.exports.sections import Alert, Document, Section, TreeTable
 
 # Also what a renderer would turn into a link, a mention or an emoji.
@@ -66,6 +67,8 @@ def _blocks(section: Section, images: Mapping[str, str]) -> Iterator[str]:
     yield "\n".join(_item(sentence, lines) for sentence, lines in section.items)
     if section.tree and section.tree.main_rows:
         yield _tree(section.tree)
+    if section.flowchart:
+        yield f"```mermaid\n{to_mermaid(section.flowchart())}\n```"
     yield "\n".join(map(_alert, section.alerts))
     yield from map(escape, section.paragraphs)
     yield "\n".join(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from haoline_analysis.base import figures, text
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
-from haoline_analysis.exports import outline
+from haoline_analysis.diagram.wires import has_data_flow
+from haoline_analysis.exports import diagrams, outline
 from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow, TreeTable, left_out, sentences
 from haoline_analysis.report import Report
 
@@ -28,6 +29,7 @@ def describe(report: Report, charts: Sequence[Chart] = ()) -> Document:
         Section("Measured", facts=outline.measured_facts(report) + outline.profile_facts(report)),
         *(replace(section, files_only=True) for section in outline.profile_sections(report)),
         _blocks(report),
+        _flow(report),
         _ops(report),
         _risks(report),
         Section("Charts", charts=charts, files_only=True),
@@ -73,6 +75,14 @@ def _blocks(report: Report) -> Section:
     header = ["Block", *(figure.column for figure in _COUNTS), time, "Share"]
     main = [_row(report, line.item, line.depth) for line in outline.main_blocks(report)]
     return Section("Main blocks", tree=TreeTable(header, main, lambda: _rows_under(report, report.model.tree.root, 0)))
+
+
+def _flow(report: Report) -> Section:
+    if not has_data_flow(report.model):
+        return Section("Data flow")
+    times = "measured" if report.measured else "estimated"
+    detail = f"The top level, with {times} times"
+    return Section("Data flow", detail, flowchart=lambda: diagrams.flowchart(report), files_only=True)
 
 
 def _ops(report: Report) -> Section:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from haoline_analysis.exports.charts import Chart
+    from haoline_analysis.exports.diagrams import Flowchart
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,12 @@ class Section:
     alerts: Sequence[Alert] = ()
     paragraphs: Sequence[str] = ()
     charts: Sequence[Chart] = ()
+    flowchart: Callable[[], Flowchart] | None = None  # made only for a format that can draw it
     files_only: bool = False  # left out of the terminal, to keep that short
 
     def __bool__(self) -> bool:
         parts = (self.facts, self.rows, self.items, self.command, self.tree, self.alerts, self.paragraphs, self.charts)
-        return any(parts)
+        return any(parts) or self.flowchart is not None
 
     @property
     def left_columns(self) -> list[int]:
