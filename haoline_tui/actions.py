@@ -108,9 +108,32 @@ TREE = _group(
     Action("enter", "fold or unfold", {}, hint="fold"),
     Action("h l", "fold, unfold", {"right,l": "open", "left,h": "close"}),
     Action("- +", "fold all, unfold all", {"plus,equals_sign": "set_all(True)", "minus": "set_all(False)"}),
-    Action("s", "sort by time, FLOPs, params, output", {"s": "sort"}, hint="sort", command="Sort the tree"),
+    Action("s", "sort by time, FLOPs, params, output", {"s": "sort"}, command="Sort the tree"),
     Action("f", "flat list of the hottest nodes", {"f": "flat"}, hint="hottest", command="List the hottest nodes"),
     Action("n N", "next and previous match", {"n": "next_match(1)", "N": "next_match(-1)"}),
+)
+DIAGRAM = _group(
+    "Explore: the diagram",
+    Action("↓ ↑", "follow an edge", {}),
+    Action("← →", "the box beside", {"right,l": "sideways(1)", "left,h": "sideways(-1)"}),
+    Action("enter", "go into a block", {"enter,space": "enter"}, hint="in"),
+    Action("esc", "come out; at the top, close", {}, hint="out"),
+    Action(
+        "H J K L",
+        "pan; also shift+arrows, or drag",
+        {
+            "H,shift+left": "pan(-1, 0)",
+            "L,shift+right": "pan(1, 0)",
+            "K,shift+up": "pan(0, -1)",
+            "J,shift+down": "pan(0, 1)",
+        },
+    ),
+    Action("- +", "flat boxes, full boxes", {"minus": "flatten(True)", "plus,equals_sign": "flatten(False)"}, "zoom"),
+)
+EDGES = _group(
+    "Explore",
+    Action("[ ]", "", {"left_square_bracket,right_square_bracket": "next"}),
+    Action("esc", "", {"escape,q": "dismiss"}),
 )
 DETAILS = _group(
     "Explore",
@@ -119,13 +142,16 @@ DETAILS = _group(
 )
 EXPLORE = _group(
     "Explore",
+    Action("v", "diagram of the block, on or off", {"v": "diagram"}, hint="diagram", command="Draw a diagram"),
     Action("/", "filter", {"slash": "filter"}, hint="filter", command="Filter the tree"),
     Action(
         "[ ]",
-        "jump to the producer, the consumer",
+        "follow any edge in, any edge out",
         {"left_square_bracket": "neighbour(0)", "right_square_bracket": "neighbour(1)"},
+        hint="edges",
     ),
-    Action("c", "charts", {"c": "charts"}, hint="charts", command="Charts"),
+    Action("x", "mark two rows, to see the cut", {"x": "mark"}, hint="cut", command="Mark an end of a cut"),
+    Action("c", "show or hide the charts", {"c": "charts"}, hint="charts", command="Show or hide the charts"),
     Action("i", "read the weights' values", {"i": "weights"}, command="Read the weights' values"),
 )
 RISKS = _group(

@@ -8,9 +8,12 @@ import numpy as np
 
 from haoline_analysis import Report
 from haoline_analysis.base import text
+from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import Block, Item
+from haoline_analysis.diagram.cuts import Crossing, Cut
 from haoline_analysis.exports import outline, surveys
 from haoline_analysis.graph import ABSENT
+from haoline_analysis.weights.constants import small_constant
 from haoline_analysis.weights.survey import Survey
 from haoline_tui.views import look
 from haoline_tui.views.look import BOLD, DIM, PLAIN, Link, Page
@@ -71,14 +74,65 @@ def _typed(report: Report, tensor: int) -> str:
     return f"{text.shape(found.shape)} {found.dtype or text.UNKNOWN}"
 
 
-def _typed_input(report: Report, tensor: int) -> str:
+def _described(report: Report, tensor: int) -> str:
+    """A tensor's type, and for a constant its values if they are few."""
     typed = _typed(report, tensor)
-    return f"{typed} (constant)" if report.model.flow.is_constant(tensor) else typed
+    if not report.model.flow.is_constant(tensor):
+        return typed
+    weight = report.model.graph.weights.get(tensor)
+    values = weight and small_constant(weight)
+    return f"{typed} = {values}" if values else f"{typed} (constant)"
 
 
-def _listed(label: str, values: Sequence[str]) -> outline.Facts:
-    extra = [f"and {len(values) - _MOST_LINES:,} more"] if len(values) > _MOST_LINES else []
-    return [(label, value) for value in (*values[:_MOST_LINES], *extra)]
+def _tensors(report: Report, label: str, tensors: Sequence[int], width: int) -> Page:
+    """Each tensor's type, with its name beside it or below."""
+    indent = _LABEL + 2
+    page = Page()
+    for tensor in tensors[:_MOST_LINES]:
+        name = report.model.graph.tensors[tensor]
+        described = _described(report, tensor)
+        title = (("" if page else label).ljust(indent), DIM)
+        if indent + len(described) + len(name) + 2 <= width:
+            page.append([title, (described, PLAIN), (f"  {name}", DIM)])
+        else:
+            page += look.prose(described, width, bullet=title)
+            page.append([(" " * indent + look.fit(name, width - indent), DIM)])
+    if len(tensors) > _MOST_LINES:
+        page.append([(f"{' ' * indent}and {len(tensors) - _MOST_LINES:,} more", DIM)])
+    return page
+
+
+def cut_details(report: Report, cut: Cut, title: str, width: int) -> Page:
+    """Show what the part between two marks costs, and the tensors that cross its border."""
+
+    def total(figure: str) -> str:
+        value, is_complete = cut.total(report, figure)
+        return text.at_least(FIGURES[figure].show(value), is_complete)
+
+    def crossing(heading: str, crossings: Sequence[Crossing]) -> Page:
+        tensors = [each.tensor for each in crossings]
+        lines = Page()
+        for tensor in tensors[:_MOST_LINES]:
+            size = text.size(report.footprint.tensor_bytes[tensor])
+            lines += look.prose(report.model.graph.tensors[tensor], width)
+            lines.append([(f"  {_typed(report, tensor)}, {size}", DIM)])
+        more: Page = [[(f"and {len(tensors) - _MOST_LINES:,} more", DIM)]] if len(tensors) > _MOST_LINES else []
+        return _section(heading, lines + more, width)
+
+    whole = report.figures["time_ms"][report.model.tree.root]
+    share = f", {text.percent(cut.total(report, 'time_ms')[0] / whole)} of the model" if whole > 0 else ""
+    rows = [
+        ("Params", f"{total('parameters')} in {total('weight_bytes')}"),
+        ("FLOPs", total("flops")),
+        ("Measured" if report.measured else "Est. time", total("time_ms") + share),
+    ]
+    return [
+        *look.prose(title, width, BOLD),
+        [(f"marked · {text.plural(len(cut.nodes), 'node')} · esc clears", DIM)],
+        *look.facts(rows, width, _LABEL),
+        *crossing("Tensors that enter", cut.inputs),
+        *crossing("Tensors that leave", cut.outputs),
+    ]
 
 
 def _cost(report: Report, item: Item) -> outline.Facts:
@@ -152,12 +206,13 @@ def _ends(report: Report, item: Item, width: int) -> Page:
 def _block(report: Report, block: Block, width: int) -> Page:
     inputs, outputs = _boundary(report, block)
     kind = f"{block.repeats} alike" if block.repeats > 1 else block.kind
-    rows = _listed("In", [_typed(report, t) for t in inputs]) + _listed("Out", [_typed(report, t) for t in outputs])
-    rows += [("Attention", str(block.attention))] if block.attention else []
+    rows = [("Attention", str(block.attention))] if block.attention else []
     return [
         *look.prose(block.path.removesuffix("[]"), width, BOLD),
         [(f"{kind} · {text.plural(block.stop - block.start, 'node')}", DIM)],
         *look.facts(rows + _cost(report, block), width, _LABEL),
+        *_tensors(report, "In", inputs, width),
+        *_tensors(report, "Out", outputs, width),
         *_section("Risks", _risks(report, report.model.tree.nodes(block).tolist(), width), width),
         *_ends(report, block, width),
     ]
@@ -184,9 +239,7 @@ def _node(report: Report, index: int, width: int) -> Page:
     model = report.model
     node = report.model.graph.nodes[index]
     inputs, outputs = _boundary(report, index)
-    rows = _listed("In", [_typed_input(report, tensor) for tensor in inputs])
-    rows += _listed("Out", [_typed(report, tensor) for tensor in outputs])
-    rows += [("Attention", str(found)) for found in model.motifs.attentions if found.scores == index]
+    rows = [("Attention", str(found)) for found in model.motifs.attentions if found.scores == index]
     if (calls := report.costs.calls[index]) != 1:
         rows.append(("Runs", f"{calls:,.0f} times" if calls else "never, in this scenario"))
     if index in report.costs.conflicts:
@@ -195,6 +248,8 @@ def _node(report: Report, index: int, width: int) -> Page:
         *look.prose(model.full_name_of(index), width, BOLD),
         [(node.op, DIM)],
         *look.facts(rows + _cost(report, index), width, _LABEL),
+        *_tensors(report, "In", inputs, width),
+        *_tensors(report, "Out", outputs, width),
         *_section("Risks", _risks(report, [index], width), width),
         *_section("Weights", _weights(report, index, width), width),
         *_ends(report, index, width),

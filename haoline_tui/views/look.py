@@ -20,6 +20,7 @@ ACCENT = "cyan"
 GOOD = "green"
 BAD = "bold red"
 KEY = "bold cyan"
+LIT = "bold magenta"  # the edges of what is selected
 SEVERITY = {"high": "bold red", "warning": "bold yellow", "info": "cyan"}
 
 Span = tuple[str, str]  # text and style

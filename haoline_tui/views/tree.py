@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +11,25 @@ from haoline_analysis import Report
 from haoline_analysis.base import text
 from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item, Rollup
+from haoline_analysis.diagram.captions import gist
+from haoline_analysis.diagram.gutter import DOT, INPUT, OUTPUT
+from haoline_analysis.diagram.wires import has_data_flow, is_plumbing, result_of
 from haoline_analysis.exports import outline
+from haoline_analysis.graph import ABSENT
 from haoline_analysis.report import Severity
 from haoline_tui.state.tree import ShownItem, TreeState
 from haoline_tui.views import look
 from haoline_tui.views.look import DIM, PLAIN, Line
 
-_CELL = 10
+_WIDTHS = {"parameters": 8, "activation_bytes": 10, "flops": 8, "estimated_ms": 10, "time_ms": 10}  # in their order
+_FLOW = "Flow"
+_OUTPUT = "Output"
+_WIDEST_OUTPUT = 19
+_SAMPLED_ROWS = 100  # for the width of the output column
+_LEAST_NAME = 21
+_AMPLE_NAME = 34
+_LEAST_BAR = 4
+_WIDEST_BAR = 16
 _PERCENT = 5
 _MARK = 2
 
@@ -32,34 +45,73 @@ def risk_marks(report: Report) -> dict[Severity, Rollup]:
     return marks
 
 
-def _columns(state: TreeState, width: int) -> tuple[list[str], int, int]:
-    """The figures shown, and the widths of the name and of the bar."""
-    figures = ["activation_bytes" if state.sort == "activation_bytes" else "parameters", "flops", "time_ms"]
-    if state.report.measured:
-        # The estimate stands beside the measurement, in place of a count if there is no room for both.
-        counts = figures[:2]
-        if width < 92:
-            counts = [state.sort if state.sort in counts else "flops"]
-        figures = [*counts, "estimated_ms", "time_ms"]
-    if width < 60:
-        figures = [state.figure]
-    bar = min(max((width - 56) // 3, 4), 16)
-    return figures, width - _CELL * len(figures) - bar - _PERCENT - _MARK - 1, bar
+class Columns(NamedTuple):
+    """The widths of a row's parts. Those of no width are left out."""
+
+    gutter: int
+    name: int
+    output: int
+    figures: Sequence[str]
+    bar: int
 
 
-def header(state: TreeState, width: int) -> Line:
-    figures, name_width, bar = _columns(state, width)
+def output_of(report: Report, item: Item) -> str:
+    tensor, others = result_of(report.model, item)
+    if tensor == ABSENT or is_plumbing(item):
+        return ""
+    shape = text.shape(report.type_of(tensor).shape)
+    return f"{shape} +{others}" if others else shape
+
+
+def columns(state: TreeState, width: int) -> Columns:
+    """Share out the width. A column is shown, in order of its use, while the names keep enough room."""
+    report = state.report
+    gutter = max(state.gutter.width, len(_FLOW)) + 1 if state.gutter.width else 0
+    room = width - gutter - _MARK - _WIDTHS[state.figure] - _LEAST_BAR - _PERCENT - 1
+    shapes = [output_of(report, row.item) for row in state.rows[:_SAMPLED_ROWS]] if has_data_flow(report.model) else []
+    output = min(max([len(_OUTPUT), *map(len, shapes)]), _WIDEST_OUTPUT) + 2 if any(shapes) else 0
+    wanted = ["time_ms", *(["estimated_ms"] if report.measured else []), _OUTPUT, "flops", "parameters"]
+    shown = {state.figure}
+    for column in wanted:
+        needed = output if column == _OUTPUT else _WIDTHS[column]
+        if column not in shown and room - needed >= _LEAST_NAME:
+            shown.add(column)
+            room -= needed
+    extra = min(max((room - _AMPLE_NAME) // 2, 0), _WIDEST_BAR - _LEAST_BAR)
+    figures = [figure for figure in _WIDTHS if figure in shown]
+    return Columns(gutter, room - extra, output if _OUTPUT in shown else 0, figures, _LEAST_BAR + extra)
+
+
+def header(state: TreeState, widths: Columns, parent: Block | None = None) -> Line:
+    """Title the columns. `parent` is that of the cursor's row, if it has scrolled out of view."""
     title = "Hottest nodes" if state.flat else "Block"
     if state.query:
         title = f"/{state.query}  {len(state.matches):,} found"
-    line = [(look.fit(title, name_width + _MARK), look.KEY if state.query else DIM)]
-    for figure in figures:
+    elif parent:
+        title = f"↑ {parent.path.removesuffix('[]')}"
+    line = [
+        (_FLOW.ljust(widths.gutter) if widths.gutter else "", DIM),
+        (look.fit(title, widths.name + _MARK), look.KEY if state.query else DIM),
+        (f"  {_OUTPUT}".ljust(widths.output) if widths.output else "", DIM),
+    ]
+    for figure in widths.figures:
         name = FIGURES[figure].column
         if figure == "time_ms":
             name = "Measured" if state.report.measured else "Estimate"
         is_sorted = figure == (state.figure if state.flat else state.sort)
-        line.append((look.column_title(name, is_sorted).rjust(_CELL), look.BOLD if is_sorted else DIM))
-    return [*line, ("Share".rjust(bar + _PERCENT + 1), DIM)]
+        line.append((look.column_title(name, is_sorted).rjust(_WIDTHS[figure]), look.BOLD if is_sorted else DIM))
+    return [*line, ("Share".rjust(widths.bar + _PERCENT + 1), DIM)]
+
+
+def gutter_line(state: TreeState, number: int, chosen: range, widths: Columns, is_marked: bool = False) -> Line:
+    """Draw a row's lanes, with the edges of the chosen rows lit. Lit lines are bold as well as coloured."""
+    if not widths.gutter:
+        return []
+    line = []
+    for glyph, is_lit in state.gutter.cells(number, chosen):
+        quiet = PLAIN if glyph in (DOT, INPUT, OUTPUT) else DIM
+        line.append((glyph, look.LIT if is_lit else quiet))
+    return [*line, (" " * (widths.gutter - state.gutter.width - 1), PLAIN), ("▎" if is_marked else " ", look.KEY)]
 
 
 def _label(state: TreeState, item: Item) -> tuple[str, str, str]:
@@ -85,12 +137,14 @@ def _name(state: TreeState, row: ShownItem, width: int) -> Line:
     marker, name, style = _label(state, item)
     room = width - len(indent) - len(marker)
     kind = "" if item is state.tree.root else outline.kind_of(report, item)
+    if isinstance(item, Block) and item.kind == "module" and item not in state.open:
+        kind = gist(report.model, item)
     name = look.fit(name, room).rstrip()
     room -= look.width_of([(name, PLAIN)])
     return [
         (indent + marker, DIM),
         (name, f"{style} underline" if item in state.matches else style),
-        ((f" {kind}" if len(kind) < room else "").ljust(room), DIM),
+        ((f"  {kind}" if len(kind) + 2 <= room else "").ljust(room), DIM),
     ]
 
 
@@ -99,22 +153,25 @@ def _mark(item: Item, marks: Mapping[Severity, Rollup]) -> look.Span:
     return (" " * _MARK, PLAIN) if severity is None else (f" {severity[0].upper()}", look.SEVERITY[severity])
 
 
-def row_line(state: TreeState, row: ShownItem, marks: Mapping[Severity, Rollup], width: int) -> Line:
+def row_line(state: TreeState, row: ShownItem, marks: Mapping[Severity, Rollup], widths: Columns) -> Line:
     if row.more:
         return [(f"{'  ' * (row.depth - 1)}… {row.more} more alike", DIM)]
     report = state.report
-    figures, name_width, bar = _columns(state, width)
-    line = [*_name(state, row, name_width), _mark(row.item, marks)]
-    for figure in figures:
-        is_zero = report.figures[figure][row.item] == 0
-        line.append(
-            ("·".rjust(_CELL), DIM) if is_zero else (outline.figure(report, figure, row.item).rjust(_CELL), PLAIN)
-        )
+    line = [*_name(state, row, widths.name), _mark(row.item, marks)]
+    if widths.output:
+        # An open block's result is on the row of its last child.
+        shape = "" if row.depth and row.item in state.open else output_of(report, row.item)
+        line.append(("  " + look.clip(shape, widths.output - 2), DIM))
+    for figure in widths.figures:
+        if report.figures[figure][row.item] == 0:
+            line.append(("·".rjust(_WIDTHS[figure]), DIM))
+        else:
+            line.append((outline.figure(report, figure, row.item).rjust(_WIDTHS[figure]), PLAIN))
     share = report.share(state.figure, row.item)
     # Single nodes are all slivers of the whole, so the flat view draws them against the largest.
     scale = report.share(state.figure, state.rows[0].item) or 1 if state.flat else 1
     return [
         *line,
-        (" " + look.bar(share / scale, bar), look.ACCENT),
+        (" " + look.bar(share / scale, widths.bar), look.ACCENT),
         ((text.percent(share) if share else "").rjust(_PERCENT), DIM),
     ]

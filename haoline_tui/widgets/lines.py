@@ -99,14 +99,20 @@ class RowList(Scrolling):
     def action_choose(self) -> None:
         raise NotImplementedError
 
+    def margin(self, index: int) -> Line:
+        """What stands before a row, outside the cursor's highlight."""
+        return []
+
     def render_line(self, y: int) -> Strip:
         if y == 0:
             return to_strip(self.header(), self.size.width)
         index = self.top + y - 1
         line = self.row(index) if index < self.count() else [(self.empty * (index == 0), look.DIM)]
+        margin = self.margin(index) if index < self.count() else []
         if index == self.cursor and index < self.count():
-            line = highlighted(line, self.width) if self.has_focus else [(t, f"{s} bold underline") for t, s in line]
-        return self.with_scroll_bar(line, y - 1)
+            room = self.width - look.width_of(margin)
+            line = highlighted(line, room) if self.has_focus else [(t, f"{s} bold underline") for t, s in line]
+        return self.with_scroll_bar([*margin, *line], y - 1)
 
     def action_move(self, steps: int) -> None:
         self.move_to(self.cursor + steps)

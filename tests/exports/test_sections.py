@@ -53,7 +53,7 @@ def test_each_renderer_shows_every_text_as_text(printed):
     )
     document = Document(take(), [section], take())
     unused = [field.name for field in fields(Section) if not getattr(section, field.name)]
-    assert unused == ["ends_in_text", "wraps", "charts", "files_only"]
+    assert unused == ["ends_in_text", "wraps", "charts", "flowchart", "files_only"]
     as_markdown = MarkdownIt().enable("table").render(markdown.render(document))
     for shown in (printed(document), visible(as_markdown), visible(html.render(document))):
         assert [word for word in words if word not in shown] == []

@@ -80,9 +80,10 @@ def _wrapper(model: Model, items: Sequence[Item]) -> Block | None:
         return None
     is_drawn = wiring(model).is_drawn
     for item in items:
-        if isinstance(item, Block) and item.repeats == 1 and len(items) + len(item.children) <= _MOST_UNWRAPPED:
-            if is_drawn[model.tree.nodes(item)].sum() >= _WRAPPER_SHARE * is_drawn.sum():
-                return item
+        if isinstance(item, int) or item.repeats > 1 or len(items) + len(item.children) > _MOST_UNWRAPPED:
+            continue
+        if is_drawn[model.tree.nodes(item)].sum() >= _WRAPPER_SHARE * is_drawn.sum():
+            return item
     return None
 
 
