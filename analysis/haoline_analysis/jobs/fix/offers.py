@@ -1,0 +1,124 @@
+"""What would help a model, and by how much. Nothing is run or written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from haoline_analysis.api import reanalyze
+from haoline_analysis.base import text
+from haoline_analysis.graph import Axis
+from haoline_analysis.report import Finding, Report
+from haoline_analysis.risks import recipes
+from haoline_analysis.risks.recipes import RECIPES, Change, Fix, Offer
+from haoline_analysis.structure.flow import Origin
+
+Benefit = tuple[tuple[Change, ...], str]  # the gains, and a remark
+
+_LARGER_BATCH = 8
+
+
+def available_fixes(report: Report) -> list[Offer]:
+    """List the recipes that would help a model, with the findings that each mends and its estimated gains.
+
+    Those that mend a finding come first. The list is empty for a format other than ONNX.
+    """
+    if not recipes.is_fixable(report):
+        return []
+    own = at_own_precision(report)
+    offers = []
+    for recipe in RECIPES.values():
+        if recipe.obstacle(report):
+            continue
+        findings = tuple(finding for finding in report.risks if finding.id in recipe.rules)
+        benefit = _BENEFITS[recipe.name](own, findings) if recipe.name in _BENEFITS else None
+        if findings or benefit:
+            offers.append(Offer(recipe.name, recipe.summary, findings, *benefit or ((), "")))
+    return sorted(offers, key=lambda offer: not offer.findings)
+
+
+def at_own_precision(report: Report) -> Report:
+    """Give the report of the file as it is, where the scenario supposes that it was converted."""
+    if report.scenario.precision is None:
+        return report
+    return reanalyze(report, replace(report.scenario, precision=None))
+
+
+def changes(before: Report, after: Report) -> tuple[Change, ...]:
+    """Set the size, latency and memory of two reports side by side. A figure that is only a bound is unknown."""
+    ours = _figures(before)
+    theirs = _figures(after)
+    return tuple(Change(figure, ours[figure], theirs[figure]) for figure in ours)
+
+
+def _figures(report: Report) -> dict[str, float | None]:
+    estimate = report.estimate
+    return {
+        "weight_bytes": None if "weight_bytes" in report.totals.partial else report.totals.weight_bytes,
+        "latency_ms": estimate.latency_ms if estimate.complete else None,
+        "memory_bytes": estimate.memory_bytes if estimate.memory_complete else None,
+    }
+
+
+def _converted(report: Report, precision: str) -> tuple[Change, ...]:
+    found = changes(report, reanalyze(report, replace(report.scenario, precision=precision)))
+    return tuple(change for change in found if change.before and change.after)
+
+
+def _fp16(report: Report, findings: Sequence[Finding]) -> Benefit:
+    return _converted(report, "fp16"), ""
+
+
+def _int8(report: Report, findings: Sequence[Finding]) -> Benefit:
+    return _converted(report, "int8"), "At best, if no layer has to stay in float. Calibrate it on real inputs."
+
+
+def _simplified(report: Report, findings: Sequence[Finding]) -> Benefit | None:
+    model = report.model
+    nodes = model.graph.top_level_nodes
+    needless = {index for finding in findings for index in finding.nodes}
+    needless.update(np.flatnonzero(model.flow.constant_node).tolist())
+    if not model.as_stored.dimensions.slots:
+        needless.update(index for index, origin in enumerate(model.flow.node_origin) if origin is Origin.SHAPE)
+    if not needless or not nodes:
+        return None
+    gains = []
+    if nodes == len(model.graph.nodes):  # else some lie inside branches or functions, which that count leaves out
+        gains.append(Change("nodes", nodes, nodes - len(needless)))
+    saved_ms = float(np.nansum(report.estimate.node_ms[sorted(needless)]))
+    if saved_ms and report.estimate.complete and report.estimate.latency_ms:
+        gains.append(Change("latency_ms", report.estimate.latency_ms, report.estimate.latency_ms - saved_ms))
+    return tuple(gains), f"{text.plural(len(needless), 'node')} may be folded or dropped."
+
+
+def _batched(report: Report, findings: Sequence[Finding]) -> Benefit | None:
+    batch = report.model.as_stored.dimensions.fixed.get(Axis.BATCH)
+    if batch is None:
+        return None
+    lifted = reanalyze(report, replace(report.scenario, rebuild=True))
+    own, larger = (
+        reanalyze(lifted, lifted.model.dimensions.resized(lifted.scenario, {Axis.BATCH: size})).estimate
+        for size in (batch, batch * _LARGER_BATCH)
+    )
+    if not (own.complete and larger.complete):
+        return (), f"The file fixes the batch at {batch}."
+    gain = Change("throughput_per_s", own.throughput, larger.throughput)
+    return (gain,), f"At batch {batch * _LARGER_BATCH}; the file fixes it at {batch}."
+
+
+def _pinned(report: Report, findings: Sequence[Finding]) -> Benefit | None:
+    count = report.model.flow.node_origin.count(Origin.SHAPE)
+    if not count:
+        return None
+    return (), f"Then simplify can fold {text.plural(count, 'node')} of shape arithmetic."
+
+
+_BENEFITS: dict[Fix, Callable[[Report, Sequence[Finding]], Benefit | None]] = {
+    Fix.DYNAMIC_BATCH: _batched,
+    Fix.PIN_SHAPES: _pinned,
+    Fix.SIMPLIFY: _simplified,
+    Fix.INT8: _int8,
+    Fix.FP16: _fp16,
+}
