@@ -6,6 +6,7 @@ import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from haoline_analysis.blocks.build import build_tree
@@ -75,6 +76,11 @@ class Model:
     def under(self, scenario: Scenario) -> Model:
         """Give the model that a scenario is about: the file as it is, or as if it were exported or built again."""
         return self.as_stored.once(_rebuilt) if scenario.rebuild else self.as_stored
+
+    def without_rebuild(self, scenario: Scenario) -> Scenario:
+        """Give the nearest scenario that the file takes as it is."""
+        precision = None if self.graph.engine else scenario.precision
+        return replace(self.as_stored.dimensions.nearest_taken(scenario), rebuild=None, precision=precision)
 
     def costs(self, shapes: Mapping[str, Shape]) -> Costs:
         return self._costs(tuple(sorted(shapes.items())))

@@ -21,6 +21,7 @@ from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import Footprint
 from haoline_analysis.graph import ABSENT, Shape, TensorType
 from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.hardware.scaling import Anchor, Scaled
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
 from haoline_analysis.structure.dimensions import Binding
@@ -79,6 +80,7 @@ class Measured:
     layer_sum_ms: float
     runs: int | None
     unmatched: int  # rows that name no node
+    anchor: Anchor | None = None  # what a what-if scales from; set when the times are attached
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +134,7 @@ class Report:
     triage: Triage
     profiled: Profiled | None = None
     risks: Sequence[Finding] = ()
+    as_it_is: Estimate | None = field(default=None, repr=False)  # of the file itself, when this one is of a rebuild
 
     @property
     def assumptions(self) -> Sequence[str]:
@@ -206,6 +209,16 @@ class Report:
             if flops[n] != 0 or times[n] != 0
         ]
         return sorted(shares, key=lambda share: (-np.nan_to_num(share.time_ms), -np.nan_to_num(share.flops)))
+
+    @property
+    def anchor(self) -> Anchor | None:
+        """The measured layer times that what-ifs scale from."""
+        return self.measured.anchor if self.measured else None
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the estimate is of a what-if, scaled from measured layer times."""
+        return isinstance(self.estimate, Scaled)
 
     @property
     def stale_profile(self) -> str | None:

@@ -86,7 +86,7 @@ class ExplorerScreen(Screen[None]):
         self._graphs = [each.model.graph for each in (report, *(other for _, other in others)) if each]
         self.top = Banner(self._top_lines, id="top")
         self.sliders = Sliders(self.controls)
-        self.foot = Banner(lambda width: [chrome.estimate(self.report, self.pinned, width)])
+        self.foot = Banner(lambda width: chrome.foot(self.report, self.pinned, width))
         self.hints = Banner(self._hint_lines, id="hints")
         self.prompt = Prompt()
 
@@ -204,7 +204,11 @@ class ExplorerScreen(Screen[None]):
         self._choose(message.slider, message.value)
 
     def on_device_table_picked(self, message: DeviceTable.Picked) -> None:
-        self._request(self.controls.on_device(message.device))
+        if way := message.deployment:
+            scenario = self.controls.deployed(message.device, way.point.precision, way.batch_size)
+            self._request(self.controls.completed(scenario))
+        else:
+            self._request(self.controls.on_device(message.device))
 
     def _choose(self, control: Control, value: str | None) -> None:
         if control.fixed:
@@ -213,11 +217,11 @@ class ExplorerScreen(Screen[None]):
             self.prompt.ask(Ask(f"{control.name}: ", control.value, on_submit=partial(self._choose, control)))
         elif value:
             try:
-                scenario = control.choose(value)
-                self.controls.dimensions.bind(scenario)
+                scenario = self.controls.completed(control.choose(value))
             except HaolineError as error:
                 self.say(str(error), is_error=True)
             else:
+                self.sliders.reveal(control)
                 self._request(scenario)
 
     def _request(self, scenario: Scenario) -> None:

@@ -1,9 +1,10 @@
-"""The sliders: what each shows, and the scenario that moving it gives."""
+"""The sliders: what each shows, and the scenario that moving it gives. `_TABLE` lists them in the order shown."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from haoline_analysis import HaolineError, Report, Scenario
 from haoline_analysis.base import releases
@@ -13,11 +14,18 @@ from haoline_analysis.hardware.choice import choose_device
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
 from haoline_analysis.scenario import PRECISIONS, RUNTIMES, parse_resolution
+from haoline_analysis.structure.dimensions import Binding
+from haoline_tui.views import look
 
 _AS_SAVED = "file"
+_SWITCH = ("off", "on")
+_LONGEST_NAME = 24
+_LENGTHS = [1, 8, 16, 32, 64, 128, 256, 384, 512, *(2**power for power in range(10, 18))]
 _STOPS = {
     Axis.BATCH: [2**power for power in range(11)],
-    Axis.SEQUENCE: [1, 8, 16, 32, 64, 128, 256, 384, 512, *(2**power for power in range(10, 18))],
+    Axis.SEQUENCE: _LENGTHS,
+    Axis.LENGTH: _LENGTHS,
+    Axis.OTHER: [2**power for power in range(14)],
     Axis.PAST: [0, *(2**power for power in range(7, 18))],
     Axis.HEIGHT: [32, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448, 512, 640, 768, 1024, 1280, 1536, 2048],
 }
@@ -46,114 +54,177 @@ class Controls:
     """`scenario` is the one asked for last, which runs ahead of the report on the screen."""
 
     def __init__(self, report: Report) -> None:
-        self.dimensions = report.model.dimensions
-        self.is_engine = report.model.graph.engine is not None
+        self.first = report
+        self.model = report.model.as_stored
+        self.dimensions = self.model.dimensions.lifted()
         self.scenario = report.scenario
-        self._first = report
+        self.keeps_rebuild = bool(report.scenario.rebuild)  # it was asked for, rather than turned on by a slider
         # The starting device may be detected or come from a file, so it is chosen again by the same words.
-        self._hardware: dict[str, str | None] = {name: name for name in devices()}
-        self._hardware[report.estimate.device.id] = report.scenario.hardware
+        self.hardware: dict[str, str | None] = {name: name for name in devices()}
+        self.hardware[report.estimate.device.id] = report.scenario.hardware
 
     def adopt(self, report: Report) -> None:
         self.scenario = report.scenario
-        self._hardware[report.estimate.device.id] = report.scenario.hardware
+        self.hardware[report.estimate.device.id] = report.scenario.hardware
 
     def on_device(self, device: Device | str) -> Scenario:
         name = device if isinstance(device, str) else device.id
-        if name not in self._hardware:
+        if name not in self.hardware:
             found = choose_device(name, None)[0].id
-            self._hardware.setdefault(found, name)
+            self.hardware.setdefault(found, name)
             name = found
-        return replace(self.scenario, hardware=self._hardware[name])
+        return replace(self.scenario, hardware=self.hardware[name])
+
+    def deployed(self, device: Device, precision: str | None, batch: int) -> Scenario:
+        """Give the scenario of one deployment."""
+        scenario = replace(self.on_device(device), precision=precision)
+        if Axis.BATCH in self.dimensions.dynamic:
+            scenario = self.dimensions.resized(scenario, {Axis.BATCH: batch})
+        return scenario
+
+    def completed(self, scenario: Scenario) -> Scenario:
+        """Turn the rebuild on if the file as it is cannot take a scenario, and off again once it can."""
+        takes_sizes = self.model.dimensions.fits_the_file(self.dimensions.bind(scenario).shapes)
+        is_needed = not takes_sizes or bool(self.model.graph.engine and scenario.precision)
+        if bool(scenario.rebuild) == (is_needed or self.keeps_rebuild):
+            return scenario
+        return replace(scenario, rebuild=is_needed or self.keeps_rebuild or None)
 
     def all(self) -> list[Control]:
-        scenario = self.scenario
-        sizes = self.dimensions.bind(scenario).sizes
-        names = list(self._hardware)
-        position = list(self._hardware.values()).index(scenario.hardware)
-        found = [Control("Device", "d", names, position, self.on_device), self._precision(), self._runtime()]
-        for name, key, axis in (("Batch", "b", Axis.BATCH), ("Sequence", "t", Axis.SEQUENCE), ("Past", "o", Axis.PAST)):
-            if axis in sizes:
-                found.append(self._length(name, key, axis, sizes[axis]))
-        if Axis.HEIGHT in sizes and Axis.WIDTH in sizes:
-            found.append(self._resolution(sizes))
-        if reads_in_tensorrt(self._first.model.graph) and (self.is_engine or scenario.runtime == "tensorrt"):
-            found.append(self._tensorrt())
-        return found
+        binding = self.dimensions.bind(self.scenario)
+        return [control for row in _TABLE for control in row(self, binding)]
 
-    def _tensorrt(self) -> Control:
-        engine = self._first.model.graph.engine
-        start = choose_tensorrt(self._first.scenario, self._first.settings, engine)
-        current = choose_tensorrt(self.scenario, self._first.settings, engine)
-        versions = sorted({*releases.KNOWN, start.numbers, current.numbers})
 
-        def choose(value: str) -> Scenario:
-            # The starting version may be an engine's own, from before any that can be named.
-            return replace(self.scenario, tensorrt=self._first.scenario.tensorrt if value == str(start) else value)
+def _switch(name: str, is_on: bool | None, choose: Callable[[bool], Scenario]) -> Control:
+    def chosen(value: str) -> Scenario:
+        if value.lower() not in _SWITCH:
+            raise HaolineError(f"{name} is on or off, not {value!r}.")
+        return choose(value.lower() == "on")
 
-        return Control("TensorRT", "", list(map(releases.spelled, versions)), versions.index(current.numbers), choose)
+    return Control(name, "", _SWITCH, int(bool(is_on)), chosen)
 
-    def _built_in(self, name: str, key: str, value: str) -> Control:
-        return Control(
-            name,
-            key,
-            [value],
-            0,
-            lambda _: self.scenario,
-            fixed=f"An engine's {name.lower()} is fixed when it is built.",
+
+def _scale(name: str, key: str, stops: Iterable[int], current: int, choose: Callable[[int], Scenario]) -> Control:
+    def chosen(value: str) -> Scenario:
+        if not (digits := value.replace(",", "")).isdecimal():
+            raise HaolineError(f"{name} takes a whole number, not {value!r}.")
+        return choose(int(digits[:20]))
+
+    sizes = sorted({*stops, current})
+    return Control(name, key, [f"{size:,}" for size in sizes], sizes.index(current), chosen, is_scale=True)
+
+
+def _device(controls: Controls, binding: Binding) -> Iterator[Control]:
+    position = list(controls.hardware.values()).index(controls.scenario.hardware)
+    yield Control("Device", "d", list(controls.hardware), position, controls.on_device)
+
+
+def _precision(controls: Controls, binding: Binding) -> Iterator[Control]:
+    own = "as built" if controls.model.graph.engine else _AS_SAVED
+    stops = [own, *PRECISIONS]
+
+    def choose(value: str) -> Scenario:
+        return replace(controls.scenario, precision=None if value.lower() in (own, _AS_SAVED) else value.lower())
+
+    yield Control("Precision", "p", stops, stops.index(controls.scenario.precision or own), choose)
+
+
+def _runtime(controls: Controls, binding: Binding) -> Iterator[Control]:
+    scenario = controls.scenario
+    if controls.model.graph.engine:
+        why = "An engine runs only in TensorRT. Open the ONNX model that it came from to try another runtime."
+        yield Control("Runtime", "r", ["tensorrt"], 0, lambda _: scenario, fixed=why)
+    else:
+        position = RUNTIMES.index(scenario.runtime or controls.first.estimate.runtime)
+        yield Control(
+            "Runtime", "r", RUNTIMES, position, lambda value: replace(controls.scenario, runtime=value.lower())
         )
 
-    def _precision(self) -> Control:
-        if self.is_engine:
-            shares = self._first.estimate.flops_by_type()
-            return self._built_in(
-                "Precision", "p", "+".join(sorted(shares, key=lambda n: -shares[n])[:2]) or "as built"
-            )
-        stops = [_AS_SAVED, *PRECISIONS]
 
-        def choose(value: str) -> Scenario:
-            return replace(self.scenario, precision=None if value.lower() == _AS_SAVED else value.lower())
+def _axis(name: str, key: str, axis: Axis, controls: Controls, binding: Binding) -> Iterator[Control]:
+    def choose(size: int) -> Scenario:
+        return controls.dimensions.resized(controls.scenario, {axis: size})
 
-        return Control("Precision", "p", stops, stops.index(self.scenario.precision or _AS_SAVED), choose)
-
-    def _runtime(self) -> Control:
-        if self.is_engine:
-            return self._built_in("Runtime", "r", "tensorrt")
-        position = RUNTIMES.index(self.scenario.runtime or "eager")
-        return Control("Runtime", "r", RUNTIMES, position, lambda value: replace(self.scenario, runtime=value.lower()))
-
-    def _sizes(self, axis: Axis, current: int) -> list[int]:
-        own = {current, self._first.binding.sizes[axis], *(self.dimensions.limits(axis) or ())}
-        return sorted(size for size in own.union(_STOPS[axis]) if self.dimensions.admits({axis: size}))
-
-    def _length(self, name: str, key: str, axis: Axis, current: int) -> Control:
-        def choose(value: str) -> Scenario:
-            if not (digits := value.replace(",", "")).isdecimal():
-                raise HaolineError(f"{name} takes a whole number, not {value!r}.")
-            return self.dimensions.resized(self.scenario, {axis: int(digits[:20])})
-
-        if axis not in self.dimensions.dynamic:
-            return Control(name, key, [f"{current:,}"], 0, choose, fixed=_fixed_by_model(name))
-        stops = self._sizes(axis, current)
-        return Control(name, key, [f"{size:,}" for size in stops], stops.index(current), choose, is_scale=True)
-
-    def _resolution(self, sizes: Mapping[Axis, int]) -> Control:
-        def choose(value: str) -> Scenario:
-            height, width = parse_resolution(value)
-            return self.dimensions.resized(self.scenario, {Axis.HEIGHT: height, Axis.WIDTH: width})
-
-        current = (sizes[Axis.HEIGHT], sizes[Axis.WIDTH])
-        native = self._first.binding.sizes
-        if not self.dimensions.is_image():
-            return Control(
-                "Resolution", "z", ["{}×{}".format(*current)], 0, choose, fixed=_fixed_by_model("Resolution")
-            )
-        scaled = [
-            {**sizes, **self.dimensions.at_height(native, h)} for h in {*_STOPS[Axis.HEIGHT], native[Axis.HEIGHT]}
-        ]
-        stops = sorted({current, *((s[Axis.HEIGHT], s[Axis.WIDTH]) for s in scaled if self.dimensions.admits(s))})
-        return Control("Resolution", "z", [f"{h}×{w}" for h, w in stops], stops.index(current), choose, is_scale=True)
+    if axis in binding.sizes:
+        stored = controls.model.dimensions
+        start = controls.first.binding.sizes[axis]
+        own = [start, stored.fixed.get(axis, start), *(stored.limits(axis) or ())]
+        least = 0 if axis is Axis.PAST else 1
+        yield _scale(name, key, [size for size in (*_STOPS[axis], *own) if size >= least], binding.sizes[axis], choose)
 
 
-def _fixed_by_model(name: str) -> str:
-    return f"The model fixes its {name.lower()}. Export it with that dimension dynamic to vary it."
+def _resolution(controls: Controls, binding: Binding) -> Iterator[Control]:
+    dimensions = controls.dimensions
+    if not dimensions.is_image():
+        return
+
+    def choose(value: str) -> Scenario:
+        height, width = parse_resolution(value)
+        return dimensions.resized(controls.scenario, {Axis.HEIGHT: height, Axis.WIDTH: width})
+
+    native = {**controls.first.binding.sizes, **controls.model.dimensions.fixed}
+    scaled = [dimensions.at_height(native, height) for height in {*_STOPS[Axis.HEIGHT], native[Axis.HEIGHT]}]
+    current = (binding.sizes[Axis.HEIGHT], binding.sizes[Axis.WIDTH])
+    stops = sorted({current, *((sizes[Axis.HEIGHT], sizes[Axis.WIDTH]) for sizes in scaled)})
+    yield Control("Resolution", "z", [f"{h}×{w}" for h, w in stops], stops.index(current), choose, is_scale=True)
+
+
+def _named(controls: Controls, binding: Binding) -> Iterator[Control]:
+    def choose(symbol: str, size: int) -> Scenario:
+        return controls.dimensions.with_named(controls.scenario, symbol, size)
+
+    slots = {slot.symbol: slot for slot in controls.dimensions.slots}
+    for symbol, size in binding.named.items():
+        slot = slots[symbol]
+        stops = [*_STOPS[slot.axis], slot.default, *(slot.limits or ())]
+        yield _scale(look.fit(symbol, _LONGEST_NAME).rstrip(), "", stops, size, partial(choose, symbol))
+
+
+def _cuda_graphs(controls: Controls, binding: Binding) -> Iterator[Control]:
+    def choose(is_on: bool) -> Scenario:
+        return replace(controls.scenario, cuda_graphs=is_on or None)
+
+    yield _switch("CUDA graphs", controls.scenario.cuda_graphs, choose)
+
+
+def _rebuild(controls: Controls, binding: Binding) -> Iterator[Control]:
+    """Always there for an engine, where it also frees the device. Otherwise, only to undo a rebuild."""
+
+    def choose(is_on: bool) -> Scenario:
+        controls.keeps_rebuild = is_on
+        return controls.scenario if is_on else controls.model.without_rebuild(controls.scenario)
+
+    if controls.model.graph.engine or controls.scenario.rebuild:
+        yield _switch("Rebuild", controls.scenario.rebuild, choose)
+
+
+def _tensorrt(controls: Controls, binding: Binding) -> Iterator[Control]:
+    graph = controls.model.graph
+    first = controls.first
+    if not (reads_in_tensorrt(graph) and (graph.engine or controls.scenario.runtime == "tensorrt")):
+        return
+    start = choose_tensorrt(first.scenario, first.settings, graph.engine)
+    current = choose_tensorrt(controls.scenario, first.settings, graph.engine)
+    versions = sorted({*releases.KNOWN, start.numbers, current.numbers})
+
+    def choose(value: str) -> Scenario:
+        # The starting version may be an engine's own, from before any that can be named.
+        return replace(controls.scenario, tensorrt=first.scenario.tensorrt if value == str(start) else value)
+
+    yield Control("TensorRT", "", list(map(releases.spelled, versions)), versions.index(current.numbers), choose)
+
+
+# Each row gives its sliders for the model and scenario at hand, or none.
+_TABLE: list[Callable[[Controls, Binding], Iterable[Control]]] = [
+    _device,
+    _precision,
+    _runtime,
+    partial(_axis, "Batch", "b", Axis.BATCH),
+    partial(_axis, "Sequence", "t", Axis.SEQUENCE),
+    partial(_axis, "Past", "o", Axis.PAST),
+    _resolution,
+    _named,
+    _cuda_graphs,
+    _rebuild,
+    _tensorrt,
+]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from haoline_analysis import Report
 from haoline_analysis.base import text
-from haoline_analysis.exports import outline
+from haoline_analysis.exports import outline, rebuilds
+from haoline_analysis.hardware.estimate import Estimate
 from haoline_tui.views import gauges, look
 from haoline_tui.views.look import BOLD, DIM, PLAIN, Line
 
@@ -59,10 +60,32 @@ def tabs(report: Report, names: Sequence[str], active: int, width: int) -> Line:
     return _widest([(left, risks + assumed), (left, risks), (left, worst), (left, [])], width)
 
 
+def foot(report: Report, pinned: Report | None, width: int) -> list[Line]:
+    """The status bar, under a label if it is for a rebuild."""
+    bar = estimate(report, pinned, width)
+    return [_rebuilt(report, report.as_it_is, width), bar] if report.as_it_is else [bar]
+
+
+def _rebuilt(report: Report, own: Estimate, width: int) -> Line:
+    now = report.estimate
+    label = [(rebuilds.label(report), look.SEVERITY["warning"])]
+    changes = [
+        ("latency", now.latency_ms, own.latency_ms, False),
+        ("throughput", now.throughput, own.throughput, True),
+        ("memory", now.memory_bytes, own.memory_bytes, False),
+    ]
+    parts = [[(f" {name}", DIM), gauges.change(new, old, up)] for name, new, old, up in changes if new and old]
+    full = [span for part in parts for span in part]
+    brief = [span for part in parts[::2] for span in part]
+    against = f"  against the file as it is ({text.duration(own.latency_ms)}):"
+    options = [[(against, DIM), *full], [("  against the file:", DIM), *full], [("  against the file:", DIM), *brief]]
+    return _widest([*((label + option, []) for option in options if parts), (label, [])], width)
+
+
 def estimate(report: Report, pinned: Report | None, width: int) -> Line:
     """The status bar: what was measured, if anything was, then the estimate and the memory."""
     now = report.estimate
-    speed = [("Est. ", DIM), (outline.latency(now), BOLD)]
+    speed = [("Scaled " if report.is_scaled else "Est. ", DIM), (outline.latency(now), BOLD)]
     memory = [(outline.memory(now, "≥"), PLAIN)]
     if pinned:
         speed.append(gauges.change(now.latency_ms, pinned.estimate.latency_ms))

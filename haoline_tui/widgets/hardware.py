@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.message import Message
 
-from haoline_analysis import Report
+from haoline_analysis import HaolineError, Report
 from haoline_analysis.exports import plans
 from haoline_analysis.hardware.device import Device
-from haoline_analysis.jobs.plan import plan
+from haoline_analysis.jobs.plan import check_prices, plan
+from haoline_analysis.planning.demand import EXAMPLE, Demand, parse_demand
+from haoline_analysis.planning.deployments import Deployment
 from haoline_analysis.planning.sweeps import Point, Sizing
 from haoline_tui import actions
 from haoline_tui.state.background import Latest, SupersededError
-from haoline_tui.views import hardware, look, plots
+from haoline_tui.views import deployments, hardware, look, plots
 from haoline_tui.widgets.lines import Pager, RowList
-from haoline_tui.widgets.tab import Tab
+from haoline_tui.widgets.prompt import Ask
+from haoline_tui.widgets.tab import Notice, Tab
 
 
 class DeviceTable(RowList):
@@ -29,6 +32,7 @@ class DeviceTable(RowList):
     @dataclass
     class Picked(Message):
         device: Device
+        deployment: Deployment | None = None
 
     def __init__(self, tab: HardwareTab) -> None:
         super().__init__()
@@ -36,13 +40,22 @@ class DeviceTable(RowList):
         self.by_speed = False
         self.points: Sequence[Point] = ()
 
+    @property
+    def deployments(self) -> Sequence[Deployment]:
+        """They take the devices' place while there are any."""
+        return self.tab.plan.deployments if self.tab.plan else ()
+
     def count(self) -> int:
-        return len(self.points)
+        return len(self.deployments or self.points)
 
     def header(self) -> look.Line:
+        if self.tab.plan and self.deployments:
+            return deployments.header(self.tab.plan, self.width)
         return hardware.device_header(self.tab.pinned is not None, self.width)
 
     def row(self, index: int) -> look.Line:
+        if self.tab.plan and self.deployments:
+            return deployments.line(self.tab.plan, self.deployments[index], self.width)
         return hardware.device_line(self.points[index], self.tab.report, self.tab.pinned, self.width)
 
     def show(self, points: Sequence[Point]) -> None:
@@ -50,7 +63,7 @@ class DeviceTable(RowList):
         if self.by_speed:
             self.points = sorted(points, key=lambda point: (point.loads is False, point.latency_ms or 0))
         ids = [point.device.id for point in self.points]
-        self.redraw(ids.index(self.tab.report.estimate.device.id) if ids else 0)
+        self.redraw(ids.index(self.tab.report.estimate.device.id) if ids and not self.deployments else 0)
 
     def action_sort(self) -> None:
         self.by_speed = not self.by_speed
@@ -58,7 +71,10 @@ class DeviceTable(RowList):
         self.move_to(0)
 
     def action_choose(self) -> None:
-        if self.points:
+        if self.deployments:
+            way = self.deployments[self.cursor]
+            self.post_message(self.Picked(way.point.device, way))
+        elif self.points:
             self.post_message(self.Picked(self.points[self.cursor].device))
 
 
@@ -73,9 +89,10 @@ class HardwareTab(Tab):
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.plan: Sizing | None = None
+        self.demand = Demand()
         self.planner = Latest[Sizing](lambda result: self.post_message(self.Planned(result)))
         self.plot_number = 0
-        self.summary = Pager(lambda width, _: hardware.estimate_page(self.report, self.plan, self.pinned, width))
+        self.summary = Pager(self._summary)
         self.plot = Pager(self._plot, id="plot")
         self.table = DeviceTable(self)
 
@@ -88,6 +105,10 @@ class HardwareTab(Tab):
     @property
     def busy(self) -> bool:
         return self.planner.busy
+
+    def _summary(self, width: int, height: int) -> look.Page:
+        answer = deployments.answer(self.demand, self.plan, width)
+        return [*answer, *hardware.estimate_page(self.report, self.plan, self.pinned, width)]
 
     def _plot(self, width: int, height: int) -> look.Page:
         sweeps = list(plans.sweeps(self.plan).items()) if self.plan else []
@@ -104,24 +125,39 @@ class HardwareTab(Tab):
             self.show_pane(1)
         self.plot.redraw()
 
+    def action_demand(self) -> None:
+        self.post_message(Ask("Streams, rate, p99, prices: ", EXAMPLE, str(self.demand), on_submit=self._ask))
+
+    def _ask(self, written: str) -> None:
+        try:
+            demand = parse_demand(written)
+            check_prices(self.report, demand)
+        except HaolineError as error:
+            self.post_message(Notice(str(error), is_error=True))
+            return
+        self.demand = replace(demand, keeps_choices=False)  # the sliders are where the answer goes
+        self.plan = None
+        self.refresh_report()
+
     def refresh_report(self) -> None:
         """Sweeps take many analyses, so they run only while this tab is on show, and are dropped when outdated."""
         report = self.report
+        demand = self.demand
         if self.plan and self.plan.report is not report:
             self.plan = None
 
         def checkpoint() -> None:
-            if self.report is not report or not self.display:
+            if self.report is not report or self.demand is not demand or not self.display:
                 raise SupersededError
 
         if self.plan is None and self.display:
-            self.planner.submit(lambda: plan(report, checkpoint=checkpoint))
+            self.planner.submit(lambda: plan(report, demand, checkpoint))
         self._redraw()
 
     def on_hardware_tab_planned(self, message: Planned) -> None:
         if isinstance(message.result, Exception):
             raise message.result
-        if message.result.report is self.report:
+        if message.result.report is self.report and message.result.demand is self.demand:
             self.plan = message.result
             self._redraw()
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from textual import events
 from textual.message import Message
@@ -13,8 +15,17 @@ from haoline_tui.views import look
 from haoline_tui.views.look import ACCENT, BOLD, DIM, PLAIN, Line
 from haoline_tui.widgets.lines import Banner
 
-_TRACK = 9
 _GAP = 3
+_FIRST_LINE = 3  # device, precision and runtime
+
+
+class _Form(NamedTuple):
+    track: int  # its cells, or 0 for none
+    has_arrows: bool
+    most_lines: int
+
+
+_FORMS = (_Form(9, True, 2), _Form(5, True, 2), _Form(5, False, 2), _Form(5, False, 3), _Form(0, False, 4))
 
 
 @dataclass(frozen=True)
@@ -42,37 +53,59 @@ class Sliders(Banner, can_focus=True):
         super().__init__(self._layout)
         self.controls = controls
         self.selected = 0
+        self._form = _FORMS[0]
         self._places: list[_Place] = []
         self._dragging = False
 
-    def _spans(self, control: Control, is_selected: bool) -> Line:
+    def _spans(self, control: Control, is_selected: bool, form: _Form) -> Line:
         name = (control.name, "reverse" if is_selected and self.has_focus else DIM)
         if control.fixed:
-            return [name, (f" {control.value}", PLAIN), (" (fixed)", DIM)]
-        if not control.is_scale:
+            return [name, (f" {control.value}", PLAIN)]
+        if not control.is_scale and form.has_arrows:
             return [name, (" ◂ ", ACCENT), (control.value, BOLD), (" ▸", ACCENT)]
-        at = round(control.position / max(len(control.stops) - 1, 1) * (_TRACK - 1))
-        track = [(" " + "━" * at + "●", ACCENT), ("─" * (_TRACK - 1 - at), DIM)]
+        if not control.is_scale or not form.track:
+            return [name, (f" {control.value}", BOLD)]
+        at = round(control.position / max(len(control.stops) - 1, 1) * (form.track - 1))
+        track = [(" " + "━" * at + "●", ACCENT), ("─" * (form.track - 1 - at), DIM)]
         return [name, *track, (f" {control.value}".ljust(max(map(len, control.stops[:-3] or ["0"])) + 1), BOLD)]
 
-    def _layout(self, width: int) -> list[Line]:
-        """On one line if there is room, else the choices on one and the sizes on the next."""
-        controls = self.controls.all()
-        self.selected = min(self.selected, len(controls) - 1)  # the TensorRT slider comes and goes
-        drawn = [self._spans(control, n == self.selected) for n, control in enumerate(controls)]
+    def _flowed(self, controls: Sequence[Control], form: _Form, width: int) -> list[Line]:
+        """On one line if there is room, else the first choices on one and the rest below."""
+        drawn = [self._spans(control, n == self.selected, form) for n, control in enumerate(controls)]
         # Measured for the longest values, so that the line does not jump as they change.
         slack = sum(max(map(len, c.stops)) - len(c.value) for c in controls if not c.is_scale)
         one_line = sum(look.width_of(spans) + _GAP for spans in drawn) + slack - _GAP <= width
         lines: list[Line] = [[]]
         self._places = []
         for position, (control, spans) in enumerate(zip(controls, drawn, strict=True)):
-            if lines[-1] and ((position == 3 and not one_line) or look.width_of(lines[-1] + spans) > width):
+            is_break = position == _FIRST_LINE and form.has_arrows and not one_line
+            if lines[-1] and (is_break or look.width_of(lines[-1] + spans) > width):
                 lines.append([])
             start = look.width_of(lines[-1])
-            handle = start + len(control.name) + 1
+            handle = start + look.width_of(spans[:1]) + 1
             self._places.append(_Place(control, len(lines) - 1, start, handle, start + look.width_of(spans)))
             lines[-1] += [*spans, (" " * _GAP, PLAIN)]
         return lines
+
+    def _layout(self, width: int) -> list[Line]:
+        """In the fullest form that fits. If none does, the lines scroll to the selected slider."""
+        controls = self.controls.all()
+        self.selected = min(self.selected, len(controls) - 1)  # some sliders come and go
+        for form in _FORMS:
+            self._form = form
+            if len(lines := self._flowed(controls, form, width)) <= form.most_lines:
+                return lines
+        shown = self._form.most_lines - 1
+        top = max(self._places[self.selected].y - shown + 1, 0)
+        hidden = sum(not top <= place.y < top + shown for place in self._places)
+        self._places = [replace(place, y=place.y - top if place.y < top + shown else -1) for place in self._places]
+        return [*lines[top : top + shown], [(f"{hidden} more: tab to the sliders, then ↑/↓", DIM)]]
+
+    def reveal(self, control: Control) -> None:
+        """Select a slider that was moved from elsewhere, so that it is on show."""
+        names = [each.name for each in self.controls.all()]
+        if control.name in names and not self.has_focus and any(place.y < 0 for place in self._places):
+            self.selected = names.index(control.name)
 
     def on_focus(self) -> None:
         self.call_later(self.redraw)
@@ -106,7 +139,7 @@ class Sliders(Banner, can_focus=True):
 
     def _slide(self, place: _Place, x: int) -> None:
         stops = place.control.stops
-        share = min(max((x - place.handle) / (_TRACK - 1), 0), 1)
+        share = min(max((x - place.handle) / max(self._form.track - 1, 1), 0), 1)
         self.post_message(self.Chosen(place.control, stops[round(share * (len(stops) - 1))]))
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
@@ -114,9 +147,9 @@ class Sliders(Banner, can_focus=True):
         x = event.get_content_offset_capture(self).x
         if place is None or x < place.handle:
             return
-        if not place.control.is_scale:
-            self.action_step(-1 if x <= place.handle + 1 else 1)
-        elif x < place.handle + _TRACK:
+        if not place.control.is_scale or not self._form.track:
+            self.action_step(-1 if self._form.has_arrows and x <= place.handle + 1 else 1)
+        elif x < place.handle + self._form.track:
             self._dragging = True
             self.capture_mouse()
             self._slide(place, x)

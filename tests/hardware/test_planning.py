@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from haoline_analysis import Scenario, analyze, load
 from haoline_analysis.graph import Axis
+from haoline_analysis.planning.demand import Demand
 from haoline_analysis.planning.sweeps import plan
 from tests.engines import write_engine
 
@@ -47,13 +48,13 @@ def test_the_best_resolution_for_a_frame_rate(haoline, zoo):
 
 def test_the_smallest_device_for_a_latency(loaded):
     report = analyze(loaded("bert_base"), Scenario(precision="fp16", runtime="tensorrt", batch_size=32))
-    found = plan(report, target_latency_ms=10)
+    found = plan(report, Demand(latency_ms=10))
     chosen = found.smallest_device
     assert chosen.latency_ms <= 10
     assert all(
         p.latency_ms > 10 for p in found.devices if p.device.vendor == "NVIDIA" and p.device.tdp_w < chosen.device.tdp_w
     )
-    assert plan(report, target_latency_ms=0.001).smallest_device is None
+    assert plan(report, Demand(latency_ms=0.001)).smallest_device is None
 
 
 def test_what_would_make_it_fit(loaded):
@@ -87,7 +88,7 @@ def test_the_command(haoline, zoo, snapshot):
 
 @pytest.mark.parametrize(
     ("flags", "word"),
-    [(["--target-fps", 30], "none to vary"), (["--target-fps", 0], "positive"), (["--target-latency", "soon"], "5ms")],
+    [(["--streams", 3], "--target-fps"), (["--target-fps", 0], "positive"), (["--target-latency", "soon"], "5ms")],
 )
 def test_targets_are_honoured_or_refused(refused, zoo, flags, word):
     assert word in refused("plan", zoo("vit_base"), *flags)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.notes import About, Note
@@ -12,9 +14,10 @@ from haoline_analysis.config.settings import Settings
 from haoline_analysis.config.triage import Triage
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import footprint
+from haoline_analysis.hardware import catalog, scaling
 from haoline_analysis.hardware.choice import choose_device
 from haoline_analysis.hardware.device import Device
-from haoline_analysis.hardware.estimate import estimate
+from haoline_analysis.hardware.estimate import Estimate, estimate
 from haoline_analysis.hardware.runtimes import choose_runtime
 from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
 from haoline_analysis.model import Model
@@ -23,6 +26,8 @@ from haoline_analysis.risks import find_risks
 from haoline_analysis.risks.custom import Rule
 from haoline_analysis.scenario import Scenario
 from haoline_analysis.structure.dimensions import Binding
+
+_LEAST_PROFILED = 0.8  # of the FLOPs, for layer times to stand for the whole model
 
 
 def first_report(model: Model, scenario: Scenario, settings: Settings, rules: Sequence[Rule], triage: Triage) -> Report:
@@ -33,9 +38,38 @@ def first_report(model: Model, scenario: Scenario, settings: Settings, rules: Se
 
 def reanalyze(report: Report, scenario: Scenario) -> Report:
     """Analyse the same model, evidence and settings under another scenario."""
+    if report.measured and report.profiled and report.anchor is None:
+        report = _anchored(report, report.measured, report.profiled)
     return _report(
         report.model, scenario, report.settings, report.rules, report.triage, report.measured, report.profiled
     )
+
+
+def _anchored(report: Report, measured: Measured, profiled: Profiled) -> Report:
+    """Estimate the run that was profiled. That was of the file as it is, whatever a rebuild supposes."""
+    model = report.model.as_stored
+    engine = model.graph.engine
+    scenario = Scenario(
+        hardware=report.scenario.hardware,
+        precision=None if engine else report.scenario.precision,
+        runtime=report.scenario.runtime,
+        cuda_graphs=report.scenario.cuda_graphs,
+        shapes=profiled.shapes if model.dimensions.fits_the_file(profiled.shapes) else {},
+    )
+    gpu_name = profiled.diagnosis and profiled.diagnosis.gpu_name
+    if report.model.is_rebuilt and engine and engine.compute_capability:
+        scenario = replace(scenario, hardware=None)
+    elif gpu_name and not engine and not catalog.is_named(report.estimate.device, gpu_name):
+        named = [device.id for device in catalog.devices().values() if catalog.is_named(device, gpu_name)]
+        scenario = replace(scenario, hardware=next(iter(named), scenario.hardware))
+    binding = model.dimensions.bind(scenario)
+    costs = model.costs(binding.shapes)
+    then = estimate(model, binding, costs, _device(model, scenario)[0], scenario)
+    profiled = replace(profiled, shapes=binding.shapes)
+    if np.nansum(costs.flops[measured.node_ms >= 0]) < _LEAST_PROFILED * np.nansum(costs.flops):
+        return replace(report, profiled=profiled)
+    anchor = scaling.Anchor(measured.node_ms, measured.layer_sum_ms, then, binding.shapes, bool(scenario.cuda_graphs))
+    return replace(report, measured=replace(measured, anchor=anchor), profiled=profiled)
 
 
 def _report(
@@ -56,7 +90,9 @@ def _report(
         raise HaolineError("An engine's precision is fixed when it is built. Drop --precision, or add --rebuild.")
     binding = model.dimensions.bind(scenario)
     costs = model.costs(binding.shapes)
-    found = estimate(model, binding, costs, device, scenario)
+    found = scaling.as_rebuilt(estimate(model, binding, costs, device, scenario), model)
+    if measured and measured.anchor and not measured.anchor.is_for(found, binding.shapes, scenario):
+        found = scaling.scaled(found, measured.anchor)
     notes = (
         *_rebuild_notes(model, binding),
         *binding.notes,
@@ -71,7 +107,20 @@ def _report(
     report = Report(model, scenario, binding, costs, sizes, found, notes, measured, settings, rules, triage, profiled)
     if stale := report.stale_profile:
         report = replace(report, notes=(*notes, Note(About.MEASUREMENT, stale)))
-    return replace(report, risks=find_risks(report))
+    return replace(report, risks=find_risks(report), as_it_is=_as_it_is(report))
+
+
+def _as_it_is(report: Report) -> Estimate | None:
+    """Estimate the same scenario without what only a rebuild allows."""
+    if not report.model.is_rebuilt:
+        return None
+    model = report.model.as_stored
+    scenario = model.without_rebuild(report.scenario)
+    if model.graph.engine and model.graph.engine.compute_capability:
+        scenario = replace(scenario, hardware=None)
+    binding = model.dimensions.bind(scenario)
+    found = estimate(model, binding, model.costs(binding.shapes), _device(model, scenario)[0], scenario)
+    return scaling.scaled(found, report.anchor) if report.anchor and report.is_scaled else found
 
 
 def _rebuild_notes(model: Model, binding: Binding) -> Iterator[Note]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from haoline_analysis.base import text
-from haoline_analysis.exports import document, markdown, outline, reports
+from haoline_analysis.exports import deployments, document, markdown, outline, reports
 from haoline_analysis.exports.document import Json, rounded
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.loading import Obstacle
 from haoline_analysis.planning.building import BuildCommand
-from haoline_analysis.planning.sweeps import KNEE_SHARE, LARGEST_BATCH, LONGEST_CONTEXT, Point, Sizing
+from haoline_analysis.planning.points import Point
+from haoline_analysis.planning.sweeps import KNEE_SHARE, LARGEST_BATCH, LONGEST_CONTEXT, Sizing
 
 COLUMNS = ("Latency", "Per second", "Memory", "Fits", "Bound")
 
@@ -27,7 +28,7 @@ def cells(point: Point) -> list[str]:
     return [
         text.at_least(text.duration(point.latency_ms), point.complete, "≥"),
         text.at_least(text.rate(point.throughput), point.complete, "≤"),
-        text.at_least(text.size(point.memory_bytes), point.complete, "≥"),
+        text.at_least(text.size(point.memory_bytes), point.memory_complete, "≥"),
         {True: "yes", False: "NO", None: text.UNKNOWN}[point.fits],
         str(point.bottleneck or text.UNKNOWN),
     ]
@@ -58,7 +59,7 @@ def answers(plan: Sizing) -> Iterator[tuple[str, str]]:
         verdict = "no" if plan.obstacle.is_certain else "maybe"
         yield "Loads here", f"{verdict}: {plan.obstacle.reason}"
     if Axis.BATCH in fixed:
-        yield "Batch", f"fixed at {fixed[Axis.BATCH]:,} by the model"
+        yield "Batch", f"fixed at {fixed[Axis.BATCH]:,} by the model; --rebuild lifts that"
     if plan.largest_batch is not None:
         yield "Largest batch", _batch_answer(plan, plan.largest_batch)
     if plan.knee is not None:
@@ -67,13 +68,23 @@ def answers(plan: Sizing) -> Iterator[tuple[str, str]]:
         yield "Longest context", _context_answer(plan, plan.longest_context)
     if plan.gpus_needed is not None:
         yield "GPUs needed", f"{plan.gpus_needed}, tensor-parallel" if plan.gpus_needed > 1 else "1"
-    if plan.target_fps is not None:
-        yield f"{plan.target_fps:g} per second", _resolution_answer(plan)
-    if plan.target_latency_ms is not None:
-        yield f"Within {text.duration(plan.target_latency_ms)}", _device_answer(plan, plan.target_latency_ms)
+    if plan.demand.rate is not None and plan.resolutions:
+        yield f"{plan.demand.rate:g} per second", _resolution_answer(plan)
+    if plan.demand.latency_ms is not None and plan.demand.fps is None:
+        yield f"Within {text.duration(plan.demand.latency_ms)}", _device_answer(plan, plan.demand.latency_ms)
+    if remark := scaling_remark(plan):
+        yield "Basis", remark
     yield from (("To fit", remedy) for remedy in plan.remedies)
     if report.estimate.fits is False and not plan.remedies:
         yield "To fit", "No single change is enough. Combine a lower precision, smaller inputs and a larger device."
+
+
+def scaling_remark(plan: Sizing) -> str | None:
+    """Say that a plan rests on a profile, if it does."""
+    anchor = plan.report.anchor
+    if anchor is None:
+        return None
+    return f"The plan's times are scaled from the profile, taken as run on the {anchor.estimate.device.name}."
 
 
 def _batch_answer(plan: Sizing, largest: int) -> str:
@@ -97,22 +108,30 @@ def _context_answer(plan: Sizing, longest: int) -> str:
 
 def _resolution_answer(plan: Sizing) -> str:
     best = plan.best_resolution
-    return f"{resolution(best)}, at {text.rate(best.throughput)}/s" if best else _none(plan, "resolution")
+    return (
+        f"{resolution(best)}, at {text.rate(best.throughput)}/s"
+        if best
+        else _none(plan, "resolution on one of this device")
+    )
 
 
 def _none(plan: Sizing, what: str) -> str:
     return f"no {what} meets it" if plan.report.estimate.complete else "unknown, since the estimate is a lower bound"
 
 
+def _is_built(plan: Sizing) -> bool:
+    return plan.report.model.graph.engine is not None and not plan.report.model.is_rebuilt
+
+
 def _device_answer(plan: Sizing, target_ms: float) -> str:
     point = plan.smallest_device
     if point is None or point.latency_range_ms is None:
-        return _none(plan, "device that can load it" if plan.report.model.graph.engine else "known device")
+        return _none(plan, "device that can load it" if _is_built(plan) else "known device")
     span = text.duration_range(*point.latency_range_ms)
     if not point.calibrated:
         span += ", uncalibrated"
     device = point.device
-    among = " of those that can load it" if plan.report.model.graph.engine else ""
+    among = " of those that can load it" if _is_built(plan) else ""
     latency = text.duration(point.latency_ms)
     parts = [f"{device.name} ({device.id}) has the least power draw{among}, at {latency} ({span})"]
     if point.latency_range_ms[1] > target_ms:
@@ -137,6 +156,7 @@ def _point(point: Point) -> Json:
         "bottleneck": point.bottleneck and str(point.bottleneck),
         "calibrated": point.calibrated,
         "complete": point.complete,
+        "memory_complete": point.memory_complete,
         "loads": point.loads,
         "obstacle": point.obstacle and str(point.obstacle),
     }
@@ -157,16 +177,19 @@ def to_document(plan: Sizing) -> Json:
         "schema_version": document.SCHEMA_VERSION,
         "model": {"path": str(report.model.graph.path), "format": report.model.graph.format},
         "scenario": document.scenario_document(report),
-        "assumptions": list(report.assumptions),
+        "assumptions": [*report.assumptions, *filter(None, [scaling_remark(plan)])],
         "estimate": document.estimate_document(report.estimate) | {"generation": document.generation_document(report)},
         "largest_batch": plan.largest_batch,
         "knee_batch": plan.knee,
         "longest_context": plan.longest_context,
         "gpus_needed": plan.gpus_needed,
         "remedies": list(plan.remedies),
-        "target_fps": plan.target_fps,
+        "streams": plan.demand.streams,
+        "headroom": plan.demand.headroom,
+        "deployments": [deployments.to_document(plan, way) for way in plan.deployments],
+        "target_fps": plan.demand.fps,
         "best_resolution": plan.best_resolution and _point(plan.best_resolution),
-        "target_latency_ms": plan.target_latency_ms,
+        "target_latency_ms": plan.demand.latency_ms,
         "smallest_device": plan.smallest_device and _point(plan.smallest_device),
         "batch_sweep": _points(plan.batches),
         "sequence_sweep": _points(plan.sequences),
@@ -219,6 +242,8 @@ def sections(plan: Sizing) -> list[Section]:
     """Build the document that the terminal and Markdown both show."""
     report = plan.report
     found = [Section("Estimate", outline.scenario_line(report), [*outline.estimate_facts(report), *answers(plan)])]
+    if plan.demand.fps is not None:
+        found += deployments.sections(plan)
     for axis, points in sweeps(plan).items():
         name = SWEEP_TITLES[axis]
         rows = [[label, *cells(point)] for label, point in points]

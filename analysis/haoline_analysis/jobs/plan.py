@@ -1,22 +1,26 @@
-"""Find the batch, context, resolution and device that suit a model."""
+"""Find the batch, context, resolution, device and deployment that suit a model."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.planning import sweeps
+from haoline_analysis.planning.demand import Demand
 from haoline_analysis.report import Report
 
 
-def plan(
-    report: Report,
-    target_fps: float | None = None,
-    target_latency_ms: float | None = None,
-    checkpoint: Callable[[], object] = lambda: None,
-) -> sweeps.Sizing:
+def check_prices(report: Report, demand: Demand) -> None:
+    """Refuse a price for a device that is not known."""
+    known = [*devices(), report.estimate.device.id]
+    for name in (name for name in demand.prices if name not in known):
+        guess = nearest(name, known)
+        remedy = f"Did you mean {guess}?" if guess else "`haoline list-hardware` gives the ids."
+        raise HaolineError(f"There is a price for {name}, which is no known device. {remedy}")
+
+
+def plan(report: Report, demand: Demand, checkpoint: Callable[[], object] = lambda: None) -> sweeps.Sizing:
     """Sweep the sizes and devices around a report. `checkpoint` is called between steps, and may raise to stop."""
-    found = sweeps.plan(report, target_fps=target_fps, target_latency_ms=target_latency_ms, checkpoint=checkpoint)
-    if target_fps is not None and not found.resolutions:
-        raise HaolineError("--target-fps chooses a resolution, and this model has none to vary. Use --target-latency.")
-    return found
+    check_prices(report, demand)
+    return sweeps.plan(report, demand, checkpoint)

@@ -12,6 +12,7 @@ from haoline_analysis.hardware.tensorrt import TensorRT, choose_tensorrt, reads_
 from haoline_analysis.model import Model
 from haoline_analysis.planning import trtexec
 from haoline_analysis.report import Report, Severity
+from haoline_analysis.structure.stretching import own_shapes
 
 SERVED_BATCH = "largest served batch"  # a key of Graph.metadata, for a model that a server batches
 
@@ -41,7 +42,10 @@ def build_command(report: Report) -> BuildCommand | None:
     draft.flags += [f"--onnx={source}", f"--saveEngine={output}.engine"]
     if graph.engine:
         draft.remarks.append(f"{stem.name}.onnx stands for the model that the engine was built from.")
-        draft.add_engine_types()
+        if report.scenario.precision:
+            draft.add_chosen_types(report.scenario.precision)
+        else:
+            draft.add_engine_types()
         draft.add_engine_target(graph.engine)
         draft.add_engine_fixes()
     else:
@@ -142,6 +146,16 @@ class _Draft:
         else:
             self.remarks.append(f"Only Q/DQ nodes bring in {precision}. Quantize the model to {precision} first.")
 
+    def add_chosen_types(self, precision: str) -> None:
+        """For an engine that is built again in another precision."""
+        if precision == "fp32":
+            self.flags.append("--noTF32")
+        if self.chooses_types:
+            self._allow_types(frozenset({precision}))
+            self._explain_quantized(precision)
+        else:
+            self._require_in_model(precision)
+
     def add_engine_types(self) -> None:
         if not self.chooses_types:
             if self.own:
@@ -159,7 +173,7 @@ class _Draft:
     def add_engine_target(self, engine: Engine) -> None:
         device = self.report.estimate.device
         is_moving = self.findings.keys() & {"engine-gpu-mismatch", "engine-other-gpu"}
-        if is_moving:
+        if is_moving or self.report.model.is_rebuilt:
             self.remarks.append("Run it on the GPU that will load the engine.")
         if "engine-version-mismatch" in self.findings:
             self.remarks.append(f"Run it with the trtexec of TensorRT {self.target}, not of {engine.version}.")
@@ -191,7 +205,13 @@ class _Draft:
 
     def add_shapes(self) -> None:
         """trtexec refuses shapes for a model that has no dynamic input."""
-        slots = self.report.model.dimensions.slots
+        stored = self.report.model.as_stored
+        slots = stored.dimensions.slots
+        shapes = self.report.binding.shapes
+        if own_shapes(stored.graph.inputs, shapes) != shapes:
+            self.remarks.append(
+                f"First export the model with inputs of {_spec(shapes)}, which the file fixes otherwise."
+            )
         usual = {slot.port: self.report.binding.shapes[slot.port] for slot in slots}
         for name in [name for name in usual if "," in name or "'" in name]:
             del usual[name]
@@ -202,8 +222,8 @@ class _Draft:
         most = {name: list(shape) for name, shape in usual.items()}
         for slot in (slot for slot in slots if slot.port in usual):
             if slot.limits:
-                least[slot.port][slot.position] = slot.limits[0]
-                most[slot.port][slot.position] = slot.limits[1]
+                least[slot.port][slot.position] = min(slot.limits[0], usual[slot.port][slot.position])
+                most[slot.port][slot.position] = max(slot.limits[1], usual[slot.port][slot.position])
             elif slot.axis is Axis.BATCH:
                 least[slot.port][slot.position] = min(1, usual[slot.port][slot.position])
             if slot.axis is Axis.BATCH:
@@ -218,8 +238,8 @@ class _Draft:
             )
 
     def _pinned_axes(self) -> Iterator[str]:
-        for slot in self.report.model.dimensions.slots:
-            if slot.limits or slot.axis in (Axis.OTHER, Axis.TOTAL):
+        for slot in self.report.model.as_stored.dimensions.slots:
+            if slot.limits or slot.is_settled or slot.axis in (Axis.OTHER, Axis.TOTAL):
                 continue
             if slot.axis is not Axis.BATCH or max(self.report.binding.sizes[Axis.BATCH], self.served_batch) == 1:
                 yield str(slot.axis)

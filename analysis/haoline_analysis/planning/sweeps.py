@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from haoline_analysis.base import text
 from haoline_analysis.graph import Axis
-from haoline_analysis.hardware.catalog import devices
-from haoline_analysis.hardware.decoder import find_decoder
-from haoline_analysis.hardware.device import Device
-from haoline_analysis.hardware.estimate import Estimate, context_of, estimate
-from haoline_analysis.hardware.latency import Bound
-from haoline_analysis.hardware.loading import Obstacle, obstacle_on
-from haoline_analysis.hardware.tensorrt import choose_tensorrt
+from haoline_analysis.hardware.decoder import Decoder, find_decoder
+from haoline_analysis.hardware.estimate import context_of
+from haoline_analysis.hardware.loading import Obstacle
 from haoline_analysis.planning.building import BuildCommand, build_command
+from haoline_analysis.planning.demand import Demand
+from haoline_analysis.planning.deployments import Deployment, deployments
+from haoline_analysis.planning.points import Point, Points
 from haoline_analysis.report import Report
+
+__all__ = ["KNEE_SHARE", "LARGEST_BATCH", "LONGEST_CONTEXT", "Point", "Sizing", "plan"]
 
 LARGEST_BATCH = 2**20
 LONGEST_CONTEXT = 2**24
@@ -23,34 +24,6 @@ KNEE_SHARE = 0.9  # of the best throughput
 _SWEPT_BATCH = 1024
 _SWEPT_SEQUENCE = 32_768
 _MOST_GPUS = 64
-
-
-@dataclass(frozen=True)
-class Point:
-    """An estimate's headline figures, without its arrays."""
-
-    sizes: Mapping[Axis, int]
-    device: Device
-    latency_ms: float | None
-    latency_range_ms: tuple[float, float] | None
-    throughput: float | None
-    memory_bytes: int | None
-    fits: bool | None
-    bottleneck: Bound | None
-    calibrated: bool
-    complete: bool
-    obstacle: Obstacle | None = None  # to TensorRT, or to the engine, on this device
-
-    @property
-    def loads(self) -> bool | None:
-        """None where it may or may not."""
-        if self.obstacle is None:
-            return True
-        return False if self.obstacle.is_certain else None
-
-    @property
-    def usable(self) -> bool:
-        return self.complete and self.fits is not False
 
 
 @dataclass(frozen=True)
@@ -67,9 +40,9 @@ class Sizing:
     longest_context: int | None
     gpus_needed: int | None
     remedies: Sequence[str]  # when the scenario does not fit
-    target_fps: float | None
+    demand: Demand
+    deployments: Sequence[Deployment]  # best first
     best_resolution: Point | None
-    target_latency_ms: float | None
     smallest_device: Point | None
     obstacle: Obstacle | None  # on the scenario's own device
     command: BuildCommand | None
@@ -77,9 +50,7 @@ class Sizing:
 
 def plan(
     report: Report,
-    *,
-    target_fps: float | None = None,
-    target_latency_ms: float | None = None,
+    demand: Demand | None = None,
     checkpoint: Callable[[], object] = lambda: None,
 ) -> Sizing:
     """Sweep a report's sizes and the known devices, and answer the reverse questions.
@@ -87,19 +58,21 @@ def plan(
     `checkpoint` is called between steps, and may raise to abandon the work.
     """
     planner = _Planner(report, checkpoint)
-    table = planner.device_table()
+    demand = demand or Demand()
+    table = planner.on_every_device()
     largest = planner.largest(Axis.BATCH, LARGEST_BATCH)
     batches = planner.batch_sweep(largest)
     resolutions = planner.resolution_sweep()
     fitting = [point for point in batches if point.usable and point.throughput]
     best = max((point.throughput or 0 for point in fitting), default=0)
-    fast_enough = [p for p in resolutions if target_fps and p.usable and (p.throughput or 0) >= target_fps]
-    candidates = [point for point in table if point.usable and _can_run(point)]
-    quick = [p for p in candidates if target_latency_ms and (p.latency_ms or 0) <= target_latency_ms]
+    fast_enough = [p for p in resolutions if demand.fps and p.usable and _meets(p, demand)]
+    candidates = [point for point in table if point.usable and point.can_run]
+    quick = [p for p in candidates if demand.latency_ms and _meets(p, demand)]
     gpus = planner.gpus_needed()
+    roomy = [point for point in table if point.fits and point.can_run]
     remedies = []
     if report.estimate.fits is False:
-        remedies = list(planner.remedies(largest, resolutions, candidates, gpus))
+        remedies = list(planner.remedies(largest, resolutions, roomy, gpus))
     is_for_nvidia = report.estimate.runtime == "tensorrt" or report.estimate.device.vendor == "NVIDIA"
     return Sizing(
         report=report,
@@ -112,39 +85,24 @@ def plan(
         longest_context=planner.longest_context(),
         gpus_needed=gpus,
         remedies=remedies,
-        target_fps=target_fps,
+        demand=demand,
+        deployments=deployments(planner, table, demand),
         best_resolution=fast_enough[-1] if fast_enough else None,
-        target_latency_ms=target_latency_ms,
         smallest_device=min(quick, key=_smallness, default=None),
         obstacle=planner.obstacle_on(report.estimate.device),
         command=build_command(report) if is_for_nvidia else None,
     )
 
 
-def _can_run(point: Point) -> bool:
-    """An NPU takes only what its own compiler maps."""
-    return point.device.kind != "edge_npu" and point.loads is not False
+def _meets(point: Point, demand: Demand) -> bool:
+    """Whether one device, running flat out, meets both targets."""
+    is_quick = demand.latency_ms is None or (point.latency_ms or 0) <= demand.latency_ms
+    return is_quick and (point.throughput or 0) >= (demand.rate or 0)
 
 
 def _smallness(point: Point) -> tuple[bool, float, float]:
     """Those that surely load come first. Then by power, as the nearest thing to cost that a datasheet states."""
     return not point.loads, point.device.tdp_w or float("inf"), point.device.memory_bytes or 0
-
-
-def _point(sizes: Mapping[Axis, int], found: Estimate, obstacle: Obstacle | None) -> Point:
-    return Point(
-        sizes,
-        found.device,
-        found.latency_ms,
-        found.latency_range_ms,
-        found.throughput,
-        found.memory_bytes,
-        found.fits,
-        found.bottleneck,
-        found.calibration.calibrated,
-        found.complete,
-        obstacle,
-    )
 
 
 def _last_true(holds: Callable[[int], bool], low: int, high: int) -> int:
@@ -165,30 +123,13 @@ def _last_true(holds: Callable[[int], bool], low: int, high: int) -> int:
     return good
 
 
-class _Planner:
-    def __init__(self, report: Report, checkpoint: Callable[[], object]) -> None:
-        self.report = report
-        self.checkpoint = checkpoint
-        self.model = report.model
-        self.dimensions = report.model.dimensions
-        self.base = report.estimate
-        self.tensorrt = choose_tensorrt(report.scenario, report.settings, report.model.graph.engine)
-        self.decoder = self.model.once(find_decoder)
-        self._points: dict[object, Point] = {}
-
-    def at(self, changes: Mapping[Axis, int], device: Device | None = None, precision: str | None = None) -> Point:
-        key = (tuple(changes.items()), device, precision)
-        if key not in self._points:
-            self.checkpoint()
-            binding = self.dimensions.bind(self.dimensions.resized(self.report.scenario, changes))
-            scenario = replace(self.report.scenario, precision=precision or self.base.precision)
-            costs = self.model.costs(binding.shapes)
-            found = estimate(self.model, binding, costs, device or self.base.device, scenario)
-            self._points[key] = _point(binding.sizes, found, self.obstacle_on(found.device))
-        return self._points[key]
+class _Planner(Points):
+    @property
+    def decoder(self) -> Decoder | None:
+        return self.model.once(find_decoder)
 
     def largest(self, axis: Axis, ceiling: int) -> int | None:
-        if axis not in self.dimensions.dynamic or self.base.fits is None or not self.base.complete:
+        if axis not in self.dimensions.dynamic or self.base.fits is None or not self.base.memory_complete:
             return None
         low, high = self.dimensions.limits(axis) or (1, ceiling)
         found = _last_true(lambda size: self.at({axis: size}).fits is True, max(low, 1), high)
@@ -228,25 +169,13 @@ class _Planner:
         points = [self.at(size) for size in (*smaller, {})]
         return [point for point in points if point.latency_ms is not None and point.complete >= self.base.complete]
 
-    def device_table(self) -> list[Point]:
-        gpus = self.model.graph.gpus
-        known = {name: device.times(gpus) if gpus > 1 else device for name, device in devices().items()}
-        known[self.base.device.id] = self.base.device
-        points = [self.at({}, device) for device in known.values()]
-        return sorted(points, key=lambda point: point.loads is False)
-
-    def obstacle_on(self, device: Device) -> Obstacle | None:
-        if self.base.runtime != "tensorrt":
-            return None
-        return obstacle_on(device, self.model.graph.engine, self.tensorrt, self.model.graph.gpus)
-
     def longest_context(self) -> int | None:
         """By memory, with a long prompt fed in pieces of the scenario's length."""
         decoder = self.decoder
         memory = self.base.memory
         usable = self.base.usable_bytes
         bits = self.base.kv_bits
-        if not (decoder and memory and usable and bits and self.base.complete):
+        if not (decoder and memory and usable and bits and self.base.memory_complete):
             return None
         room = (usable - replace(memory, kv_cache=0).total) / (self.base.batch or 1)
         return _last_true(lambda tokens: decoder.elements(tokens) * bits / 8 <= room, 1, LONGEST_CONTEXT)
@@ -256,7 +185,7 @@ class _Planner:
         decoder = self.decoder
         memory = self.base.memory
         usable = self.base.usable_bytes
-        if not (decoder and memory and usable and self.base.complete):
+        if not (decoder and memory and usable and self.base.memory_complete):
             return None
         attention = decoder.layers[0].attention
         heads = attention.heads or 1
@@ -267,10 +196,10 @@ class _Planner:
         return None
 
     def remedies(
-        self, largest_batch: int | None, resolutions: Sequence[Point], candidates: Sequence[Point], gpus: int | None
+        self, largest_batch: int | None, resolutions: Sequence[Point], roomy: Sequence[Point], gpus: int | None
     ) -> Iterator[str]:
         """Changes of which each is enough by itself."""
-        for precision in () if self.model.graph.engine else ("fp16", "int8", "int4"):
+        for precision in () if self.is_built else ("fp16", "int8", "int4"):
             if (point := self.at({}, precision=precision)).fits:
                 yield f"Use {precision}, which needs {text.size(point.memory_bytes)}."
                 break
@@ -284,9 +213,9 @@ class _Planner:
             yield f"Build it again for {gpus} of these GPUs, with tensor parallelism."
         elif gpus:
             yield f"Split it across {gpus} of these GPUs with tensor parallelism."
-        roomy = [p for p in candidates if p.fits and p.device.vendor == self.base.device.vendor]
-        if roomy := roomy or [point for point in candidates if point.fits]:
-            best = min(roomy, key=lambda p: (not p.loads, p.device.memory_bytes or 0, p.latency_ms or 0))
+        if roomy:
+            alike = [point for point in roomy if point.device.vendor == self.base.device.vendor]
+            best = min(alike or roomy, key=lambda p: (not p.loads, p.device.memory_bytes or 0, p.latency_ms or 0))
             device = best.device
             rebuild = "" if best.loads else ", and build the engine again there"
             yield f"Move to the {device.name} ({device.id}), with {text.size(device.memory_bytes)}{rebuild}."

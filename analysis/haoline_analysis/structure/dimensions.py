@@ -143,6 +143,20 @@ class Dimensions:
         """Tell whether the file takes these shapes as it is, with no rebuild."""
         return all(_takes(self.inputs[name], shape) for name, shape in shapes.items())
 
+    def nearest_taken(self, scenario: Scenario) -> Scenario:
+        """Put each size that the file fixes back, and bring each that it bounds within its limits."""
+        lifted = self.lifted()
+        binding = lifted.bind(scenario)
+        if self.fits_the_file(binding.shapes):
+            return scenario
+        sizes = dict(self.fixed)
+        for axis in FLAGS.keys() & self.dynamic:
+            if limits := self.limits(axis):
+                sizes[axis] = min(max(binding.sizes[axis], limits[0]), limits[1])
+        scenario = lifted.resized(scenario, sizes)
+        shapes = {name: dims for name, dims in scenario.shapes.items() if _takes(self.inputs[name], tuple(dims))}
+        return replace(scenario, shapes=shapes)
+
     def _check_limits(self, slot: Slot, size: int) -> None:
         if slot.limits and not self.is_lifted and not slot.limits[0] <= size <= slot.limits[1]:
             raise HaolineError(
