@@ -142,9 +142,10 @@ def test_the_source_gives_myelin_regions_their_cost_and_time_its_tree():
         load(write_engine(), source_model="net.onnx")
 
 
-async def test_profiles_are_shown_and_bound_the_sliders():
+async def test_profiles_are_shown_and_a_slider_past_them_rebuilds():
     async with explore(write_engine(batch=-3, profile=(2, 4, 6))) as driver:
         assert "2×3×8×8 / 4×3×8×8 /" in driver.text()
-        for keys, batch in (("b b b b", 6), ("B B B B", 2)):
+        for keys, batch, is_rebuilt in (("b", 6, False), ("b", 8, True), ("B B B", 2, False), ("B", 1, True)):
             await driver.press(keys)
             assert driver.explorer.report.estimate.batch == batch
+            assert ("As if built again" in driver.text()) == is_rebuilt

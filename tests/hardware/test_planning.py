@@ -58,7 +58,7 @@ def test_the_smallest_device_for_a_latency(loaded):
 
 
 def test_what_would_make_it_fit(loaded):
-    scenario = Scenario(hardware="t4", precision="fp16", batch_size=4, sequence=2048)
+    scenario = Scenario(hardware="t4", precision="fp16", runtime="compiled", batch_size=4, sequence=2048)
     found = plan(analyze(loaded("llama_7b"), scenario))
     assert [remedy.split()[0] for remedy in found.remedies] == ["Use", "Lower", "Shorten", "Split", "Move"]
     assert (found.gpus_needed, found.remedies[0].split(",")[0]) == (2, "Use int8")

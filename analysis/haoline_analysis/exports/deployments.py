@@ -44,6 +44,8 @@ def answer(plan: Sizing) -> str:
         parts.append("the estimate's range includes a miss")
     if way.point.precision == "int8" != plan.report.estimate.precision:
         parts.append("int8 needs calibration and a check of accuracy")
+    if way.point.tight:
+        parts.append("memory is tight")
     if not way.point.loads:
         parts.append("build the engine again there")
     return "; ".join(parts)
@@ -105,6 +107,7 @@ def to_document(plan: Sizing, way: Deployment) -> Json:
         "copy_ms": rounded(way.copy_ms),
         "load": rounded(way.load),
         "memory_bytes": way.point.memory_bytes,
+        "tight": way.point.tight,
         "power_w": way.power_w,
         "price": way.price,
         "calibrated": way.point.calibrated,

@@ -29,7 +29,7 @@ def cells(point: Point) -> list[str]:
         text.at_least(text.duration(point.latency_ms), point.complete, "≥"),
         text.at_least(text.rate(point.throughput), point.complete, "≤"),
         text.at_least(text.size(point.memory_bytes), point.memory_complete, "≥"),
-        {True: "yes", False: "NO", None: text.UNKNOWN}[point.fits],
+        "tight" if point.tight else {True: "yes", False: "NO", None: text.UNKNOWN}[point.fits],
         str(point.bottleneck or text.UNKNOWN),
     ]
 
@@ -153,6 +153,7 @@ def _point(point: Point) -> Json:
         "throughput_per_s": rounded(point.throughput),
         "memory_bytes": point.memory_bytes,
         "fits": point.fits,
+        "tight": point.tight,
         "bottleneck": point.bottleneck and str(point.bottleneck),
         "calibrated": point.calibrated,
         "complete": point.complete,

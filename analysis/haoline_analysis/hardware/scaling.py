@@ -109,4 +109,7 @@ def as_rebuilt(found: Estimate, model: Model) -> Estimate:
     if not before:
         return found
     added = round(engine.activation_bytes * (_largest(model, found.work.tensor_bytes) / before - 1))
-    return replace(found, memory=replace(found.memory, activations=found.memory.activations + added))
+    memory = found.memory
+    doubt = abs(added) // 4  # a judgement: scratch space does not scale as tensors do
+    scaled_memory = replace(memory, activations=memory.activations + added, more=memory.more + doubt)
+    return replace(found, memory=scaled_memory)

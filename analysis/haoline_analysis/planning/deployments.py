@@ -67,10 +67,10 @@ def deployments(points: Points, table: Sequence[Point], demand: Demand) -> list[
     return sorted(found, key=_rank)
 
 
-def _rank(way: Deployment) -> tuple[bool, float, float, float]:
-    """Those that surely load come first. Then by price, and by power, the nearest thing to it on a datasheet."""
+def _rank(way: Deployment) -> tuple[bool, bool, float, float, float]:
+    """Those that surely load and fit come first. Then by price, or by power, a datasheet's nearest thing."""
     price = math.inf if way.price is None else way.price
-    return not way.point.loads, price, way.power_w or math.inf, way.p99_ms
+    return not way.point.loads, way.point.tight, price, way.power_w or math.inf, way.p99_ms
 
 
 class _Search:

@@ -30,6 +30,7 @@ class Point:
     throughput: float | None
     memory_bytes: int | None
     fits: bool | None
+    tight: bool  # the memory's range includes the limit
     bottleneck: Bound | None
     calibrated: bool
     complete: bool
@@ -96,6 +97,7 @@ class Points:
             throughput=found.throughput,
             memory_bytes=found.memory_bytes,
             fits=found.fits,
+            tight=found.tight,
             bottleneck=found.bottleneck,
             calibrated=found.calibration.calibrated,
             complete=found.complete,

@@ -24,7 +24,7 @@ def has_doubts(dimensions: Dimensions, conflicts: Mapping[int, str]) -> bool:
 
 def settled(flow: Flow, dimensions: Dimensions) -> Dimensions:
     """Give the dimensions, with the sizes that the weights settle and the lengths that must be equal."""
-    search = _Search(flow, dimensions)
+    search = _Settler(flow, dimensions)
     while search.improve():
         pass
     sizes = search.dimensions.settled
@@ -39,7 +39,7 @@ def _first_conflict(resolution: Resolution) -> float:
     return min(resolution.conflicts, default=math.inf)
 
 
-class _Search:
+class _Settler:
     def __init__(self, flow: Flow, dimensions: Dimensions) -> None:
         self.flow = flow
         self.dimensions = dimensions

@@ -18,27 +18,27 @@ _MOST_EQUAL_PARTS = 4  # that a slice is taken to be one of
 Dims = tuple[int | None, ...]
 
 
-class Size(NamedTuple):
+class SizePair(NamedTuple):
     old: int
     new: int
 
 
-class Change(NamedTuple):
+class ShapePair(NamedTuple):
     """One tensor's shape at the file's own sizes, and now."""
 
     old: Shape
     new: Shape
 
     @property
-    def sizes(self) -> list[Size]:
-        return list(map(Size, self.old, self.new))
+    def sizes(self) -> list[SizePair]:
+        return list(map(SizePair, self.old, self.new))
 
 
-def change_of(old: Sequence[int | None] | None, new: Sequence[int | None] | None) -> Change | None:
+def change_of(old: Sequence[int | None] | None, new: Sequence[int | None] | None) -> ShapePair | None:
     """Pair two shapes, if both are wholly known, have one rank and hold something."""
     if old is None or new is None or len(old) != len(new) or not all(old) or not all(new):
         return None
-    return Change(tuple(size or 0 for size in old), tuple(size or 0 for size in new))
+    return ShapePair(tuple(size or 0 for size in old), tuple(size or 0 for size in new))
 
 
 def own_shapes(ports: Iterable[Port], shapes: Mapping[str, Shape]) -> dict[str, Shape]:
@@ -51,7 +51,7 @@ def own_shapes(ports: Iterable[Port], shapes: Mapping[str, Shape]) -> dict[str, 
     return own
 
 
-def matched(operands: Sequence[Change], joined_axis: int | None = None) -> list[Shape]:
+def matched(operands: Sequence[ShapePair], joined_axis: int | None = None) -> list[Shape]:
     """Stretch the operands that were made to suit the others: anchors, position tables, masks, a class token.
 
     With `joined_axis` they are concatenated along it, and otherwise broadcast.
@@ -69,18 +69,18 @@ def matched(operands: Sequence[Change], joined_axis: int | None = None) -> list[
     return list(map(tuple, shapes))
 
 
-def _product(sizes: Iterable[Size]) -> Size:
+def _product(sizes: Iterable[SizePair]) -> SizePair:
     sizes = list(sizes)
-    return Size(math.prod(size.old for size in sizes), math.prod(size.new for size in sizes))
+    return SizePair(math.prod(size.old for size in sizes), math.prod(size.new for size in sizes))
 
 
 class Stretch:
     """Remembers what each size became, so that a later node that names it can follow."""
 
-    def __init__(self, inputs: Iterable[Change]) -> None:
+    def __init__(self, inputs: Iterable[ShapePair]) -> None:
         self._seen: dict[int, int] = {}
         self._sides: dict[Shape, Shape] = {}  # heights and widths together
-        self._factors: dict[Size, list[Size]] = {}  # of the sizes that a reshape merged
+        self._factors: dict[SizePair, list[SizePair]] = {}  # of the sizes that a reshape merged
         self._windows: set[int] = set()  # the fixed inner parts that a changed size was cut into
         changes = [change for change in inputs if change.old != change.new]
         leading = {change.sizes[0] for change in changes}
@@ -89,19 +89,19 @@ class Stretch:
         for change in changes:
             self.note(change)
 
-    def note(self, change: Change) -> None:
+    def note(self, change: ShapePair) -> None:
         """Remember a tensor."""
         self._seen.update(size for size in change.sizes[1:] if 1 < size.old != size.new)
         for sides in (slice(1, -1), slice(2, None)) if len(change.old) >= 4 else ():
             if all(size.old != size.new for size in change.sizes[sides]):
                 self._sides[change.old[sides]] = change.new[sides]
 
-    def reshaped(self, source: Change, target: Shape, free_axis: int | None = None) -> Shape | None:
+    def reshaped(self, source: ShapePair, target: Shape, free_axis: int | None = None) -> Shape | None:
         """Follow each factor of the source to its place in the target. None if the new sizes do not divide."""
         if math.prod(source.old) != math.prod(target) or not target:
             return None
         queue = deque(factor for size in source.sizes for factor in self._factors.get(size, [size]))
-        parts: list[list[Size]] = []
+        parts: list[list[SizePair]] = []
         for axis, size in enumerate(target):
             if size == 1:
                 parts.append(self._unit(queue, target[axis:]))
@@ -118,23 +118,23 @@ class Stretch:
                 self._factors[_product(factors)] = [factor for factor in factors if factor != (1, 1)]
         return tuple(_product(factors).new for factors in parts)
 
-    def _unit(self, queue: deque[Size], rest: Shape) -> list[Size]:
+    def _unit(self, queue: deque[SizePair], rest: Shape) -> list[SizePair]:
         """The factors of an axis that had size 1."""
         units = _units(queue)
         places = next((n for n, size in enumerate(rest) if size != 1), len(rest))
         while len(units) > places and (1, 1) in units:
-            units.remove(Size(1, 1))
+            units.remove(SizePair(1, 1))
         queue.extendleft(reversed(units[1:]))
         if units:
             return units[:1]
         if queue and rest[1:2] == (queue[0].old,) and queue[0].old in self._windows:
             window, size = queue[0]
             if size % window == 0:  # one window was the whole of it
-                queue[0] = Size(window, window)
-                return [Size(1, size // window)]
+                queue[0] = SizePair(window, window)
+                return [SizePair(1, size // window)]
         return []
 
-    def _take(self, queue: deque[Size], size: int, is_free_later: bool) -> list[Size] | None:
+    def _take(self, queue: deque[SizePair], size: int, is_free_later: bool) -> list[SizePair] | None:
         taken = []
         while size > 1:
             factor = queue.popleft()
@@ -150,22 +150,22 @@ class Stretch:
             size //= factor.old
         return taken
 
-    def _cut(self, factor: Size, outer: int, is_free_later: bool) -> tuple[Size, Size] | None:
+    def _cut(self, factor: SizePair, outer: int, is_free_later: bool) -> tuple[SizePair, SizePair] | None:
         """Windows, patches and heads keep their size, so the outer part takes the change unless the file says not."""
         inner = factor.old // outer
         if factor.old == factor.new:
-            return Size(outer, outer), Size(inner, inner)
+            return SizePair(outer, outer), SizePair(inner, inner)
         sides = self._sides.get((outer, inner))
         if sides and math.prod(sides) == factor.new:
-            return Size(outer, sides[0]), Size(inner, sides[1])
+            return SizePair(outer, sides[0]), SizePair(inner, sides[1])
         if is_free_later and factor.new % outer == 0:
-            return Size(outer, outer), Size(inner, factor.new // outer)
+            return SizePair(outer, outer), SizePair(inner, factor.new // outer)
         if factor.new % inner:
             return None
         self._windows.add(inner)
-        return Size(outer, factor.new // inner), Size(inner, inner)
+        return SizePair(outer, factor.new // inner), SizePair(inner, inner)
 
-    def resized(self, source: Change, target: Shape) -> Shape:
+    def resized(self, source: ShapePair, target: Shape) -> Shape:
         """Resize to an earlier tensor's sides, or by the same whole factor, or else to the same fixed size."""
         axes = [axis for axis, size in enumerate(target) if size != source.old[axis]]
         sides = self._sides.get(tuple(target[axis] for axis in axes))
@@ -180,20 +180,20 @@ class Stretch:
                 shape[axis] = target[axis]
         return tuple(shape)
 
-    def expanded(self, source: Change, target: Shape) -> Shape:
+    def expanded(self, source: ShapePair, target: Shape) -> Shape:
         """Broadcast to a baked shape."""
-        padding = [Size(1, 1)] * (len(target) - len(source.old))
+        padding = [SizePair(1, 1)] * (len(target) - len(source.old))
         sizes = [*padding, *source.sizes]
         shape = [size.new if size.old == wanted else wanted for size, wanted in zip(sizes, target, strict=True)]
         if len(target) == 4 and (sides := self._sides.get(target[2:])):
             shape[2:] = sides
         return tuple(shape)
 
-    def sliced(self, source: Change, target: Shape) -> Shape:
+    def sliced(self, source: ShapePair, target: Shape) -> Shape:
         """Cut a part whose bounds were baked."""
         return tuple(self._part(size, part) for size, part in zip(source.sizes, target, strict=True))
 
-    def _part(self, whole: Size, part: int) -> int:
+    def _part(self, whole: SizePair, part: int) -> int:
         if part == whole.old:
             return whole.new
         if whole.old == whole.new or part == 1:
@@ -209,7 +209,7 @@ class Stretch:
         return max(whole.new - (whole.old - part), 1) if 2 * part > whole.old else min(part, whole.new)
 
     def result(
-        self, node: Node, changed: Sequence[Change | None], old: Dims | None, inferred: Dims | None, has_rule: bool
+        self, node: Node, changed: Sequence[ShapePair | None], old: Dims | None, inferred: Dims | None, has_rule: bool
     ) -> Dims | None:
         """Give one output of a node of any format, from the inputs that `changed`.
 
@@ -237,7 +237,7 @@ class Stretch:
             self.note(change)
         return shape
 
-    def guessed(self, inputs: Sequence[Change], target: Shape, is_view: bool = False) -> Shape | None:
+    def guessed(self, inputs: Sequence[ShapePair], target: Shape, is_view: bool = False) -> Shape | None:
         """Give the output of a node that nothing describes but its shapes. None if they do not settle it."""
         changed = [change for change in inputs if change.old != change.new]
         if not changed:
@@ -271,20 +271,20 @@ def _is_reordered(source: Shape, target: Shape) -> bool:
     return sorted(source) == sorted(target) and [n for n in source if n > 1] != [n for n in target if n > 1]
 
 
-def _reordered(source: Change, target: Shape) -> Shape:
+def _reordered(source: ShapePair, target: Shape) -> Shape:
     """Equal sizes are taken to keep their order."""
     sizes = source.sizes
     return tuple(sizes.pop([size.old for size in sizes].index(wanted)).new for wanted in target)
 
 
-def _units(queue: deque[Size]) -> list[Size]:
+def _units(queue: deque[SizePair]) -> list[SizePair]:
     units = []
     while queue and queue[0].old == 1:
         units.append(queue.popleft())
     return units
 
 
-def batched(source: Change, target: Shape, batch: Size) -> Shape | None:
+def batched(source: ShapePair, target: Shape, batch: SizePair) -> Shape | None:
     """Scale a result by the batch: every sample has its own, wherever in the shape the batch lies."""
     own = [n for n, size in enumerate(source.sizes) if size.old != size.new and target[n : n + 1] == (size.old,)]
     exact = [axis for axis, size in enumerate(target) if size == batch.old > 1]

@@ -8,7 +8,7 @@ from haoline_analysis.formats.onnx.inference import Inferred, infer
 from haoline_analysis.formats.onnx.program import Step
 from haoline_analysis.formats.onnx.values import Value, Values
 from haoline_analysis.graph import ABSENT, Kind, Shape
-from haoline_analysis.structure.stretching import Change, Stretch, change_of, matched
+from haoline_analysis.structure.stretching import ShapePair, Stretch, change_of, matched
 
 _RESIZE_SIZES = 3  # the position of that input
 
@@ -24,7 +24,7 @@ class Lifter:
         self.new = new
         self.stretch = Stretch(filter(None, map(self._change, inputs)))
 
-    def _change(self, tensor: int) -> Change | None:
+    def _change(self, tensor: int) -> ShapePair | None:
         old = self.old[tensor]
         new = self.new[tensor]
         return change_of(old.shape, new.shape) if old and new else None
@@ -49,7 +49,7 @@ class Lifter:
                 self.stretch.note(change)
         return result
 
-    def _corrected(self, step: Step, plain: Inferred, changes: Sequence[Change | None]) -> Inferred:
+    def _corrected(self, step: Step, plain: Inferred, changes: Sequence[ShapePair | None]) -> Inferred:
         operation = step.operation
         known = [change for change in changes if change]
         if not plain.understood:
@@ -59,7 +59,7 @@ class Lifter:
         rule = changes[0] and self._rule(step, plain, changes[0])
         return self._shaped(step, rule, plain) if rule else plain
 
-    def _rule(self, step: Step, plain: Inferred, source: Change) -> Callable[[Shape], Shape | None] | None:
+    def _rule(self, step: Step, plain: Inferred, source: ShapePair) -> Callable[[Shape], Shape | None] | None:
         op = step.operation.op
         stretch = self.stretch
         is_baked = all(self.old[tensor] is self.new[tensor] for tensor in step.inputs[1:])
@@ -80,7 +80,7 @@ class Lifter:
             return lambda target: (*source.new[:2], *target[2:])
         return None
 
-    def _was_adaptive(self, step: Step, source: Change) -> bool:
+    def _was_adaptive(self, step: Step, source: ShapePair) -> bool:
         """Exporters write an adaptive pool with the window that suits one size: the whole image, or one pixel."""
         window = tuple(step.operation.attributes.get("kernel_shape", ()))
         if self._target(step.outputs[0]) == source.old:
@@ -91,7 +91,7 @@ class Lifter:
         value = self.new[step.inputs[position]] if position < len(step.inputs) else None
         return [] if value is None or value.array is None else value.array.reshape(-1).tolist()
 
-    def _rematched(self, step: Step, operands: Sequence[Change]) -> Inferred:
+    def _rematched(self, step: Step, operands: Sequence[ShapePair]) -> Inferred:
         axis = step.operation.attributes.get("axis", 1) if step.operation.op == "Concat" else None
         codes = [(self.new[tensor] or self.values.unknown).code for tensor in step.inputs]
         return infer(step.operation, list(map(self.values.tensor, codes, matched(operands, axis))), self.values)

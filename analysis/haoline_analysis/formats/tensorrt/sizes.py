@@ -9,7 +9,7 @@ from typing import Any
 from haoline_analysis.formats.tensorrt.formulas import Formulas
 from haoline_analysis.formats.tensorrt.layers import Layer, Tensor, sizes_in
 from haoline_analysis.graph import Shape
-from haoline_analysis.structure.stretching import Change, Stretch, batched, change_of, matched
+from haoline_analysis.structure.stretching import ShapePair, Stretch, batched, change_of, matched
 
 Sizes = tuple[int | None, ...]
 
@@ -81,8 +81,8 @@ class Rebuilt:
 
     def __init__(self, layers: Sequence[Layer], built: Solver, inputs: Mapping[Tensor, Shape]) -> None:
         self._built = built
-        self._changes: dict[tuple[str, Shape | None], Change | None] = {}
-        self._latest: dict[str, Change | None] = {}
+        self._changes: dict[tuple[str, Shape | None], ShapePair | None] = {}
+        self._latest: dict[str, ShapePair | None] = {}
         for tensor, shape in inputs.items():
             self._learn(tensor, shape)
         self._stretch = Stretch(filter(None, self._changes.values()))
@@ -100,7 +100,7 @@ class Rebuilt:
         change = change_of(self._built.shape(tensor), sizes)
         self._changes[tensor.name, tensor.dims] = self._latest[tensor.name] = change
 
-    def _change(self, tensor: Tensor) -> Change | None:
+    def _change(self, tensor: Tensor) -> ShapePair | None:
         if (tensor.name, tensor.dims) in self._changes:
             return self._changes[tensor.name, tensor.dims]
         old = self._built.shape(tensor)
@@ -111,7 +111,7 @@ class Rebuilt:
         part = self._latest[tensor.name]
         return part and change_of(old, self._stretch.guessed([part], same.old, is_view=True))
 
-    def _output(self, layer: Layer, operands: Sequence[Change | None], output: Tensor) -> Sizes | None:
+    def _output(self, layer: Layer, operands: Sequence[ShapePair | None], output: Tensor) -> Sizes | None:
         old = self._built.shape(output)
         same = change_of(old, old)
         known = [operand for operand in operands if operand]
@@ -126,7 +126,7 @@ class Rebuilt:
             self._stretch.note(change)
         return sizes
 
-    def _by_layer(self, layer: Layer, operands: Sequence[Change], target: Shape) -> Sizes | None:
+    def _by_layer(self, layer: Layer, operands: Sequence[ShapePair], target: Shape) -> Sizes | None:
         if not operands or layer.type == "NoOp":
             return None
         first = operands[0]
@@ -142,7 +142,7 @@ class Rebuilt:
             return None
         return _by_geometry(layer, [first.new] if layer.type not in _KEEP_SHAPE else matched(operands), target)
 
-    def _shuffled(self, fields: Mapping[str, Any], source: Change, target: Shape) -> Sizes | None:
+    def _shuffled(self, fields: Mapping[str, Any], source: ShapePair, target: Shape) -> Sizes | None:
         """A transpose, a reshape and another transpose."""
         first = fields.get("FirstTranspose")
         second = fields.get("SecondTranspose")

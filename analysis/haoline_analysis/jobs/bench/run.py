@@ -37,6 +37,8 @@ def benchmark(
     report: Report, plan: Plan, progress: Progress, out_trace: Path | None = None, profile: bool = True
 ) -> Report:
     """The model at the report's sizes, on the device that ran it, with what was measured."""
+    if not report.model.dimensions.fits_the_file(report.binding.shapes):
+        raise HaolineError("Only the file as it is can be run, and it fixes other sizes. Turn the rebuild off.")
     graph = report.model.original.graph
     runtime = runtimes.runtime_for(graph, plan.allow_code)
     report, paths = _with_inputs(report, plan)
