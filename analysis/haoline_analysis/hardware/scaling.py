@@ -33,7 +33,7 @@ class Anchor:
         return is_same and dict(shapes) == dict(self.shapes) and bool(scenario.cuda_graphs) == self.cuda_graphs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Scaled(Estimate):
     """An estimate whose times are measured ones, each scaled by the change that is estimated for its layer."""
 
