@@ -3,8 +3,9 @@ BIN := .venv/bin
 SOURCES := analysis llm haoline_tui
 # An editable install copies the data folders, so a change to them needs a reinstall.
 INPUTS := pyproject.toml constraints.txt $(shell find profiles prompts -type f)
+FLOOR_TESTS := tests/costs tests/formats/test_other_formats.py tests/test_floors.py
 
-.PHONY: demo test test-frameworks test-install lint benchmarks screenshots
+.PHONY: demo test test-frameworks test-floors test-install lint benchmarks screenshots
 
 demo: .venv/.app
 	$(BIN)/haoline tui --example
@@ -14,6 +15,9 @@ test: .venv/.dev
 
 test-frameworks: .venv/.frameworks .venv/stubs
 	$(BIN)/pytest tests/frameworks
+
+test-floors: .venv/floors/.ready
+	.venv/floors/bin/pytest $(FLOOR_TESTS)
 
 test-install: | $(BIN)/python
 	$(BIN)/python -m scripts.check_install
@@ -46,6 +50,12 @@ $(BIN)/python:
 
 .venv/.frameworks: .venv/.dev
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[frameworks]'
+	@touch $@
+
+.venv/floors/.ready: $(INPUTS) scripts/floors.py | $(BIN)/python
+	$(PYTHON) -m venv --clear $(@D)
+	$(BIN)/python -m scripts.floors > $(@D)/floors.txt
+	$(@D)/bin/pip install --quiet --no-compile -c $(@D)/floors.txt -e '.[bench]' hypothesis pytest pytest-asyncio
 	@touch $@
 
 # The stubs name TensorRT as a dependency, and it needs a GPU.
