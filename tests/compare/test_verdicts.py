@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from haoline_analysis.formats.eval_metrics import read_metrics
 from tests.compare.test_compare import mlp
 from tests.engines import LAYERS, write_engine, write_profile
 from tests.nets import Net
@@ -160,3 +161,9 @@ def test_accepting_on_one_machine_leaves_the_others(haoline, refused):
     guard = "guard", "--history", "h.jsonl", "--machine"
     assert "ci-arm" in refused(*guard, "arm", "--accept")
     assert [haoline(*guard, *rest)[0] for rest in (["ci"], ["ci", "--accept"], ["ci"], ["ci-arm"])] == [1, 0, 0, 1]
+
+
+def test_a_saved_benchmark_gives_its_measured_median_and_not_its_estimate():
+    saved = json.loads((RELEASED / "bench.json").read_text())
+    (record,) = read_metrics(RELEASED / "bench.json")
+    assert record.values["latency_ms"] == saved["benchmark"]["latency_ms"]["p50"]

@@ -126,6 +126,8 @@ def _own_name(keys: tuple[str, ...]) -> str:
 
 def _flat(row: dict[str, Any]) -> Cells:
     """Figures of one name, such as the accuracy of two splits, keep their headings."""
+    if "schema_version" in row:  # our own, whose estimate is no measurement and whose trace is a slower run
+        row = {key: value for key, value in row.items() if key not in ("estimate", "diagnosis")}
     leaves = list(_leaves(row, ()))
     uses = Counter(plain_name(_own_name(keys)) for keys, _ in leaves)
     return [
