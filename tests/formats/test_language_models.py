@@ -66,7 +66,7 @@ def test_packed_weights_count_as_the_model_they_came_from(packing):
 
 
 @pytest.mark.parametrize(
-    ("change", "why"), [({"model_type": "mamba"}, "not a decoder family"), ({"intermediate_size": 7}, "do not match")]
+    ("change", "why"), [({"model_type": "mamba"}, "not a family"), ({"intermediate_size": 7}, "do not match")]
 )
 def test_what_cannot_be_built_still_shows_its_tree(change, why):
     report = analyze(load(write_folder("m", SMALL | change, llama_tensors(SMALL))))

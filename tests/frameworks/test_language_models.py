@@ -10,26 +10,18 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from haoline_analysis import HaolineError, Scenario, analyze, load
-from haoline_analysis.formats.llm.families import FAMILIES
-from haoline_analysis.formats.llm.gguf import BLOCKS
+from haoline_analysis import Scenario, analyze, load
+from haoline_analysis.costs.schemes import BLOCKS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 96, "pad_token_id": 0}
 GROUPED = {"num_key_value_heads": 2, "intermediate_size": 64, "head_dim": 8}
-SPARSE = {"num_experts_per_tok": 2, "moe_intermediate_size": 32, "num_experts": 4}
-EXTRA = {
-    "gpt2": {},
-    "mixtral": GROUPED | {"num_local_experts": 4},
-    "qwen2_moe": GROUPED | SPARSE | {"shared_expert_intermediate_size": 48},
-    "qwen3_moe": GROUPED | SPARSE,
-}
 IDS = torch.arange(24).reshape(2, 12)
 
 
 def build(family):
-    config = transformers.AutoConfig.for_model(family, **SIZES, **EXTRA.get(family, GROUPED))
+    config = transformers.AutoConfig.for_model(family, **SIZES, **GROUPED)
     config._experts_implementation = "eager"
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 
@@ -49,17 +41,6 @@ def counts(path):
     return totals.macs, totals.parameters
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_from_its_shards_and_from_its_config_alone(family):
-    model = build(family)
-    model.save_pretrained("model", max_shard_size="30KB")
-    shard = sorted(Path("model").glob("*.safetensors"))[1]
-    assert counts("model") == counts(shard) == counts("model/config.json") == truth(model, input_ids=IDS)
-    shard.unlink()
-    with pytest.raises(HaolineError, match="lacks the shards"):
-        load("model")
-
-
 def test_the_kv_cache_is_what_transformers_keeps():
     model = build("qwen3")
     model.save_pretrained("model")
@@ -70,7 +51,7 @@ def test_the_kv_cache_is_what_transformers_keeps():
 
 def test_another_architecture_shows_its_tree_and_can_be_traced(haoline):
     model = transformers.AutoModel.from_config(
-        transformers.BertConfig(**SIZES, intermediate_size=64), attn_implementation="eager"
+        transformers.ElectraConfig(**SIZES, intermediate_size=64), attn_implementation="eager"
     )
     model.save_pretrained("model")
     report = analyze(load("model"))

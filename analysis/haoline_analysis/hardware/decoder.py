@@ -2,36 +2,75 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.costs import products
-from haoline_analysis.graph import ABSENT, DTYPE_BITS, Axis
+from haoline_analysis.graph import ABSENT, DTYPE_BITS, Axis, Cache, Node, TensorType
 from haoline_analysis.model import Model
 
 
 class CachedLayer(NamedTuple):
     attention: Attention
     query_width: int
-    kv_width: int  # of keys and values together
+    cache: Cache
+
+    @property
+    def kv_width(self) -> int:
+        """The elements that it reads for each token, of keys and values together."""
+        return self.cache.per_token
 
     def tokens(self, context: int) -> int:
         return min(context, self.attention.window or context)
 
 
 class Decoder(NamedTuple):
-    layers: tuple[CachedLayer, ...]
+    layers: tuple[CachedLayer, ...]  # whose cache grows with the context
     native_bits: int
     cache_tensors: tuple[int, ...]  # past inputs and present outputs, which are the cache and not activations
+    state_bytes: int = 0  # of one sequence, in recurrent layers
+    crossings: tuple[Node, ...] = ()  # attention over an encoder's output
 
     def elements(self, context: int) -> int:
-        """Count the elements in the cache of one sequence."""
-        return sum(layer.kv_width * layer.tokens(context) for layer in self.layers)
+        """Count the elements in the growing cache of one sequence."""
+        return sum(layer.kv_width * layer.tokens(context) for layer in self.layers if not layer.cache.borrowed)
+
+    def source_elements(self, types: Sequence[TensorType]) -> float:
+        """Count the elements that one sequence keeps of an encoder's output."""
+        held = ((node, node.facts.cache.per_source) for node in self.crossings if node.facts.cache)
+        return sum(width * products.attention_sizes(node, types).keys for node, width in held)
+
+    def sequence_bytes(self, context: int, bits: int, types: Sequence[TensorType]) -> float:
+        """Add up all that one sequence keeps between tokens."""
+        return (self.elements(context) + self.source_elements(types)) * bits / 8 + self.state_bytes
+
+
+def _declared(model: Model) -> Decoder:
+    """Take each cache from the node that declares it."""
+    nodes = model.graph.nodes
+    layers = []
+    for attention in model.motifs.attentions:
+        cache = nodes[attention.scores].facts.cache
+        if cache and cache.per_token:
+            layers.append(CachedLayer(attention, (attention.heads or 0) * (attention.head_size or 0), cache))
+    past = {slot.port for slot in model.dimensions.slots if slot.axis is Axis.PAST}
+    ports = [port for port in model.graph.inputs if port.name in past]
+    caches = [(node, node.facts.cache) for node in nodes if node.facts.cache]
+    return Decoder(
+        layers=tuple(layers),
+        native_bits=DTYPE_BITS.get(ports[0].dtype or "", 32) if ports else 16,
+        cache_tensors=tuple(port.tensor for port in ports),
+        state_bytes=sum(cache.state_bytes for _, cache in caches),
+        crossings=tuple(node for node, cache in caches if cache.per_source),
+    )
 
 
 def find_decoder(model: Model) -> Decoder | None:
-    """Describe the model as a decoder, if it has a past input or causal attention over token ids."""
+    """Describe the model as a decoder, if it says so, or has a past input or causal attention over token ids."""
     graph = model.graph
+    if graph.language:
+        return _declared(model)
     types = model.default_costs.types
     past = {slot.port for slot in model.dimensions.slots if slot.axis is Axis.PAST}
     attentions = list(model.motifs.attentions)
@@ -44,7 +83,9 @@ def find_decoder(model: Model) -> Decoder | None:
     if not past and not _predicts_tokens(model):
         return None
     layers = tuple(
-        CachedLayer(a, a.heads * a.head_size, 2 * (a.kv_heads or a.heads) * a.head_size)
+        CachedLayer(
+            a, a.heads * a.head_size, Cache(2 * (a.kv_heads or a.heads) * a.head_size, shards=a.kv_heads or a.heads)
+        )
         for a in attentions
         if a.heads and a.head_size
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.decoder import Decoder, find_decoder
 from haoline_analysis.hardware.estimate import Estimate, context_of
 from haoline_analysis.hardware.latency import Bound, time_kernels
-from haoline_analysis.hardware.workload import workload
+from haoline_analysis.hardware.workload import Workload, workload
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
 from haoline_analysis.structure.dimensions import Binding
@@ -63,7 +64,16 @@ def _decode_step(
         traffic[kernel] += cached * layer.kv_width * kv_bits / 8
         outputs[kernel] += cached * layer.query_width  # decoding kernels split the cache across the device
     work = work._replace(product_flops=flops, bytes=traffic, outputs=outputs)
+    if model.graph.language and model.graph.language.prompt_nodes:
+        work = _without(work, model.graph.language.prompt_nodes)
     timing = time_kernels(work, estimate.device, estimate.calibration.constants)
     if math.isnan(timing.device.sum()):
         return None, None
     return timing.total_ms, replace(estimate, work=work, timing=timing).bound_of(np.arange(len(model.graph.nodes)))
+
+
+def _without(work: Workload, nodes: Sequence[int]) -> Workload:
+    """Leave out the kernels of these nodes, such as an encoder's, which a decode step does not run."""
+    runs = ~np.isin(work.kernels.lead, nodes)
+    names = ("launches", "product_flops", "vector_flops", "bytes")
+    return work._replace(**{name: getattr(work, name) * runs for name in names})

@@ -1,202 +1,203 @@
-"""A Hugging Face folder, or its config.json, index or any of its safetensors files."""
+"""A Hugging Face folder, or its config.json, index or any of its weight files."""
 
 from __future__ import annotations
 
-import json
-import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis import formats
-from haoline_analysis.base import files, text
-from haoline_analysis.base.errors import FileError, HaolineError
+from haoline_analysis.base.errors import FileError
 from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder
-from haoline_analysis.formats.containment import inside
-from haoline_analysis.formats.llm import safetensors
-from haoline_analysis.formats.llm.decoder import Source, build_decoder
-from haoline_analysis.formats.llm.families import FAMILIES, MismatchError, shape_of
+from haoline_analysis.formats.llm import architectures, safetensors, shards
+from haoline_analysis.formats.llm.adapters import find_adapter
+from haoline_analysis.formats.llm.config import Config, Json, MismatchError, type_of
+from haoline_analysis.formats.llm.layers import Built
+from haoline_analysis.formats.llm.packing import Tensors, unpacked
+from haoline_analysis.formats.llm.quantization import Quantization, read_quantization
+from haoline_analysis.formats.llm.sources import Folder, LocalFile, LocalFolder, Source, read_head, read_json
+from haoline_analysis.formats.llm.store import Store
 from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.properties import properties
 from haoline_analysis.formats.pytorch import checkpoint, trace
 from haoline_analysis.formats.pytorch.aten import dtype_named
 from haoline_analysis.formats.pytorch.inert import Pickles
-from haoline_analysis.formats.table import Table, add_modules, in_order
-from haoline_analysis.graph import FLOAT_BITS, Graph, Weight
+from haoline_analysis.graph import Graph, Weight
 
-Json = Mapping[str, Any]
-
-_SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.\w+)")
-_BOOKKEEPING = re.compile(
-    r"\.(qzeros|scales|g_idx|\w+_scale(_inv|_2)?|\w+_zero_point|weight_shape|SCB|weight_format)$|\.weight\."
-)
-_BUFFERS = re.compile(r"\.(inv_freq|masked_bias|position_ids)$|\.attn\.bias$")
-_WRAPPERS = re.compile(r"^((model|transformer|language_model)\.)+")
+_FLOATS = ("fp32", "fp16", "bf16")
+_ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin", "adapters.safetensors")
 
 
-def read_json(path: Path) -> Json:
-    formats.head_of(path)
-    try:
-        document = json.loads(files.read_text(path))
-    except ValueError as error:
-        raise FileError(path, f"is truncated or not valid JSON ({error}). Download it again.") from None
-    if not isinstance(document, dict):
-        raise FileError(path, "is not a JSON object. Download it again.")
-    return document
+@dataclass(frozen=True)
+class Checkpoint:
+    """The files of one model."""
 
-
-def shards_of(path: Path) -> list[Path]:
-    """List every shard of a file. A missing one is an error, since a partial sum would pass for a small model."""
-    found = _SHARD.fullmatch(path.name)
-    names = (
-        [f"{found[1]}-{n:05}-of-{found[3]}{found[4]}" for n in range(1, int(found[3]) + 1)] if found else [path.name]
-    )
-    if missing := [name for name in names if not path.with_name(name).exists()]:
-        raise HaolineError(f"{path.parent} lacks the shards {text.listing(missing, 2)}. Download them.")
-    return [path.with_name(name) for name in names]
-
-
-def _weight_files(folder: Path) -> list[Path]:
-    """A folder may hold the same weights in several formats, or a second copy such as consolidated.safetensors."""
-    for pattern in ("model.safetensors", "model-*.safetensors", "*.safetensors", "pytorch_model*.bin"):
-        if found := sorted(folder.glob(pattern)):
-            return shards_of(found[0])
-    return []
-
-
-def _check_index(index: Path) -> None:
-    """Shards are found by listing the folder, never through an index. One that points elsewhere is still refused."""
-    for name in sorted(set(map(str, read_json(index).get("weight_map", {}).values()))):
-        if inside(index.parent, name) is None:
-            raise HaolineError(f"{index} names {name}, which lies outside the model's folder. Copy the file into it.")
-
-
-def _unpacked(table: Table, quantization: Json) -> dict[str, Weight]:
-    groups = quantization.get("config_groups") or {}
-    stated = quantization.get("bits") or quantization.get("w_bit")
-    bits = int(stated or next((group["weights"]["num_bits"] for group in groups.values()), 0))
-    found = {}
-    for name, weight in table.items():
-        stem = name.rpartition(".")[0]
-        if _BOOKKEEPING.search(name) or _BUFFERS.search(name) or weight.dtype in ("int64", "bool"):
-            weight = replace(weight, parameters=0)
-        elif name.endswith((".qweight", ".weight_packed")) and weight.dtype == "int32":
-            width = bits or _packed_bits(weight, table.get(f"{stem}.scales"), table.get(f"{stem}.qzeros"))
-            weight = replace(weight, dtype=f"int{width}", parameters=weight.parameters * 32 // width)
-        elif weight.dtype == "uint8" and (f"{name}.absmax" in table or name.endswith(".weight_packed")):
-            weight = replace(weight, dtype="int4", parameters=2 * weight.parameters)
-        found[name] = weight
-    return found
-
-
-def _packed_bits(packed: Weight, scales: Weight | None, zeros: Weight | None) -> int:
-    """In both GPTQ and AWQ the zero points are packed like the weights, and the scales are not."""
-    return 32 * zeros.shape[-1] // scales.shape[-1] if scales and zeros else 4
-
-
-def _folder_name(folder: Path) -> str:
-    """A snapshot in a Hugging Face cache is named by a hash, and "." by nothing."""
-    found = re.search(r"models--([^/]+)/snapshots/[^/]+$", folder.absolute().as_posix())
-    return text.clean(found[1].replace("--", "/") if found else folder.name or folder.absolute().name)
+    path: Path  # what the user named
+    folder: Folder
+    config: Json = field(default_factory=dict)
+    files: Sequence[Source] = ()
+    alias: str = ""
 
 
 def read(path: Path, options: Options) -> Graph:
-    folder = path if path.is_dir() else path.parent
-    pickles = Pickles()
-    named = read_json(path) if path.is_file() and formats.head_of(path)[4:8] != bytes(4) else {}
-    is_config = bool(named) and "weight_map" not in named
-    # A config.json says nothing of an adapter or any other file that happens to lie beside it.
-    is_main = path.is_dir() or bool(named) or path in _weight_files(folder)
-    config = named if is_config else {}
-    if is_main and not is_config and (folder / "config.json").exists():
-        config = read_json(folder / "config.json")
-    for index in sorted(folder.glob("*.index*.json")) if is_main and not is_config else ():
-        _check_index(index)
-    if options.trace:
-        return trace.of_folder(path, path if is_config else folder, options)
+    found = in_folder(LocalFolder(path)) if path.is_dir() else around(LocalFile(path))
+    if not options.trace:
+        return graph_of(found)
+    is_config = bool(found.config) and not found.files and not path.is_dir()
+    return trace.of_folder(path, path if is_config else found.folder.path, options, _quantization(found))
+
+
+def _beside(folder: Folder, name: str) -> Json:
+    source = folder.open(name)
+    return read_json(source) if source else {}
+
+
+def _adapter_files(folder: Folder) -> list[Source]:
+    return list(filter(None, map(folder.open, _ADAPTER_FILES)))[:1]
+
+
+def in_folder(folder: Folder) -> Checkpoint:
+    """Find the model that a folder holds."""
+    files = shards.of_folder(folder)
+    if not files and (adapter := _adapter_files(folder)):
+        return Checkpoint(folder.path, folder, {}, adapter, folder.title)
+    return Checkpoint(folder.path, folder, _beside(folder, "config.json"), files, folder.title)
+
+
+def around(source: Source) -> Checkpoint:
+    """Find the model that a configuration, an index or a weight file belongs to."""
+    folder = source.siblings
+    if read_head(source, 64)[4:8] == bytes(4):
+        files = shards.of_file(source)
+        # A config.json says nothing of an adapter or any other file that happens to lie beside it.
+        is_main = len(files) > 1 or shards.is_the_model(source)
+        return Checkpoint(source.path, folder, _beside(folder, "config.json") if is_main else {}, files)
+    document = read_json(source)
+    if "weight_map" in document:
+        return Checkpoint(source.path, folder, _beside(folder, "config.json"), shards.in_index(source))
+    if "peft_type" not in document:
+        return Checkpoint(source.path, folder, document)
+    if adapter := _adapter_files(folder):
+        return Checkpoint(source.path, folder, {}, adapter)
+    raise FileError(source.path, f"describes an adapter, but has no weights with it. Download {_ADAPTER_FILES[0]}.")
+
+
+def _quantization(found: Checkpoint) -> Quantization:
+    """Each tool says it in its own place. The configuration's own word comes first."""
+    config = found.config
+    inner = config["text_config"] if isinstance(config.get("text_config"), dict) else {}
+    stated = [part.get(key) for key in ("quantization_config", "compression_config") for part in (config, inner)]
+    if isinstance(config.get("quantization"), dict):
+        stated.insert(0, config["quantization"])
+    if (own := next(filter(None, stated), None)) or not config:
+        return read_quantization(own)
+    if modelopt := _beside(found.folder, "hf_quant_config.json"):
+        return read_quantization(modelopt.get("quantization") or modelopt)
+    if gptq := _beside(found.folder, "quantize_config.json"):
+        return read_quantization({"quant_method": "gptq", **gptq})
+    awq = _beside(found.folder, "quant_config.json")
+    return read_quantization({"quant_method": "awq", **awq} if awq else None)
+
+
+def _read_files(files: Sequence[Source], pickles: Pickles) -> safetensors.Header:
     table: dict[str, Weight] = {}
-    if is_config:
-        files = []
-    elif is_main:
-        files = _weight_files(folder)
-    else:
-        files = shards_of(path)
-    for file in files:
-        if file.suffix == ".bin":
+    metadata: dict[str, Any] = {}
+    for source in files:
+        if source.path.suffix not in (".bin", ".pt", ".pth") or read_head(source, 64)[4:9] == b"\0\0\0\0{":
+            header = safetensors.read_header(source)
+            table |= header.table
+            metadata = header.metadata | metadata
+        elif isinstance(source, LocalFile):
+            read_head(source, 4096)
             contents = checkpoint.CheckpointContents()
-            contents.collect(checkpoint.unpickled(file, pickles)[0])
+            contents.collect(checkpoint.unpickled(source.path, pickles)[0])
             table |= contents.table
-        else:
-            table |= safetensors.read_table(file)
-    inner = {**config, **config["text_config"]} if isinstance(config.get("text_config"), dict) else config
-    table = in_order(_unpacked(table, inner.get("quantization_config") or {}))
-    kind = text.clean(str(inner.get("model_type", ""))).strip().lower()
-    notes = []
+    metadata.pop("format", None)  # says only which framework wrote it
+    return safetensors.Header(table, metadata)
+
+
+def _activation_type(config: Json, tensors: Tensors, quantization: Quantization) -> str:
+    sizes: Counter[str] = Counter()
+    for weight in tensors.table.values():
+        if weight.dtype in _FLOATS and weight.parameters:
+            sizes[weight.dtype] += weight.parameters
+    if sizes:
+        return sizes.most_common(1)[0][0]
+    inner = config["text_config"] if isinstance(config.get("text_config"), dict) else {}
+    stated = next((part[key] for part in (config, inner) for key in ("dtype", "torch_dtype") if part.get(key)), "")
+    if (dtype := dtype_named(str(stated).strip())) in _FLOATS:
+        return dtype
+    return "bf16" if quantization.rules else "fp32"
+
+
+def graph_of(found: Checkpoint) -> Graph:
+    """Read a checkpoint's headers, and build the model that they and its configuration describe."""
+    pickles = Pickles()
+    quantization = _quantization(found)
+    header = _read_files(found.files, pickles)
+    tensors = unpacked(header.table, quantization)
+    kind = type_of(found.config)
+    rest = {"rules": [pickles], "alias": found.alias, "properties": properties(header.metadata.items())}
     try:
-        builder, logits = _decoder(inner, kind, table)
-        outputs = {"logits": logits}
+        if not found.config:
+            raise MismatchError("there is no configuration")
+        store = Store(
+            _activation_type(found.config, tensors, quantization), quantization, tensors if header.table else None
+        )
+        built = architectures.build(Config(found.config, kind), store)
     except MismatchError as error:
-        if not table:
-            raise FileError(path, f"has no weights with it, and {error}. Add the weights, or --trace.") from None
-        builder = Builder()
-        outputs = {}
-        add_modules(builder, table)
-        remedy = (
-            "Add --trace to get them through transformers." if config else "Open it with its config.json to get them."
-        )
-        notes.append(
-            Note(About.FILE, f"Only weights are shown, since {error}, so FLOPs and latency are unknown. {remedy}")
-        )
-    if outputs and not table:
+        if not header.table:
+            raise FileError(found.path, f"has no weights with it, and {error}. Add the weights, or --trace.") from None
+        return _weights_only(found, tensors, error, rest)
+    notes = list(built.notes)
+    if not header.table:
         notes.append(Note(About.FILE, "There are no weight files, so weights follow from the configuration alone."))
-    if outputs and config.get("vision_config"):
-        notes.append(Note(About.FILE, "Only the language model is costed, not the vision encoder."))
-    context = inner.get("max_position_embeddings") or inner.get("n_positions")
-    return builder.graph(
-        path,
-        "huggingface" if config else "safetensors",
-        f"Hugging Face {kind}".strip() if config else "safetensors",
-        outputs,
-        metadata={"trained context": f"{context:,} tokens"} if outputs and isinstance(context, int) else {},
+    return built.sketch.builder.graph(
+        found.path,
+        "huggingface",
+        f"Hugging Face {kind}",
+        built.outputs,
+        metadata=metadata_of(built),
         notes=notes,
-        rules=[pickles],
-        alias=_folder_name(path) if path.is_dir() else "",
+        language=built.language,
+        **rest,
     )
 
 
-def _decoder(config: Json, kind: str, table: Table) -> tuple[Builder, int]:
-    if kind not in FAMILIES:
-        raise MismatchError(
-            "its model type is not a decoder family that HaoLine knows" if config else "there is no configuration"
+def metadata_of(built: Built) -> dict[str, str]:
+    """Give the facts of a built model that a report's heading shows."""
+    metadata = {}
+    if built.language and built.language.context:
+        metadata["trained context"] = f"{built.language.context:,} tokens"
+    quantization = built.sketch.store.quantization
+    if quantization.name:
+        metadata["quantization"] = quantization.name
+    if quantization.cache_type and built.language:
+        metadata["KV cache type"] = quantization.cache_type
+    return metadata
+
+
+def _weights_only(found: Checkpoint, tensors: Tensors, error: MismatchError, rest: dict[str, Any]) -> Graph:
+    builder = Builder()
+    architectures.add_weights(builder, tensors)
+    stated = _beside(found.folder, _ADAPTER_CONFIG) if found.files[0].path.name in _ADAPTER_FILES else {}
+    base = stated.get("base_model_name_or_path") or stated.get("model")
+    if adapter := find_adapter(tensors.table, base, stated.get("lora_alpha")):
+        rest |= {"metadata": adapter.metadata, "notes": [adapter.note]}
+        return builder.graph(found.path, "safetensors", "LoRA adapter", {}, **rest)
+    remedy = (
+        "Add --trace to get them through transformers." if found.config else "Open it with its config.json to get them."
+    )
+    notes = [Note(About.FILE, f"Only weights are shown, since {error}, so FLOPs and latency are unknown. {remedy}")]
+    if tensors.uncounted:
+        notes.insert(
+            0, Note(About.FILE, "Some weights are packed in a way that is not known, so they are not counted.")
         )
-    family = FAMILIES[kind]
-    quantization = config.get("quantization_config") or {}
-    if not all(re.search("CausalLM|LMHead|ConditionalGeneration", name) for name in config.get("architectures") or ()):
-        raise MismatchError("it is not a language model with a head")
-    shape = shape_of(config, family)
-    floats = Counter(
-        weight.dtype for weight in table.values() if weight.dtype in ("fp32", "fp16", "bf16") and weight.parameters
+    if not found.config:
+        return builder.graph(found.path, "safetensors", "safetensors", {}, notes=notes, **rest)
+    return builder.graph(
+        found.path, "huggingface", f"Hugging Face {type_of(found.config)}".strip(), {}, notes=notes, **rest
     )
-    stated = dtype_named(str(config.get("dtype") or config.get("torch_dtype") or "float32").strip())
-    dtype = stated if stated in FLOAT_BITS else "fp32"
-    if floats:
-        dtype = floats.most_common(1)[0][0]
-    switches = {"attention_bias": "q k v o", "mlp_bias": "gate up down"}
-    biased = [*family.biased, *(slot for key, slots in switches.items() if config.get(key) for slot in slots.split())]
-    bits = quantization.get("bits") or (8 if quantization.get("quant_method") == "fp8" else 0)
-    group = quantization.get("group_size") or 0
-    plain = {_WRAPPERS.sub("", name): weight for name, weight in table.items() if not _BUFFERS.search(name)}
-    if shape.tied:
-        plain.pop("lm_head.weight", None)  # a second copy, which loading discards
-    longest = shape.context if "positions" in family.names else None
-    source = Source(
-        family.names,
-        dtype or "fp32",
-        plain or None,
-        biased,
-        bits + (16 + bits) / group if group > 0 else bits,
-        (None, longest),
-    )
-    return build_decoder(shape, source)

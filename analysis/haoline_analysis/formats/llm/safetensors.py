@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import operator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from haoline_analysis import formats
 from haoline_analysis.base import limits
 from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.builder import stored_bytes
+from haoline_analysis.formats.llm.sources import Source, location_in, read_head
 from haoline_analysis.formats.options import Options
-from haoline_analysis.graph import Graph, Location, Weight
+from haoline_analysis.graph import Graph, Weight
 
 _LONGEST_HEADER = 100 * 2**20
-_DTYPES = {"F64": "fp64", "F32": "fp32", "F16": "fp16", "BF16": "bf16", "BOOL": "bool", "F4": "fp4"}
+_FIRST_READ = 2**16  # holds most headers, which saves a remote file a second request
+_DTYPES = {"F64": "fp64", "F32": "fp32", "F16": "fp16", "BF16": "bf16", "BOOL": "bool", "F4": "fp4", "C64": "complex64"}
+
+
+class Header(NamedTuple):
+    table: dict[str, Weight]  # every element counts as a parameter; `packing` corrects that
+    metadata: dict[str, Any]
 
 
 def read(path: Path, options: Options) -> Graph:
@@ -24,22 +32,24 @@ def read(path: Path, options: Options) -> Graph:
     return hub.read(path, options)
 
 
+@functools.lru_cache(64)
 def _dtype(code: str) -> str:
     integer = {"I": "int", "U": "uint"}.get(code[0])
     return _DTYPES.get(code) or (integer + code[1:] if integer else "fp" + code[1])
 
 
-def read_table(path: Path) -> dict[str, Weight]:
-    """Read a file's tensor table. Every element counts as a parameter; `hub` corrects that for packed tensors."""
-    length = int.from_bytes(formats.head_of(path)[:8], "little")
-    size = path.stat().st_size
-    truncated = FileError(path, "is truncated or damaged. Copy or download it again.")
+def read_header(source: Source) -> Header:
+    """Read a file's tensor table, and its author's metadata."""
+    head = read_head(source, _FIRST_READ)
+    length = int.from_bytes(head[:8], "little")
+    size = source.size
+    truncated = FileError(source.path, "is truncated or damaged. Copy or download it again.")
     if length > min(size - 8, _LONGEST_HEADER):
         raise truncated
-    with path.open("rb") as stream:
-        stream.seek(8)
-        header = json.loads(stream.read(length))
-    header.pop("__metadata__", None)
+    if 8 + length > len(head):
+        head += source.read(len(head), 8 + length - len(head))
+    header = json.loads(head[8 : 8 + length])
+    metadata = header.pop("__metadata__", None)
     limits.check_count(len(header), "tensors")
     table = {}
     for name, entry in header.items():
@@ -50,11 +60,6 @@ def read_table(path: Path) -> dict[str, Weight]:
             raise truncated
         if stored_bytes(dtype := _dtype(entry["dtype"]), shape) > end - start:
             raise truncated
-        table[name] = Weight(
-            dtype,
-            shape,
-            math.prod(shape),
-            end - start,
-            location=Location(path, 8 + length + start, shape),
-        )
-    return table
+        location = location_in(source, 8 + length + start, shape)
+        table[name] = Weight(dtype, shape, math.prod(shape), end - start, location=location)
+    return Header(table, metadata if isinstance(metadata, dict) else {})

@@ -30,7 +30,7 @@ def of_script(path: Path, options: Options, is_script: bool, rules: Sequence[Any
     return _in_child(path, options, rules, script=str(path))
 
 
-def of_folder(path: Path, folder: Path, options: Options) -> Graph:
+def of_folder(path: Path, folder: Path, options: Options, quantization: object) -> Graph:
     child.require("transformers", "torch")
     return _in_child(path, options, folder=str(folder))
 

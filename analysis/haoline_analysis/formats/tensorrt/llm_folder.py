@@ -9,12 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from haoline_analysis import formats
-from haoline_analysis.base import text
+from haoline_analysis.base import ledger, text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.notes import About, Note
-from haoline_analysis.formats.llm.decoder import Source, build_decoder
-from haoline_analysis.formats.llm.families import FAMILIES, MismatchError, shape_of
-from haoline_analysis.formats.llm.hub import read_json
+from haoline_analysis.costs import schemes
+from haoline_analysis.formats.llm import config as configs
+from haoline_analysis.formats.llm.config import MismatchError
+from haoline_analysis.formats.llm.decoder import Use, build_decoder
+from haoline_analysis.formats.llm.families import FAMILIES
+from haoline_analysis.formats.llm.patterns import Patterns
+from haoline_analysis.formats.llm.quantization import Quantization, Rule, modelopt_scheme
+from haoline_analysis.formats.llm.sources import LocalFile, read_json
+from haoline_analysis.formats.llm.store import Store
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import dtype_named
 from haoline_analysis.formats.tensorrt import engine, risks
@@ -33,10 +39,9 @@ _OLDER_KEYS = {
     "mlp_hidden_size": "intermediate_size",
     "share_embedding_table": "tie_word_embeddings",
 }
-_WEIGHT_BITS = {"W4|FP4": 4, "W8|FP8|INT8": 8}
 _CACHE_TYPES = {"FP8": "fp8", "INT8": "int8", "NVFP4": "fp4"}
 # The older form packs its quantization into the bits of quant_mode.
-_WEIGHT_FLAGS = {1: "W4", 2: "W8", 256: "FP8"}
+_WEIGHT_FLAGS = {1: "W4A16", 2: "W8A16", 256: "FP8"}
 _CACHE_FLAGS = {64: "INT8", 128: "FP8"}
 
 
@@ -49,8 +54,10 @@ class BuildLimits:
 
 
 def read(path: Path, options: Options) -> Graph:
-    document = read_json(path / "config.json")
+    document = read_json(LocalFile(path / "config.json"))
     ranks = sorted(path.glob("*rank*.engine"))
+    for rank in ranks:
+        ledger.note(rank)
     formats.head_of(ranks[0])
     built = engine.read_header(ranks[0])
     config = _model_config(path, document)
@@ -101,14 +108,16 @@ def _scheme(config: Config, key: str, flags: Mapping[int, str]) -> str:
     return next((scheme for bit, scheme in flags.items() if mode & bit), "")
 
 
-def _weight_bits(config: Config) -> int | None:
-    scheme = _scheme(config, "quant_algo", _WEIGHT_FLAGS)
-    if scheme in ("", "NO_QUANT"):
-        return None
-    for pattern, bits in _WEIGHT_BITS.items():
-        if re.search(pattern, scheme):
-            return bits
-    raise MismatchError("its weights are quantized in a way that HaoLine does not know")
+def _quantization(config: Config, cache_type: str) -> Quantization:
+    algorithm = _scheme(config, "quant_algo", _WEIGHT_FLAGS)
+    if algorithm in ("", "NO_QUANT"):
+        return Quantization(cache_type=cache_type)
+    stated = config.get("quantization") or {}
+    scheme = modelopt_scheme({**stated, "quant_algo": algorithm})
+    if scheme == schemes.UNKNOWN:
+        raise MismatchError("its weights are quantized in a way that HaoLine does not know")
+    skipped = Patterns(name for name in stated.get("exclude_modules") or () if not str(name).startswith("re:"))
+    return Quantization(scheme.dtype, [Rule(scheme)], skipped, cache_type)
 
 
 def _cache_type(config: Config, dtype: str) -> str:
@@ -120,39 +129,44 @@ def _cache_type(config: Config, dtype: str) -> str:
 
 def _decoder(path: Path, config: Config, limits: BuildLimits) -> Graph:
     kind = re.sub(r"(for\w+|lmheadmodel)$", "", str(config.get("qwen_type") or config.get("architecture")).lower())
-    family = FAMILIES.get("mixtral" if kind == "llama" and config["num_experts"] else _FAMILIES.get(kind, kind))
-    if family is None:
+    family = "mixtral" if kind == "llama" and config["num_experts"] else _FAMILIES.get(kind, kind)
+    if family not in FAMILIES:
         raise MismatchError("its architecture is not one that HaoLine knows")
     dtype = dtype_named(str(config.get("dtype", "float16")))
-    bits = _weight_bits(config)
     cache_type = _cache_type(config, dtype)
-    source = Source(family.names, dtype, None, family.biased, bits, (limits.batch, limits.prompt))
-    builder, logits = build_decoder(shape_of(config, family), source)
+    # TensorRT-LLM has neither a window nor shared KV heads unless they are stated, whatever the family's defaults.
+    sizes = configs.Config({"sliding_window": None, "num_key_value_heads": None, **_stated(config)}, family)
+    use = Use("", sizes.flag("tie_word_embeddings"), limits.batch, limits.prompt)
+    built = build_decoder(FAMILIES[family], sizes, Store(dtype, _quantization(config, cache_type)), use)
+    builder = built.sketch.builder
     ids, past = builder.inputs
-    builder.inputs = [ids, _cache(past, cache_type, limits.context)]
+    builder.inputs = [ids, _cache(past, limits.context)]
     return builder.graph(
         path,
         "tensorrt",
         f"TensorRT-LLM {kind}",
-        {"logits": logits},
+        built.outputs,
         metadata={"KV cache type": cache_type},
-        notes=list(_notes(bits, limits)),
+        notes=list(_notes(limits)),
+        language=built.language,
         is_runnable=False,
         rules=[risks.wrong_machine],
     )
 
 
-def _cache(past: Port, dtype: str, longest: int | None) -> Port:
+def _stated(config: Config) -> Config:
+    return {key: value for key, value in config.items() if value is not None}
+
+
+def _cache(past: Port, longest: int | None) -> Port:
     dims: Sequence[int | Dim] = past.dims or ()
     if longest:
         dims = [Dim("past", None, (0, longest - 1)) if dim == Dim("past") else dim for dim in dims]
-    return replace(past, dtype=dtype, dims=tuple(dims))
+    return replace(past, dims=tuple(dims))
 
 
-def _notes(bits: int | None, limits: BuildLimits) -> Iterator[Note]:
+def _notes(limits: BuildLimits) -> Iterator[Note]:
     yield Note(About.FILE, "The graph and the weights follow from config.json, not from the engines' layers.")
-    if bits:
-        yield Note(About.PRECISION, "Arithmetic is costed in 16 bits, though the weights are quantized.")
     if limits.tokens_a_step and limits.tokens_a_step < (limits.prompt or 0):
         yield Note(
             About.SIZES, f"It takes {limits.tokens_a_step:,} tokens a step, so a longer prompt needs chunked context."

@@ -1,0 +1,169 @@
+"""Pick the builder for a configuration's model type, and account for every weight that it does not run."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from haoline_analysis.base import text
+from haoline_analysis.base.notes import About, Note
+from haoline_analysis.formats.builder import Builder, scope_of
+from haoline_analysis.formats.llm import seq2seq, vision
+from haoline_analysis.formats.llm.config import Config, MismatchError, type_of
+from haoline_analysis.formats.llm.decoder import Use, build_decoder
+from haoline_analysis.formats.llm.encoders import ENCODERS, build_encoder
+from haoline_analysis.formats.llm.families import FAMILIES
+from haoline_analysis.formats.llm.layers import Built
+from haoline_analysis.formats.llm.packing import Tensors
+from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.towers import MULTIMODAL
+from haoline_analysis.formats.table import add_modules, in_order
+from haoline_analysis.graph import Function, Kind, NodeFacts, Weight, WeightRole
+
+_TOWER = re.compile(
+    r"(vision_tower|vision_model|visual|multi_modal_projector|mm_projector|embed_vision|embed_audio|audio_tower|v|mm|a)\."
+    r"|image_newline"
+)
+_SPARE = re.compile(r"mtp\b|pooler\.|cls\.|lm_head\.|embeddings\.mask_token|.*EncDecAttention\.relative_attention_bias")
+_LAYER = re.compile(r"(?:layers|blk)\.(\d+)\.")
+_DISCARDED = re.compile(r"final_logits_bias|(en|de)coder\.version")
+_DRAFT_KEYS = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers", "num_mtp_modules")
+
+
+def _decoder(config: Config, store: Store) -> Built:
+    use = Use(config.architecture, config.flag("tie_word_embeddings"))
+    return build_decoder(FAMILIES[config.kind], config, store, use)
+
+
+def _language_part(config: Config) -> Config:
+    usual = MULTIMODAL[config.kind][0]
+    stated = config.stated.get("text_config")
+    if stated is None and config.kind in ("qwen2_vl", "qwen2_5_vl"):
+        return config.part(config.stated, usual)  # their first configurations were flat
+    kind = type_of(stated, usual) if isinstance(stated, dict) else usual
+    return config.section("text_config", usual if kind == config.kind else kind)
+
+
+def _multimodal(config: Config, store: Store) -> Built:
+    inner = _language_part(config)
+    if inner.kind not in FAMILIES:
+        raise MismatchError("its language model is not of a family that HaoLine knows")
+    # Older files say it for the language model, newer ones for the whole.
+    stated = [part.stated.get("tie_word_embeddings") for part in (config, inner)]
+    tied = inner.flag("tie_word_embeddings") if stated == [None, None] else any(stated)
+    built = build_decoder(FAMILIES[inner.kind], inner, store, Use(config.architecture, tied))
+    if store.has_table:
+        return built
+    try:
+        listed = dict(MULTIMODAL[config.kind][1](config, built.sketch.width))
+    except MismatchError as error:
+        facts = NodeFacts(hidden_weights=True)
+        built.sketch.builder.node("vision_tower", "Tower", Kind.CONSTANT, (), (), function=Function.MODULE, facts=facts)
+        return replace(built, notes=[Note(About.FILE, f"The parameters leave out its vision tower, since {error}.")])
+    for name, dims in listed.items():
+        is_linear = len(dims) == 2 and name.endswith(".weight") and "embed" not in name
+        store.unused[name] = store.take(name, dims, WeightRole.TOWER if is_linear else None)
+    return built
+
+
+BUILDERS: Mapping[str, Callable[[Config, Store], Built]] = {
+    **dict.fromkeys(FAMILIES, _decoder),
+    **dict.fromkeys(MULTIMODAL, _multimodal),
+    **{kind: functools.partial(build_encoder, family) for kind, family in ENCODERS.items()},
+    **dict.fromkeys(("t5", "mt5", "umt5"), seq2seq.build_t5),
+    "bart": seq2seq.build_bart,
+    "whisper": seq2seq.build_whisper,
+    "vit": vision.build_vit,
+    "clip": vision.build_clip,
+    **dict.fromkeys(("clip_vision_model", "clip_text_model"), vision.build_clip_tower),
+}
+
+
+def build(config: Config, store: Store) -> Built:
+    """Build the model that a configuration describes, or raise MismatchError."""
+    if config.kind not in BUILDERS:
+        raise MismatchError("its model type is not a family that HaoLine knows")
+    return with_the_rest(BUILDERS[config.kind](config, store), config)
+
+
+def with_the_rest(built: Built, config: Config) -> Built:
+    """Add the tensors that no slot took. Those that are not known to be idle become modules of unknown cost."""
+    store = built.sketch.store
+    inner = config.stated.get("text_config")
+    has_drafts = any(part.get(key) for part in (config.stated, inner or {}) for key in _DRAFT_KEYS)
+    layers = built.language.layers if built.language and has_drafts else None
+    idle: dict[WeightRole, dict[str, Weight]] = {WeightRole.TOWER: {}, WeightRole.SPARE: {}}
+    unknown = {}
+    for name, weight in in_order(store.unused).items():
+        if _DISCARDED.fullmatch(name) or not (weight.parameters or name in store.uncounted):
+            continue
+        role = _idle_role(name, layers)
+        if role and name not in store.uncounted:
+            idle[role][name] = replace(weight, role=role)
+        else:
+            unknown[name] = weight
+    for weights in idle.values():
+        _add_idle(built.sketch.builder, weights)
+    add_weights(built.sketch.builder, Tensors(unknown, frozenset(store.uncounted)))
+    return replace(built, notes=[*built.notes, *_notes(config, store, idle, has_drafts)])
+
+
+def _idle_role(name: str, layers: int | None) -> WeightRole | None:
+    if _TOWER.match(name):
+        return WeightRole.TOWER
+    found = _LAYER.match(name)
+    is_draft = found is not None and layers is not None and int(found[1]) >= layers
+    return WeightRole.SPARE if is_draft or _SPARE.match(name) else None
+
+
+def _add_idle(builder: Builder, weights: Mapping[str, Weight]) -> None:
+    modules: dict[str, list[int]] = {}
+    for name, weight in weights.items():
+        tensor = builder.tensor(name, weight.dtype, weight.shape)
+        builder.weights[tensor] = weight
+        modules.setdefault(name.rpartition(".")[0] or name, []).append(tensor)
+    for module, owned in modules.items():
+        builder.node(module, "Idle", Kind.CONSTANT, owned, (), scope=scope_of(module), function=Function.MODULE)
+
+
+def add_weights(builder: Builder, tensors: Tensors) -> None:
+    """Add tensors as modules with no data flow. One whose packing is not known has bytes, and no count."""
+    table = in_order(tensors.table)
+    add_modules(builder, {name: weight for name, weight in table.items() if name not in tensors.uncounted})
+    for name in filter(tensors.uncounted.__contains__, table):
+        tensor = builder.tensor(name, table[name].dtype, table[name].shape)
+        builder.weights[tensor] = table[name]
+        facts = NodeFacts(hidden_weights=True)
+        builder.node(
+            name, "Packed", Kind.OPAQUE, [tensor], (), scope=scope_of(name), function=Function.MODULE, facts=facts
+        )
+
+
+def _notes(
+    config: Config, store: Store, idle: Mapping[WeightRole, Mapping[str, Weight]], has_drafts: bool
+) -> Iterator[Note]:
+    sizes = {role: text.size(sum(weight.bytes for weight in weights.values())) for role, weights in idle.items()}
+    if config.assumed:
+        taken = text.listing([f"{key} {value:,}" for key, value in config.assumed.items()], 6)
+        yield Note(About.FILE, f"Sizes that the configuration leaves out take the family's defaults: {taken}.")
+    if idle[WeightRole.TOWER]:
+        yield Note(
+            About.FILE,
+            f"The image or audio encoder's weights are counted ({sizes[WeightRole.TOWER]}), but not its work: "
+            "the prompt is taken to be text.",
+        )
+    if idle[WeightRole.SPARE]:
+        yield Note(
+            About.FILE,
+            f"{sizes[WeightRole.SPARE]} of the weights are stored but not run, such as draft layers or another head.",
+        )
+    elif has_drafts and not store.has_table:
+        yield Note(About.FILE, "Its multi-token-prediction layers are left out. Only speculative decoding loads them.")
+    if not store.quantization.is_known and not store.has_table:
+        yield Note(
+            About.PRECISION,
+            f"Its quantization ({store.quantization.name}) is not one that HaoLine knows, so the bytes of its "
+            "matrices are unknown. Open it with its weights.",
+        )
