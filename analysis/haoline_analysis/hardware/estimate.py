@@ -150,7 +150,9 @@ def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scena
     decoder = model.once(find_decoder)
     batch = binding.sizes.get(Axis.BATCH)
     kv_bits = _kv_bits(decoder, device, precision) if decoder else None
-    kv_cache = decoder.elements(context_of(binding.sizes)) * (batch or 1) * kv_bits / 8 if decoder and kv_bits else 0
+    kv_cache = 0.0
+    if decoder and kv_bits:
+        kv_cache = decoder.sequence_bytes(context_of(binding.sizes), kv_bits, costs.types) * (batch or 1)
     is_counted = latency_ms is not None and not largest.open_loops and not math.isnan(weights.sum())
     memory: Memory | None
     if stated := engine_memory(model, work, device, weights):
