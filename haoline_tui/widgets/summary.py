@@ -52,7 +52,9 @@ class SummaryTab(Tab):
                 self.topic.question
                 or f"Summary for {'an' if self.topic.audience == 'engineer' else 'a'} {self.topic.audience}"
             )
-        return f"About: {selected.title if isinstance(selected, Finding) else outline.label(self.report, selected)}"
+        return (
+            f"About: {selected.title if isinstance(selected, Finding) else outline.prose_name(self.report, selected)}"
+        )
 
     def _page(self, width: int, height: int) -> look.Page:
         summary = self.summary

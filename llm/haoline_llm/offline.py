@@ -87,7 +87,9 @@ def _where(report: Report) -> str:
     ops = text.listing([share.op for share in report.by_op[:3]])
     share = text.percent(report.share("time_ms", item))
     time = "the time" if report.figures["time_ms"].complete(report.model.tree.root) else "the time that is known"
-    return f"The largest part is {outline.label(report, item)}, with {share} of {time}. The costliest ops are {ops}."
+    return (
+        f"The largest part is {outline.prose_name(report, item)}, with {share} of {time}. The costliest ops are {ops}."
+    )
 
 
 def _for_engineer(report: Report) -> Iterator[str]:
@@ -159,13 +161,13 @@ def _for_manager(report: Report) -> Iterator[str]:
 def _explained(report: Report, item: Item) -> str:
     kind = item.kind if isinstance(item, Block) else report.model.graph.nodes[item].op
     nodes = report.model.tree.nodes(item)
-    sentences = [f"{outline.label(report, item)} ({kind}) has {item_facts(report, item)}."]
+    sentences = [f"{outline.prose_name(report, item)} ({kind}) has {item_facts(report, item)}."]
     if isinstance(item, Block) and item.attention:
         sentences.append(f"Its attention has {item.attention}.")
     if bound := report.estimate.bound_of(nodes):
         sentences.append(f"Its limit is {_BOUNDS[bound]}.")
     if isinstance(item, Block) and item.repeats == 1 and (inner := _heaviest(report, item)) is not None:
-        sentences.append(f"Its largest part is {outline.label(report, inner)}.")
+        sentences.append(f"Its largest part is {outline.prose_name(report, inner)}.")
     inside = set(nodes.tolist())
     risks = [f"- {f.title}. {f.recommendation}" for f in report.risks if inside.intersection(f.nodes)]
     return "\n\n".join(filter(None, [" ".join(sentences), "\n".join(risks)]))

@@ -1,6 +1,7 @@
 import pytest
 
 from haoline_analysis import analyze
+from haoline_analysis.exports import outline
 from tests.nets import Net, blocks_of
 
 
@@ -109,3 +110,35 @@ def test_shape_arithmetic_is_tucked_away(loaded):
     shown = {node["op"] for node in nodes if not node["block"].endswith("plumbing")}
     assert {"Shape", "Constant", "Unsqueeze", "Reshape"} <= tucked - shown
     assert "MatMul" in shown - tucked
+
+
+@pytest.mark.parametrize("has_open_batch", [True, False])
+def test_attention_on_learned_queries_counts(has_open_batch):
+    n = Net()
+    memory = n.input(["batch" if has_open_batch else 1, 20, 32])
+    queries = n.weight(1, 10, 32)
+    if has_open_batch:
+        batch = n.Slice(n.Shape(memory), n.const([0]), n.const([1]))
+        queries = n.attention(n.Expand(queries, n.Concat(batch, n.const([10, 32]), axis=0)), 32, 4)
+
+    def heads(x, order):
+        return n.Transpose(n.Reshape(n.linear(x, 32, 32), n.const([0, 0, 4, -1])), perm=order)
+
+    scores = n.MatMul(heads(queries, [0, 2, 1, 3]), heads(memory, [0, 2, 3, 1]))
+    n.MatMul(n.Softmax(scores), heads(memory, [0, 2, 1, 3]))
+    found = n.report().model.motifs.attentions
+    assert [(each.heads, each.head_size) for each in found] == [(4, 8)] * (2 if has_open_batch else 1)
+
+
+def test_main_blocks_are_the_costliest():
+    n = Net()
+    x = n.input([256, 16])
+    for number in range(60):
+        inner = 8192 if number % 20 == 7 else 16 + number
+        x = n.MatMul(x, n.absent(16, inner), name=f"/stage{'abc'[number // 20]}{number}x/up/MatMul")
+        x = n.MatMul(x, n.absent(inner, 16), name=f"/stage{'abc'[number // 20]}{number}x/down/MatMul")
+    report = n.report()
+    listed = [report.share("time_ms", line.item) for line in outline.main_blocks(report, 12) if not line.depth]
+    every = sorted((report.share("time_ms", child) for child in report.model.tree.root.children), reverse=True)
+    assert len(listed) >= 3
+    assert sorted(listed, reverse=True) == every[: len(listed)]

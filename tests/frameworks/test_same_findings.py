@@ -97,8 +97,9 @@ FINDINGS = [
     *cases("plain stack", repeated(20, lambda m, x: m.relu(m.dense(x, 16))), ["no-skips info"]),
     *cases("residual stack", repeated(20, lambda m, x: x + m.relu(m.dense(x, 16)))),
     *cases("wide dense", lambda m, x: m.dense(x, 8192), ["oversized-dense warning"]),
-    *cases("odd width", lambda m, x: m.dense(x, 13), ["misaligned-channels"]),
-    *cases("odd channels", lambda m, x: m.conv(x, 13), ["misaligned-channels"], IMAGE),
+    *cases("odd width", lambda m, x: m.dense(m.relu(m.dense(x, 13)), 16), ["misaligned-channels"]),
+    *cases("odd head", lambda m, x: m.dense(x, 13)),
+    *cases("odd channels", lambda m, x: m.conv(m.relu(m.conv(x, 13)), 16), ["misaligned-channels"], IMAGE),
     # The TFLite converter folds it.
     *cases("conv, norm", lambda m, x: m.batch_norm(m.conv(x, 8)), ["unfolded-batchnorm"], IMAGE, ["tflite"]),
     *cases("conv, relu, norm", lambda m, x: m.batch_norm(m.relu(m.conv(x, 8))), shape=IMAGE),
@@ -107,7 +108,7 @@ FINDINGS = [
     *cases("long attention", attention, ["quadratic-attention warning"], (1, 64, 16)),
     *cases("short attention", attention, shape=(1, 4, 16)),
     # A trace has fixed sizes and follows one branch.
-    *cases("open image", lambda m, x: m.conv(x, 8), ["dynamic-shapes info"], (1, None, None, 8), ["trace"]),
+    *cases("open image", lambda m, x: m.conv(x, 8), [], (1, None, None, 8), ["trace"]),
     *cases("baked batch", lambda m, x: m.reshape(x, (1, -1)), ["baked-batch high"], (None, 4, 4), ["trace"]),
     *cases("open batch", lambda m, x: m.reshape(x, (-1, 16)), shape=(None, 4, 4)),
     # This ONNX exporter cannot write torch.cond, and a Keras graph holds neither op.

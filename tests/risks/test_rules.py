@@ -126,10 +126,12 @@ def _(n, bad):
 
 @case("misaligned-channels", "warning", **FP16)
 def _(n, bad):
-    n.Conv(n.input([1, 3, 8, 8]), n.weight(30 if bad else 32, 3, 3, 3))
+    hidden = 30 if bad else 32  # the data fixes the 13, and the task the 91
+    y = n.Relu(n.Conv(n.input([1, 13, 8, 8]), n.weight(hidden, 13, 3, 3)))
+    n.Conv(y, n.weight(91, hidden, 1, 1))
 
 
-@case("unfolded-batchnorm", "warning")
+@case("unfolded-batchnorm", "warning", runtime="eager")
 def _(n, bad):
     y = n.Conv(n.input([1, 3, 8, 8]), n.weight(8, 3, 3, 3))
     n.BatchNormalization(y if bad else n.Relu(y), *(n.weight(8) for _ in range(4)))
@@ -279,13 +281,32 @@ def test_a_hardware_compatible_engine_runs_on_later_gpus():
 @pytest.mark.parametrize(
     ("name", "rules"),
     [
-        ("resnet50", ["missing-external-data", "dynamic-shapes"]),
+        ("resnet50", ["missing-external-data"]),
         ("bert_base", ["missing-external-data"]),
         ("llama_7b", ["missing-external-data"]),
     ],
 )
 def test_stock_models_raise_only_what_is_true(loaded, name, rules):
     assert [finding.id for finding in analyze(loaded(name)).risks] == rules
+
+
+def test_an_odd_vocabulary_is_worth_padding(loaded):
+    assert severities(analyze(loaded("gpt2"), Scenario(**FP16)), "misaligned-channels") == ["warning"]
+
+
+@pytest.mark.parametrize(("width", "expected"), [(16, ["warning"]), (4096, [])])
+def test_a_speed_finding_needs_time_at_stake(width, expected):
+    n = Net()
+    n.MatMul(n.Relu(n.MatMul(n.input([64, 16]), n.weight(16, 30))), n.weight(30, 16))
+    small = n.nodes[-1].output[0]
+    large = chain(n.input([1024, width]), lambda x: n.MatMul(x, n.absent(width, width)), 4)
+    assert severities(n.report(small, large, **FP16), "misaligned-channels") == expected
+
+
+def test_transposes_that_layers_need_are_no_churn():
+    n = Net()
+    chain(n.input([1, 8, 8]), lambda x: n.MatMul(n.Transpose(x, perm=[0, 2, 1]), n.weight(8, 8)), 9)
+    assert severities(n.report(runtime="eager"), "transpose-churn") == []
 
 
 def test_findings_follow_the_scenario_and_group_repeats(loaded):

@@ -74,9 +74,16 @@ def _is_data_product(walker: Walker, index: int) -> bool:
     return walker.kind(index) is Kind.MATMUL and len(walker.inputs[index]) > 1 and not walker.is_projection(index)
 
 
+def _is_scoring(walker: Walker, index: int) -> bool:
+    """The queries may be learned, and so no data."""
+    if _is_data_product(walker, index):
+        return True
+    return walker.kind(index) is Kind.MATMUL and products.operand(walker.nodes[index], "weight", walker.types).rank > 2
+
+
 def _spelled(walker: Walker, softmax: int, causal: set[int]) -> Attention | None:
     before, stops = walker.upstream(walker.inputs[softmax], lambda index: walker.kind(index) not in _BETWEEN, 24)
-    scores = max((index for index in stops if _is_data_product(walker, index)), default=ABSENT)
+    scores = max((index for index in stops if _is_scoring(walker, index)), default=ABSENT)
     after = [softmax]
     mixing = ABSENT
     for index in after:

@@ -6,7 +6,7 @@ THRESHOLDS: dict[str, tuple[str, str]] = {
     "dense_parameters": ("30M", "count"),
     "dense_share": ("25%", "share"),  # of all parameters
     "fp16_sum_length": ("16384", "count"),  # a mean of 4 then overflows
-    "notable_time": ("5%", "share"),  # a speed finding with less at stake is only info
+    "notable_time": ("5%", "share"),  # a speed finding with less at stake is left out, or is only info
     "churn_nodes": ("8", "count"),
     "attention_share": ("25%", "share"),  # of all MACs
     "attention_scores": ("1GiB", "bytes"),

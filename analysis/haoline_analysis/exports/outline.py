@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,10 @@ from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.report import Finding, Report, Severity
 
 Facts = list[tuple[str, str]]
+
+_DEEPEST = 3
+_LEAST_SHARE = 0.01
+_FEWEST_LINES = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,15 @@ def label(report: Report, item: Item) -> str:
     if isinstance(item, Block):
         return text.repeated(item.name, item.repeats)
     return report.model.tree.labels[item]
+
+
+def prose_name(report: Report, item: Item) -> str:
+    """Name an item for a sentence, where no parent stands above it to say which `conv` or `0` it is."""
+    if not isinstance(item, Block):
+        return report.model.name_of(item)
+    if item.repeats > 1:
+        return f"{prose_name(report, item.children[0])} to {prose_name(report, item.children[-1])}"
+    return item.path or item.name
 
 
 def kind_of(report: Report, item: Item) -> str:
@@ -229,23 +244,35 @@ def profile_facts(report: Report) -> Facts:
 
 
 def main_blocks(report: Report, most: int = 28) -> list[Line]:
-    """List the tree, opened where the time is and cut where it is not, in about this many lines."""
+    """List the costliest blocks at any depth, under their parents and in the tree's order."""
     root = report.model.tree.root
+    is_timed = report.figures["time_ms"].complete(root) and report.figures["time_ms"][root] > 0
+    names = ["time_ms"] if is_timed else ["time_ms", "flops", "parameters"]
+    chosen: set[Item] = set()
+    waiting: list[tuple[float, int, Item, int, int]] = []
+    order = itertools.count()
 
-    def weight(item: Item) -> float:
-        shares = [report.share(name, item) for name in ("time_ms", "flops", "parameters")]
-        return max((share for share in shares if share > 0), default=0.0)
-
-    def lines(block: Block, depth: int, least: float) -> Iterator[Line]:
+    def offer(block: Block, depth: int, copies: int) -> None:
+        # The first of a stack stands for them all.
         for child in block.children[:1] if block.repeats > 1 else block.children:
-            scale = max((outer.repeats for outer in (block, *block.ancestors())), default=1)
-            if weight(child) * scale >= least and not (isinstance(child, Block) and child.kind == PLUMBING):
-                yield Line(child, depth)
-                if isinstance(child, Block) and depth < 3:
-                    yield from lines(child, depth + 1, least)
+            if not (isinstance(child, Block) and child.kind == PLUMBING):
+                shares = [share for name in names if (share := report.share(name, child)) > 0]
+                heapq.heappush(waiting, (-max(shares, default=0.0) * copies, next(order), child, depth, copies))
 
-    for least in (0.0, 0.005, 0.01, 0.02, 0.05, 0.1):
-        if len(found := list(lines(root, 0, least))) <= most and found:
-            return found
-    ranked = sorted(root.children, key=weight, reverse=True)[:most]
-    return [Line(child, 0) for child in root.children if child in ranked]
+    offer(root, 0, 1)
+    while waiting and len(chosen) < most:
+        cost, _, item, depth, copies = heapq.heappop(waiting)
+        if -cost < _LEAST_SHARE and len(chosen) >= _FEWEST_LINES:
+            break
+        chosen.add(item)
+        if isinstance(item, Block) and depth < _DEEPEST:
+            offer(item, depth + 1, copies * item.repeats)
+
+    def lines(block: Block, depth: int) -> Iterator[Line]:
+        for child in block.children:
+            if child in chosen:
+                yield Line(child, depth)
+                if isinstance(child, Block):
+                    yield from lines(child, depth + 1)
+
+    return list(lines(root, 0))

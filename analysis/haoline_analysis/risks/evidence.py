@@ -51,6 +51,9 @@ def time_at_stake(report: Report, nodes: Sequence[int]) -> str | None:
     return f"{text.duration(spent)}, {text.percent(time_share(report, nodes))} of the {kind} time" if spent else None
 
 
+def takes_notable_time(report: Report, nodes: Sequence[int]) -> bool:
+    return bool(nodes) and time_share(report, nodes) >= report.settings["thresholds.notable_time"]
+
+
 def by_time(report: Report, nodes: Sequence[int]) -> Severity:
-    notable = time_share(report, nodes) >= report.settings["thresholds.notable_time"]
-    return Severity.WARNING if notable else Severity.INFO
+    return Severity.WARNING if takes_notable_time(report, nodes) else Severity.INFO

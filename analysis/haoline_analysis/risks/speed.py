@@ -1,4 +1,4 @@
-"""Risks of running slower than the hardware allows."""
+"""Risks of running slower than the hardware allows. Most are raised only when notable time is at stake."""
 
 from __future__ import annotations
 
@@ -14,15 +14,17 @@ from haoline_analysis.hardware.runtimes import TENSORRT
 from haoline_analysis.hardware.workload import LANES, profile_kernels
 from haoline_analysis.model import Model
 from haoline_analysis.report import Finding, Report, Severity
-from haoline_analysis.risks.evidence import by_time, names, nodes_doing, time_at_stake, time_share
+from haoline_analysis.risks.evidence import by_time, names, nodes_doing, takes_notable_time, time_at_stake, time_share
 from haoline_analysis.structure.flow import Origin
 
 _ALIGNMENT = {"fp16": 8, "bf16": 8, "fp8": 16, "int8": 16}
-_IMAGE_CHANNELS = 4  # a first layer's input is what it is, and libraries have kernels for it
+_NARROWEST = 8  # below this, padding would multiply the work
+_VOCABULARY = 1024  # an output this wide is worth padding and slicing, though the task fixes it
+_LAYOUT_BLIND = (Kind.ELEMENTWISE, Kind.ACTIVATION, Kind.SOFTMAX, Kind.CAST, Kind.VIEW)
 _FEWEST_KERNELS = 8  # in a smaller model some layer has to dominate
 
 
-def _channels(model: Model) -> dict[int, tuple[int, ...]]:
+def _widths(model: Model) -> dict[int, tuple[float, float]]:
     """The input and output widths of each dense convolution and projection."""
     types = model.default_costs.types
     found = {}
@@ -35,9 +37,35 @@ def _channels(model: Model) -> dict[int, tuple[int, ...]]:
         ):
             continue
         axis = -1 if node.kind is Kind.MATMUL else node.facts.channel_axis
-        inner = products.inner_size(node, types)
-        widths = [products.result(node, types).dim(axis)] + ([inner] if inner > _IMAGE_CHANNELS else [])
-        found[index] = tuple(int(width) for width in widths if width > 0)
+        found[index] = (products.inner_size(node, types), products.result(node, types).dim(axis))
+    return found
+
+
+def _chosen_widths(model: Model) -> dict[int, list[int]]:
+    """The widths that the network's author chose: one layer makes them and the next takes them.
+
+    The data fixes a first layer's input, and the task fixes a head's output.
+    """
+    walker = model.walker
+    widths = _widths(model)
+    carried: dict[int, set[float]] = {}  # by node, the odd widths that layers have made on the way to it
+    taken: dict[int, float] = {}
+    for index in walker.data:
+        before = {width for t in walker.inputs[index] for width in carried.get(model.flow.producer[t], ())}
+        if index in widths:
+            inner, outer = widths[index]
+            if inner in before:
+                taken[index] = inner
+            before = {outer} if outer % max(_ALIGNMENT.values()) > 0 else set()
+        if before:
+            carried[index] = before
+    hidden = set(taken.values())
+    found = {}
+    for index, (_, outer) in widths.items():
+        own = [outer] if outer in hidden or outer >= _VOCABULARY else []
+        if index in taken:
+            own.append(taken[index])
+        found[index] = [int(width) for width in own if width > _NARROWEST]
     return found
 
 
@@ -47,17 +75,18 @@ def misaligned_channels(report: Report) -> Iterator[Finding]:
     if device.vendor != "NVIDIA" or device.peak_tops.get("fp16", 0) < 1.9 * device.peak_tops.get("fp32", 0):
         return
     odd: dict[int, str] = {}
-    for index, widths in report.model.once(_channels).items():
+    for index, widths in report.model.once(_chosen_widths).items():
         lane = LANES[work.lane[work.kernels.of_node[index]]]
         if bad := [width for width in widths if width % _ALIGNMENT.get(lane, 1)]:
             odd[index] = f"{bad[0]:,} is no multiple of {_ALIGNMENT[lane]}, as {lane} needs"
-    if nodes := sorted(odd, key=lambda index: -np.nan_to_num(report.figures["time_ms"][index])):
+    nodes = sorted(odd, key=lambda index: -np.nan_to_num(report.figures["time_ms"][index]))
+    if takes_notable_time(report, nodes):
         yield Finding(
             "misaligned-channels",
-            by_time(report, nodes),
+            Severity.WARNING,
             f"{text.plural(len(nodes), 'layer')} with channels misaligned for tensor cores",
             f"In {report.model.name_of(nodes[0])}, {odd[nodes[0]]}. Such layers are padded or take a slower kernel.",
-            "Round channel counts and vocabulary sizes up to a multiple of 16, and slice off the extra outputs.",
+            "Pad their weights with zeros to a multiple of 16, and slice a padded output. Nothing is retrained.",
             tuple(nodes),
             time_at_stake(report, nodes),
         )
@@ -76,10 +105,11 @@ def _foldable_norms(model: Model) -> list[int]:
 
 
 def unfolded_batch_norm(report: Report) -> Iterator[Finding]:
-    if report.estimate.runtime != "tensorrt" and (nodes := report.model.once(_foldable_norms)):
+    nodes = report.model.once(_foldable_norms)
+    if takes_notable_time(report, nodes):  # they take none where the runtime folds them
         yield Finding(
             "unfolded-batchnorm",
-            by_time(report, nodes),
+            Severity.WARNING,
             f"{text.plural(len(nodes), 'BatchNorm')} could be folded into a convolution",
             f"Each is another pass over its input. TensorRT and ONNX Runtime fold them, eager PyTorch does not: "
             f"{names(report, nodes)}.",
@@ -90,7 +120,7 @@ def unfolded_batch_norm(report: Report) -> Iterator[Finding]:
 
 
 def _churn(model: Model) -> tuple[list[int], list[int]]:
-    """Casts and transposes, apart from those that norms and attention need."""
+    """Casts, and transposes that could cancel or merge, apart from those that norms and attention need."""
     needed = {index for motif in model.motifs.spelled for index in motif.nodes}
     needed |= {index for attention in model.motifs.attentions for index in attention.block.nodes}
     types = model.default_costs.types
@@ -102,7 +132,23 @@ def _churn(model: Model) -> tuple[list[int], list[int]]:
         }
         if len(pair) == 2 and pair <= FLOAT_BITS.keys() and index not in needed:
             casts.append(index)
-    return casts, [index for index in nodes_doing(model, Function.TRANSPOSE) if index not in needed]
+    return casts, _meeting(model, set(nodes_doing(model, Function.TRANSPOSE)) - needed, needed)
+
+
+def _meeting(model: Model, transposes: set[int], layers: set[int]) -> list[int]:
+    """The transposes that reach another with no layer between them to need that layout."""
+    walker = model.walker
+    latest: dict[int, int] = {}  # by node, the transpose whose result it still carries
+    found: set[int] = set()
+    for index in walker.data if transposes else ():
+        sources = [latest[maker] for t in walker.inputs[index] if (maker := model.flow.producer[t]) in latest]
+        if index in transposes:
+            latest[index] = index
+            if sources:
+                found.update(sources, [index])
+        elif sources and walker.kind(index) in _LAYOUT_BLIND and index not in layers:
+            latest[index] = max(sources)
+    return sorted(found)
 
 
 def churn(report: Report) -> Iterator[Finding]:
@@ -117,15 +163,15 @@ def churn(report: Report) -> Iterator[Finding]:
         (
             "transpose-churn",
             transposes,
-            "transposes outside attention",
+            "transposes that undo or follow one another",
             "Keep one layout from end to end, or run a graph simplifier.",
         ),
     ):
-        if len(nodes) >= report.settings["thresholds.churn_nodes"]:
+        if len(nodes) >= report.settings["thresholds.churn_nodes"] and takes_notable_time(report, nodes):
             moved = text.size(2 * float(np.nansum(report.footprint.activation_bytes[nodes])))
             yield Finding(
                 rule,
-                by_time(report, nodes),
+                Severity.WARNING,
                 f"{len(nodes):,} {what}",
                 f"Where the runtime does not fuse them they move up to {moved} a run and compute nothing: "
                 f"{names(report, nodes)}.",
@@ -154,10 +200,11 @@ def qdq_islands(report: Report) -> Iterator[Finding]:
     model = report.model
     if report.estimate.precision or model.graph.engine or not nodes_doing(model, Kind.QUANTIZE):
         return
-    if nodes := model.once(_islands):
+    nodes = model.once(_islands)
+    if takes_notable_time(report, nodes):
         yield Finding(
             "qdq-islands",
-            by_time(report, nodes),
+            Severity.WARNING,
             f"{text.plural(len(nodes), 'float layer')} between quantized ones",
             "Each runs at the float rate, and data is dequantized before it and quantized again after: "
             f"{names(report, nodes)}.",
@@ -184,8 +231,9 @@ def quadratic_attention(report: Report) -> Iterator[Finding]:
             scores = max(scores, float(report.footprint.activation_bytes[attention.scores]))
     share = macs / (report.totals.macs or np.inf)
     large = scores >= report.settings["thresholds.attention_scores"]
-    if large or share >= report.settings["thresholds.attention_share"]:
-        memory = f" Unless the runtime fuses attention, one layer's scores take {text.size(scores)}." if scores else ""
+    # Where the file's attention is fused already, nothing is left to do.
+    if large or (scores and share >= report.settings["thresholds.attention_share"]):
+        memory = f" Unless the runtime fuses attention, one layer's scores take {text.size(scores)}."
         yield Finding(
             "quadratic-attention",
             Severity.WARNING,

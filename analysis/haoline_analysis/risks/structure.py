@@ -73,19 +73,19 @@ def oversized_dense(report: Report) -> Iterator[Finding]:
 
 
 def dynamic_shapes(report: Report) -> Iterator[Finding]:
-    """Report open image and feature sizes. A dynamic batch or sequence is routine, and so is a bounded size."""
+    """Report sizes that nothing explains. A batch, a length or an image is meant to vary, and so is a bounded size."""
     model = report.model.as_stored
-    slots = [s for s in model.dimensions.slots if s.axis in (Axis.HEIGHT, Axis.WIDTH, Axis.OTHER) and not s.limits]
+    slots = [s for s in model.dimensions.slots if s.axis is Axis.OTHER]
+    slots = [s for s in slots if not (s.limits or s.is_settled or s.is_suggested)]
     shapeless = [port for port in model.graph.inputs if port.dims is None and port.dtype]
     ports = dict.fromkeys([*(slot.port for slot in slots), *(port.name for port in shapeless)])
     if not ports:
         return
     inputs = [model.dimensions.inputs[name] for name in ports]
-    only_spatial = not shapeless and all(slot.axis is not Axis.OTHER for slot in slots)
     yield Finding(
         "dynamic-shapes",
-        Severity.INFO if only_spatial else Severity.WARNING,
-        "Image size is dynamic" if only_spatial else "An input's rank or feature size is not declared",
+        Severity.WARNING,
+        "An input's rank or feature size is not declared",
         text.listing([f"{port.name} is {text.shape(port.declared)}" for port in inputs])
         + ". Runtimes choose kernels for each new size, and reserve memory for the largest.",
         "Fix the sizes that do not vary in production, and give TensorRT a narrow profile for the rest.",

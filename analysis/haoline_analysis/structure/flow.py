@@ -53,6 +53,7 @@ class Flow:
         writes = []
         # Looking up an enum's member is slow enough to show in a loop over every node.
         constant = Origin.CONSTANT
+        from_shapes = Origin.SHAPE
         shape = Kind.SHAPE
         cast_like = Function.CAST_LIKE
         for index, node in enumerate(graph.nodes):
@@ -69,6 +70,8 @@ class Flow:
                 origin = Origin.DATA
             elif graph.engine and node.kind in PRODUCTS:
                 origin = Origin.DATA  # what could be folded was folded when it was built
+            elif origin is from_shapes and node.kind in PRODUCTS and any(t in graph.weights for t in inputs):
+                origin = Origin.DATA  # a layer on learned queries, as in DETR, runs like any other
             elif node.function is cast_like and inputs:
                 origin = self.origin[inputs[0]]
                 read = given[:1]
