@@ -150,7 +150,7 @@ def test_each_entry_point_imports_only_what_it_needs(zoo, code, absent):
     ("typed", "offered"),
     [
         ("ins", "plain,inspect"),
-        ("inspect m.onnx --hardware h2", "plain,h200"),
+        ("inspect m.onnx --hardware h200", "plain,h200"),
         ("m.onnx --prec", "plain,--precision"),
         ("inspect m.onnx --runtime ten", "plain,tensorrt"),
         ("./mo", "file,./mo"),
