@@ -34,14 +34,13 @@ class Model:
         self.graph = graph
         self.original = self  # with its real names, when this one is redacted
         self.as_stored = self  # the file as it is, when this one is as if rebuilt
+        self._unquantized = self  # with the file's own weights, when this one is as if quantized
         progress("Resolving shapes")
         self.flow = Flow(graph)
         self.dimensions = Dimensions(graph.inputs)
         self.ownership = Ownership(self.flow)
         self.lifetimes = Lifetimes(self.flow)
-        cost_model = CostModel(self.flow)
-        remembered = max(2, min(64, _CACHED_TENSORS // (len(graph.tensors) + 1)))
-        self._costs = functools.lru_cache(remembered)(lambda shapes: cost_model.costs(dict(shapes)))
+        self._costs = _cached_costs(self.flow)
         self._derived: dict[Hashable, Any] = {}
         self.default_costs = self.costs(self.dimensions.bind(Scenario()).shapes)
         if settling.has_doubts(self.dimensions, self.default_costs.conflicts):
@@ -74,8 +73,29 @@ class Model:
         return self.as_stored is not self
 
     def under(self, scenario: Scenario) -> Model:
-        """Give the model that a scenario is about: the file as it is, or as if it were exported or built again."""
-        return self.as_stored.once(_rebuilt) if scenario.rebuild else self.as_stored
+        """Give the model that a scenario is about: the file as it is, or as if quantized, or exported again."""
+        model = self._unquantized
+        if scenario.quantization:
+            model = model.once(Model._quantized, scenario.quantization)
+        return model.once(_rebuilt) if scenario.rebuild else model
+
+    def _quantized(self, scheme: str) -> Model:
+        """It shares the structure and the blocks. Whatever follows from the weights' bytes is worked out again."""
+        from haoline_analysis.costs.requantize import requantized
+
+        twin = copy.copy(self)
+        twin.graph = requantized(self.graph, scheme)
+        twin.as_stored = twin
+        twin._derived = {}
+        if not self.is_redacted:
+            twin.original = twin
+        twin.flow = copy.copy(self.flow)
+        twin.flow.graph = twin.graph
+        twin.ownership = self.ownership.with_weights(twin.graph.weights)
+        if twin.graph.resolve is not self.graph.resolve:
+            twin._costs = _cached_costs(twin.flow)
+            twin.default_costs = twin.costs(twin.dimensions.bind(Scenario()).shapes)
+        return twin
 
     def without_rebuild(self, scenario: Scenario) -> Scenario:
         """Give the nearest scenario that the file takes as it is."""
@@ -110,6 +130,12 @@ class Model:
     def full_name_of(self, index: int) -> str:
         """Name a node exactly as the file does, if it does."""
         return self.graph.nodes[index].name or self.tree.labels[index]
+
+
+def _cached_costs(flow: Flow) -> Callable[[tuple[tuple[str, Shape], ...]], Costs]:
+    cost_model = CostModel(flow)
+    remembered = max(2, min(64, _CACHED_TENSORS // (len(flow.graph.tensors) + 1)))
+    return functools.lru_cache(remembered)(lambda shapes: cost_model.costs(dict(shapes)))
 
 
 def _rebuilt(model: Model) -> Model:

@@ -12,6 +12,11 @@ from haoline_analysis.base.releases import parse_version
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
 RUNTIMES = ("eager", "compiled", "tensorrt", "onnxruntime")
+GGUF_MIXES = (
+    *("q2_k", "q3_k_s", "q3_k_m", "q3_k_l", "iq4_xs", "iq4_nl", "q4_0", "q4_1", "q4_k_s", "q4_k_m"),
+    *("q5_0", "q5_1", "q5_k_s", "q5_k_m", "q6_k", "q8_0", "mxfp4_moe"),
+)
+QUANTIZATIONS = ("fp8", "int8", "gptq-int8", "nvfp4", "mxfp4", "awq", "gptq", "nf4", *GGUF_MIXES)
 LARGEST_SIZE = 2**31 - 1
 
 
@@ -30,9 +35,10 @@ class Scenario:
     tensorrt: str | None = None  # the version that will build or load it; it implies that runtime
     cuda_graphs: bool | None = None  # kernels are replayed as a graph, not launched one by one
     rebuild: bool | None = None  # as if exported or built again: no size is fixed, nor an engine's precision
+    quantization: str | None = None  # a transformer's weights as that tool writes them. None: as the file has them
 
     def __post_init__(self) -> None:
-        for name, choices in (("precision", PRECISIONS), ("runtime", RUNTIMES)):
+        for name, choices in (("precision", PRECISIONS), ("runtime", RUNTIMES), ("quantization", QUANTIZATIONS)):
             if (value := getattr(self, name)) is not None and value not in choices:
                 raise HaolineError(f"Unknown {name} {value!r}. Choose one of {', '.join(choices)}.")
         if self.tensorrt is not None:

@@ -13,7 +13,7 @@ import click
 from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.config.settings import LLM_PROVIDERS, load_settings
 from haoline_analysis.jobs.request import Options, Request
-from haoline_analysis.scenario import PRECISIONS, RUNTIMES, parse_resolution, parse_sizes
+from haoline_analysis.scenario import PRECISIONS, QUANTIZATIONS, RUNTIMES, parse_resolution, parse_sizes
 from haoline_tui.cli.output import Targets
 
 Command = Callable[..., Any]
@@ -39,6 +39,12 @@ _TARGET = [
         help="A device of list-hardware, `auto`, or a profile's JSON file.",
     ),
     click.option("--precision", type=click.Choice(PRECISIONS, False), help="Default: the file's own, per tensor."),
+    click.option(
+        "--quantization",
+        type=click.Choice(QUANTIZATIONS, False),
+        metavar="SCHEME",
+        help="A language model's weights as a tool writes them: awq, gptq, fp8, nvfp4, q4_k_m, q8_0 and others.",
+    ),
     click.option(
         "--runtime",
         type=click.Choice(RUNTIMES, False),
@@ -112,6 +118,7 @@ _RECORDING = [
 _PLAIN_FLAGS = (
     "hardware",
     "precision",
+    "quantization",
     "runtime",
     "tensorrt",
     "cuda_graphs",

@@ -24,7 +24,7 @@ from haoline_analysis.model import Model
 from haoline_analysis.report import Measured, Profiled, Report
 from haoline_analysis.risks import find_risks
 from haoline_analysis.risks.custom import Rule
-from haoline_analysis.scenario import Scenario
+from haoline_analysis.scenario import GGUF_MIXES, Scenario
 from haoline_analysis.structure.dimensions import Binding
 
 _LEAST_PROFILED = 0.8  # of the FLOPs, for layer times to stand for the whole model
@@ -33,6 +33,8 @@ _LEAST_PROFILED = 0.8  # of the FLOPs, for layer times to stand for the whole mo
 def first_report(model: Model, scenario: Scenario, settings: Settings, rules: Sequence[Rule], triage: Triage) -> Report:
     """Analyse a model that has not been measured."""
     _check_tensorrt(model, scenario)
+    if scenario.quantization and scenario.precision:
+        raise HaolineError("--quantization and --precision both say how the weights are stored. Drop one of them.")
     return _report(model, scenario, settings, rules, triage, None, None)
 
 
@@ -95,6 +97,7 @@ def _report(
         found = scaling.scaled(found, measured.anchor)
     notes = (
         *_rebuild_notes(model, binding),
+        *_quantization_notes(scenario),
         *binding.notes,
         *settings.notes(scenario),
         *target_notes,
@@ -121,6 +124,15 @@ def _as_it_is(report: Report) -> Estimate | None:
     binding = model.dimensions.bind(scenario)
     found = estimate(model, binding, model.costs(binding.shapes), _device(model, scenario)[0], scenario)
     return scaling.scaled(found, report.anchor) if report.anchor and report.is_scaled else found
+
+
+def _quantization_notes(scenario: Scenario) -> Iterator[Note]:
+    if scenario.quantization is None or scenario.precision:
+        return
+    rest = "The embedding, the head and the routers stay in 16 bits."
+    if scenario.quantization in GGUF_MIXES:
+        rest = "Each tensor has the type that llama.cpp would give it."
+    yield Note(About.PRECISION, f"The weights are as if quantized to {scenario.quantization}, scales included. {rest}")
 
 
 def _rebuild_notes(model: Model, binding: Binding) -> Iterator[Note]:

@@ -15,7 +15,7 @@ from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.notes import About, Note
 from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.config.thresholds import THRESHOLDS
-from haoline_analysis.scenario import PRECISIONS, RUNTIMES, Scenario, parse_resolution
+from haoline_analysis.scenario import PRECISIONS, QUANTIZATIONS, RUNTIMES, Scenario, parse_resolution
 
 if TYPE_CHECKING:
     from haoline_analysis.model import Model
@@ -29,7 +29,17 @@ LLM_PROVIDERS = ("openai", "anthropic")
 
 # A cloned repository must not be able to choose where a digest, and an API key, are sent.
 _NOT_FOR_PROJECTS = ("llm.provider", "llm.base_url")
-_FILLED_KEYS = ("rebuild", "hardware", "precision", "runtime", "cuda_graphs", "batch_size", "sequence", "resolution")
+_FILLED_KEYS = (
+    "rebuild",
+    "hardware",
+    "precision",
+    "quantization",
+    "runtime",
+    "cuda_graphs",
+    "batch_size",
+    "sequence",
+    "resolution",
+)
 # The tensorrt setting is not copied into a scenario, where it would choose the runtime too.
 SCENARIO_KEYS = (*_FILLED_KEYS, "tensorrt")
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -58,6 +68,7 @@ def _count(value: str) -> int:
 OPTIONS: dict[str, Option] = {
     "hardware": Option(None, str, "a device"),
     "precision": _choice(PRECISIONS),
+    "quantization": _choice(QUANTIZATIONS),
     "runtime": _choice(RUNTIMES),
     "tensorrt": Option(None, releases.parse_version, releases.EXPECTED),
     "cuda_graphs": _switch(False),
@@ -119,7 +130,8 @@ class Settings:
         """A setting is a preference for any model, so unlike a flag it is passed over where it cannot apply."""
         for key in _FILLED_KEYS:
             built_in = model.graph.engine and (key == "runtime" or (key == "precision" and not scenario.rebuild))
-            if key in self.values and getattr(scenario, key) is None and not built_in:
+            is_settled = key in ("precision", "quantization") and (scenario.precision or scenario.quantization)
+            if key in self.values and getattr(scenario, key) is None and not (built_in or is_settled):
                 try:
                     filled = replace(scenario, **{key: self[key]})
                     model.under(filled).dimensions.bind(filled)

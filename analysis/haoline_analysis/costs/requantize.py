@@ -114,8 +114,6 @@ _MIXES: dict[str, tuple[str, tuple[Raise, ...]]] = {
     "q8_0": ("Q8_0", ()),
     "mxfp4_moe": ("Q8_0", ()),
 }
-GGUF_MIXES = tuple(_MIXES)
-NAMES = (*_SCHEMES, *_MIXES)
 
 
 def can_requantize(graph: Graph) -> bool:

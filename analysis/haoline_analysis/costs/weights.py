@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from haoline_analysis.graph import ABSENT
+from haoline_analysis.graph import ABSENT, Weight
 from haoline_analysis.structure.flow import Floats, Flow, sum_by
+
+
+def _bytes_of(weights: Sequence[Weight]) -> Floats:
+    return np.array([weight.bytes if weight.dtype else math.nan for weight in weights], dtype=np.float64)
 
 
 class Ownership:
@@ -38,12 +44,16 @@ class Ownership:
         self.owners = np.array(list(owners.values()), dtype=np.intp)
         weights = [graph.weights[stored] for stored in owners]
         self.counts = np.array([weight.parameters for weight in weights], dtype=np.float64)
-        self.stored_bytes = np.array(
-            [weight.bytes if weight.dtype else math.nan for weight in weights], dtype=np.float64
-        )
+        self.stored_bytes = _bytes_of(weights)
         self.is_matrix = np.array([sum(dim > 1 for dim in weight.shape) > 1 for weight in weights], dtype=bool)
         self._hidden = np.array([node.facts.hidden_weights for node in graph.nodes], dtype=bool)
         self.parameters = self.by_node(self.counts)
+
+    def with_weights(self, weights: Mapping[int, Weight]) -> Ownership:
+        """Give the same owners for the same tensors, stored in another way."""
+        twin = copy.copy(self)
+        twin.stored_bytes = _bytes_of([weights[tensor] for tensor in self.tensors.tolist()])
+        return twin
 
     def by_node(self, values: Floats) -> Floats:
         """Sum a figure of the weights onto their owners. NaN for a node that keeps its weights to itself."""

@@ -118,6 +118,7 @@ def scenario_document(report: Report) -> Json:
         "tensorrt": _tensorrt(report),
         "cuda_graphs": bool(report.scenario.cuda_graphs),
         "rebuild": bool(report.scenario.rebuild),
+        "quantization": report.scenario.quantization,
         "batch_size": sizes.get(Axis.BATCH),
         "sequence": sizes.get(Axis.SEQUENCE),
         "past": sizes.get(Axis.PAST),

@@ -31,7 +31,9 @@ def bench_file(
 ) -> Sweep:
     """Run a model. A batch after the first that fails, for want of memory say, ends the sweep."""
     # The file runs as it is, on this machine, whatever the settings would have an estimate assume.
-    settings = request.settings.without("hardware", "precision", "runtime", "tensorrt", "cuda_graphs", "rebuild")
+    settings = request.settings.without(
+        "hardware", "precision", "quantization", "runtime", "tensorrt", "cuda_graphs", "rebuild"
+    )
     report = replace(request, settings=settings).report(path)
     if not batches:
         return Sweep(benchmark(report, plan, progress, out_trace), [])
