@@ -207,6 +207,9 @@ class Builder:
         conflicts: dict[int, str] = {}
         for index, node in enumerate(self.nodes):
             faults = self._apply_rules(state, [(index, rules[index])]) if index in rules else {}
+            if node.function is Function.LOOP_INPUT and node.inputs[0] in self.weights and old[node.inputs[0]].shape:
+                # Nothing tells which sizes of a stored first state were the batch or the length.
+                state[node.outputs[0]] = Known(old[node.outputs[0]].dtype, None)
             moved = [t for t in node.inputs if t != ABSENT and state[t].shape != old[t].shape]
             inputs = [change_of(old[tensor].shape, state[tensor].shape) for tensor in moved]
             for tensor in (tensor for tensor in node.outputs if moved and tensor != ABSENT):

@@ -208,9 +208,19 @@ class ConfigWalker:
         if entry.inner is None:
             entry.inner = _LayerEntry(layer["layer"], entry.prefix + ("layer/" if self.by_class else ""))
         if layer.op == "SpectralNormalization":  # it changes the kernel only in training
+            vectors = self._power_vectors(entry)
             result = self._apply(entry.inner, path, layer.inputs)[0]
-            return layer.emit(Kind.VIEW, same, [result], list(self._weights(entry, path[-1]).values()))
+            return layer.emit(Kind.VIEW, same, [result], vectors)
         if layer["layer"]["class_name"] == "Dense":
             return self._apply(entry.inner, path, layer.inputs)[0]
         result = self._apply(entry.inner, path, [add_frames(layer)])[0]
         return layer.emit(Kind.VIEW, lambda y, x: (*x[:2], *y[1:]), [result, layer.inputs[0]])
+
+    def _power_vectors(self, entry: _LayerEntry) -> list[int]:
+        """Claim SpectralNormalization's own weight. A .keras file stores the inner kernel beside it a second time."""
+        if entry.weights is None:
+            own = [p for p in self.stored if re.match(rf"{re.escape(entry.prefix)}(vars/|.*vector_u)", p)]
+            held = {path: self.stored.pop(path) for path in own}
+            vectors = [path for path, (_, shape) in held.items() if shape[:-1] == (1,)]
+            entry.weights = {path: self.builder.weight(path, *held[path]) for path in vectors[-1:]}
+        return list(entry.weights.values())

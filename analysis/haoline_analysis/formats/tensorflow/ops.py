@@ -95,6 +95,7 @@ _TABLE: list[tuple[str, Kind, rules.Rule]] = [
     ("SpaceToDepth", Kind.MOVEMENT, lambda a, x: rules.shuffled(a, x, False)),
     ("OneHot", Kind.MOVEMENT, rules.one_hot),
     ("ScatterNd", Kind.MOVEMENT, lambda a, at, updates, shape: Known(updates.dtype, shape.value)),
+    ("SparseToDense", Kind.MOVEMENT, lambda a, at, shape, x, *_: Known(x.dtype, shape.value)),
     ("Real Imag", Kind.MOVEMENT, lambda a, x: Known("fp32", x.shape)),
     ("ComplexAbs", Kind.ELEMENTWISE, lambda a, x: Known("fp32", x.shape)),
     ("Tile", Kind.MOVEMENT, lambda a, x, times: Known(x.dtype, np.multiply(x.shape, times.value))),
@@ -176,6 +177,8 @@ FUNCTIONS = by_op(
 def facts_of(op: str, kind: Kind, a: rules.Attributes) -> NodeFacts:
     if kind in (Kind.CONV, Kind.DECONV):
         return NodeFacts(channel_axis=rules.channel_axis(a))
+    if "NonMaxSuppression" in op:
+        return NodeFacts(selects=True)
     if op == "Square":
         return NodeFacts(scalar=2)
     if op == "Einsum":

@@ -43,6 +43,7 @@ _ALIASES = {
 VARIABLES = {"VarHandleOp", "VariableV2", "Variable"}
 _CALLS = {"StatefulPartitionedCall", "PartitionedCall"}
 _LAST_WITHOUT_SCALARS = 21  # up to this version of GraphDef, an input's empty shape means any shape
+_UNTAKEN = -2  # in place of a tensor of a branch that never runs
 _OUTPUT_COUNTS = {"TopKV2": 2, "TensorArrayV3": 2, "DecodeWav": 2}
 _SECOND_OUTPUTS = ("indices", "idx", "batch_mean", "flow", "sample_rate")
 
@@ -53,7 +54,9 @@ def _input_dims(shape: Sequence[int]) -> list[int | Dim]:
 
 
 def _sizes(shape: Sequence[int] | None) -> tuple[int | None, ...] | None:
-    return None if shape is None else tuple(size if size >= 0 else None for size in shape)
+    if shape is None:
+        return None
+    return tuple(size if size >= 0 else None for size in shape)
 
 
 def _row_by_row(declared: Sequence[Any]) -> Rule:
@@ -112,6 +115,8 @@ class Traversal:
         def tensor(ref: str) -> int:
             name, *rest = ref.split(":")
             position = (int(rest[-1]) if rest else 0) + (len(rest) == 2 and rest[0] in _SECOND_OUTPUTS)
+            if made[name] == [_UNTAKEN]:
+                return _UNTAKEN
             made[name] += [self.builder.tensor(ref) for _ in range(len(made[name]), min(position + 1, 4096))]
             return made[name][position]
 
@@ -133,17 +138,30 @@ class Traversal:
             elif frame:
                 made |= self._frame(table, frame, dict(zip(frame.entering, map(tensor, refs), strict=True)), scope)
             else:
-                made[name] = self._node(table.nodes[name], [tensor(ref) for ref in refs], scope)
+                inputs = [tensor(ref) for ref in refs]
+                made[name] = self._routed(table.nodes[name], inputs) or self._node(table.nodes[name], inputs, scope)
         # A side effect hangs on a control edge, so it is looked for in the whole of a function.
         reached = table.nodes if self.calls else table.nodes.keys() & made.keys()
         self.unsafe |= UNSAFE.intersection(table.nodes[name].text(2) for name in reached)
-        return [tensor(ref) for ref in wanted]
+        results = {ref: tensor(ref) for ref in wanted}
+        return [self.builder.tensor(ref) if results[ref] == _UNTAKEN else results[ref] for ref in wanted]
+
+    def _routed(self, node: Message, inputs: Sequence[int]) -> list[int] | None:
+        """Follow a branch that a constant chooses, such as `is_training`. None for a node that has work to do."""
+        taken = [tensor for tensor in inputs if tensor != _UNTAKEN]
+        if len(taken) < len(inputs):
+            return taken[:1] if taken and node.text(2) == "Merge" else [_UNTAKEN]
+        if node.text(2) == "Switch" and (condition := self.builder.declared[inputs[1]].value) is not None:
+            return [_UNTAKEN, inputs[0]] if condition else [inputs[0], _UNTAKEN]
+        return None
 
     def _frame(
         self, table: NodeTable, frame: Frame, entering: Mapping[str, int], scope: tuple[str, ...]
     ) -> dict[str, list[int]]:
         """Write out a loop that is spelled with Enter, Merge, Switch and Exit, and return what each Exit gives."""
         variables = frame.variables
+        if _UNTAKEN in entering.values():
+            return {leaving: [_UNTAKEN] for variable in variables for leaving in variable.exits}
 
         def part(wanted: Sequence[str], inner: Sequence[int]) -> list[int]:
             given = {name: [tensor] for name, tensor in entering.items()}

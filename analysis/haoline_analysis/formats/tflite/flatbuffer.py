@@ -43,7 +43,7 @@ class Data:
 
 
 @dataclass(frozen=True, slots=True)
-class Tensor:
+class LiteTensor:
     name: str
     dtype: str | None
     shape: Shape  # where a size is open, this holds a placeholder
@@ -54,7 +54,7 @@ class Tensor:
 
 
 @dataclass(frozen=True, slots=True)
-class Operator:
+class LiteOperator:
     op: str
     is_custom: bool
     inputs: list[int]  # -1 for one that is left out
@@ -64,9 +64,9 @@ class Operator:
 
 
 @dataclass(frozen=True, slots=True)
-class Subgraph:
-    tensors: list[Tensor]
-    operators: list[Operator]
+class LiteGraph:
+    tensors: list[LiteTensor]
+    operators: list[LiteOperator]
     inputs: list[int]
     outputs: list[int]
 
@@ -112,14 +112,14 @@ class File:
     def __init__(self, data: mmap.mmap) -> None:
         model = tflite.Model.GetRootAs(data, 0)
         codes = [self._code(code) for code in _tables(model, "OperatorCodes")]
-        self.subgraphs: list[Subgraph] = []
+        self.subgraphs: list[LiteGraph] = []
         count = 0
         for graph in _tables(model, "Subgraphs"):
             count += graph.OperatorsLength() + graph.TensorsLength() // 4
             limits.check_count(count)
             tensors = [self._tensor(model, tensor, data) for tensor in _tables(graph, "Tensors")]
             operators = [self._operator(operator, codes) for operator in _tables(graph, "Operators")]
-            self.subgraphs.append(Subgraph(tensors, operators, _vector(graph, "Inputs"), _vector(graph, "Outputs")))
+            self.subgraphs.append(LiteGraph(tensors, operators, _vector(graph, "Inputs"), _vector(graph, "Outputs")))
         self.description = model.Description() or b""
         self.signatures = {
             text.clean(signature.SignatureKey() or b""): int(signature.SubgraphIndex())
@@ -134,16 +134,16 @@ class File:
         return _OPS.get(number, f"BUILTIN_{number}"), False
 
     @staticmethod
-    def _operator(operator: Any, codes: list[tuple[str, bool]]) -> Operator:
+    def _operator(operator: Any, codes: list[tuple[str, bool]]) -> LiteOperator:
         op, is_custom = codes[operator.OpcodeIndex()]
         options = b""
         if is_custom and 0 < operator.CustomOptionsLength() <= _MOST_CUSTOM_BYTES:
             options = bytes(_vector(operator, "CustomOptions"))
         inputs = _vector(operator, "Inputs")
-        return Operator(op, is_custom, inputs, _vector(operator, "Outputs"), _settings(operator), options)
+        return LiteOperator(op, is_custom, inputs, _vector(operator, "Outputs"), _settings(operator), options)
 
     @staticmethod
-    def _tensor(model: Any, tensor: Any, data: mmap.mmap) -> Tensor:
+    def _tensor(model: Any, tensor: Any, data: mmap.mmap) -> LiteTensor:
         limits.check_rank(tensor.ShapeLength())
         shape = tuple(_vector(tensor, "Shape"))
         signature = _vector(tensor, "ShapeSignature") or shape
@@ -155,7 +155,7 @@ class File:
                 raise IndexError("a tensor names a buffer that does not exist")
             stored = _data(model.Buffers(tensor.Buffer()), dtype, shape, tensor.Sparsity() is None, data)
         has_rank = bool(shape) or tensor.HasRank()
-        return Tensor(text.clean(tensor.Name() or b""), dtype, shape, sizes, has_rank, tensor.IsVariable(), stored)
+        return LiteTensor(text.clean(tensor.Name() or b""), dtype, shape, sizes, has_rank, tensor.IsVariable(), stored)
 
 
 def _data(buffer: Any, dtype: str | None, shape: Shape, is_dense: bool, data: mmap.mmap) -> Data | None:

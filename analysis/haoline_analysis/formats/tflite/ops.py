@@ -13,7 +13,7 @@ from haoline_analysis.formats.tensorflow import ops as tensorflow_ops
 from haoline_analysis.formats.tensorflow import protos
 from haoline_analysis.formats.tensorflow import rules as shared
 from haoline_analysis.formats.tflite import rules
-from haoline_analysis.formats.tflite.flatbuffer import Operator
+from haoline_analysis.formats.tflite.flatbuffer import LiteOperator
 from haoline_analysis.graph import Function, Kind
 
 # Each op that works as one of TensorFlow's does, and that op where it is more than another spelling.
@@ -60,6 +60,8 @@ _OWN: list[tuple[str, Kind, shared.Rule]] = [
     ("SPARSE_TO_DENSE", Kind.MOVEMENT, lambda s, at, shape, *_: Known(None, shape.value)),
     ("READ_VARIABLE", Kind.MOVEMENT, lambda s, handle: Known(None, s["shape"])),
     ("ASSIGN_VARIABLE", Kind.MOVEMENT, lambda s, handle, x: Known(None, x.shape)),
+    ("NON_MAX_SUPPRESSION_V4", Kind.OPAQUE, rules.suppressed(1)),
+    ("NON_MAX_SUPPRESSION_V5", Kind.OPAQUE, rules.suppressed(2)),
     ("VAR_HANDLE", Kind.CONSTANT, lambda s: Known(None, ())),
 ]
 _FUNCTIONS = by_op(
@@ -97,6 +99,8 @@ _FUNCTIONS = by_op(
     }
 )
 FUSED = {1: Function.MAX, 2: Function.CLIP, 3: Function.CLIP, 4: Function.TANH}  # by FusedActivationFunction
+_DETECTIONS = "TFLite_Detection_PostProcess"
+SELECTING = (_DETECTIONS, "NON_MAX_SUPPRESSION", "FlexNonMaxSuppression", "FlexCombinedNonMaxSuppression")
 _FLEX = "Flex"  # before the name of a TensorFlow op that the file carries as it is
 
 
@@ -108,14 +112,14 @@ def _twin(entry: str) -> tuple[str, tuple[Kind, shared.Rule]]:
 _BUILTINS = dict(map(_twin, _TWINS.split())) | {op: (kind, rule) for ops, kind, rule in _OWN for op in ops.split()}
 
 
-class Meaning(NamedTuple):
+class LiteMeaning(NamedTuple):
     kind: Kind = Kind.OPAQUE
     function: Function = Function.OTHER
     rule: shared.Rule | None = None
     settings: Mapping[str, Any] = {}  # that the rule takes
 
 
-def meaning_of(operator: Operator) -> Meaning:
+def meaning_of(operator: LiteOperator) -> LiteMeaning:
     """Say what an operator does. One that is not listed is opaque."""
     op = operator.op
     if operator.is_custom:
@@ -123,24 +127,30 @@ def meaning_of(operator: Operator) -> Meaning:
     function = _FUNCTIONS.get(op, Function.OTHER)
     is_basic_cell = op == "LSTM" and operator.settings.get("KernelType")  # it has other operands
     if op not in _BUILTINS or is_basic_cell:
-        return Meaning(function=function)
+        return LiteMeaning(function=function)
     kind, rule = _BUILTINS[op]
-    return Meaning(kind, function, rule, {_ATTRIBUTES.get(key, key): value for key, value in operator.settings.items()})
+    return LiteMeaning(
+        kind, function, rule, {_ATTRIBUTES.get(key, key): value for key, value in operator.settings.items()}
+    )
 
 
-def _custom(operator: Operator) -> Meaning:
+def _custom(operator: LiteOperator) -> LiteMeaning:
     options = operator.custom_options
     if operator.op == "Convolution2DTransposeBias" and len(options) >= 12:
         padding, across, down = struct.unpack_from("<3i", options)
         settings = {"Padding": padding - 1, "StrideW": across, "StrideH": down}
-        return Meaning(Kind.DECONV, Function.OTHER, rules.transposed_with_bias, settings)
+        return LiteMeaning(Kind.DECONV, Function.OTHER, rules.transposed_with_bias, settings)
+    if operator.op == _DETECTIONS and options:
+        written_options = flexbuffers.GetRoot(options).AsMap
+        counts = {key: written_options[key].AsInt for key in ("max_detections", "max_classes_per_detection")}
+        return LiteMeaning(rule=rules.detections, settings=counts)
     name = operator.op.removeprefix(_FLEX)
     if name == operator.op or not options:
-        return Meaning()
+        return LiteMeaning()
     function = tensorflow_ops.FUNCTIONS.get(name, Function.OTHER)
     if name not in tensorflow_ops.OPS:
-        return Meaning(function=function)
+        return LiteMeaning(function=function)
     written = bytes(flexbuffers.GetRoot(options).AsVector[1].AsStringBytes)
     attributes = protos.Message(written, 0, len(written)).mapping(5)
     kind, rule = tensorflow_ops.OPS[name]
-    return Meaning(kind, function, rule, {key: protos.attribute(value) for key, value in attributes.items()})
+    return LiteMeaning(kind, function, rule, {key: protos.attribute(value) for key, value in attributes.items()})

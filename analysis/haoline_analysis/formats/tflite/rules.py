@@ -104,6 +104,17 @@ def svdf(s: Settings, x: Known, features: Known, *_: Known) -> Known:
     return Known(None, (x.shape[0], features.shape[0] // s["Rank"]))
 
 
+def detections(s: Settings, boxes: Known, *_: Known) -> list[Known]:
+    """Boxes, classes and scores, padded to the most that can be found, and how many were."""
+    found = (boxes.shape[0], s["max_detections"] * s["max_classes_per_detection"])
+    return [Known(None, shape) for shape in ((*found, 4), found, found, found[:1])]
+
+
+def suppressed(lists: int) -> rules.Rule:
+    """Give `lists` results that are padded to the most boxes that can be kept, and how many were."""
+    return lambda s, boxes, scores, most, *_: [*[Known(None, (most.value.item(),))] * lists, Known(None, ())]
+
+
 def list_part(is_head: bool) -> rules.Rule:
     """A loop writes to a list by joining the items before and after the new one. These are the first pass's."""
     return lambda s, items, *_: Known(None, (0 if is_head else items.shape[0] - 1, *items.shape[1:]))

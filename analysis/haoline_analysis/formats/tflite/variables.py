@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from haoline_analysis.formats.tflite.flatbuffer import File, Operator, Subgraph, Tensor
+from haoline_analysis.formats.tflite.flatbuffer import File, LiteGraph, LiteOperator, LiteTensor
 
 Name = tuple[str, str]  # a container, and a name in it
 
 
-def name_of(handle: Operator) -> Name:
+def name_of(handle: LiteOperator) -> Name:
     return handle.settings.get("Container") or "", handle.settings.get("SharedName") or ""
 
 
-def called_by(operator: Operator) -> list[int]:
+def called_by(operator: LiteOperator) -> list[int]:
     """List the subgraphs that an operator runs."""
     return [value for key, value in operator.settings.items() if key.endswith("SubgraphIndex")]
 
 
-def _assignments(graph: Subgraph) -> Iterator[tuple[Name | None, Tensor]]:
+def _assignments(graph: LiteGraph) -> Iterator[tuple[Name | None, LiteTensor]]:
     """The name is None where the handle is an argument of the subgraph."""
     handles = {operator.outputs[0]: name_of(operator) for operator in graph.operators if operator.op == "VAR_HANDLE"}
     for operator in graph.operators:
@@ -26,7 +26,7 @@ def _assignments(graph: Subgraph) -> Iterator[tuple[Name | None, Tensor]]:
             yield handles.get(operator.inputs[0]), graph.tensors[operator.inputs[1]]
 
 
-def initial_values(file: File) -> dict[Name, Tensor]:
+def initial_values(file: File) -> dict[Name, LiteTensor]:
     """Find what CALL_ONCE puts in each variable."""
     once = {n for g in file.subgraphs for call in g.operators if call.op == "CALL_ONCE" for n in called_by(call)}
     assigned = (pair for number in sorted(once) for pair in _assignments(file.subgraphs[number]))

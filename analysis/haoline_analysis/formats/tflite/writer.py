@@ -16,7 +16,7 @@ from haoline_analysis.formats.builder import Builder, Known, Rule
 from haoline_analysis.formats.tensorflow import control
 from haoline_analysis.formats.tensorflow import ops as tensorflow_ops
 from haoline_analysis.formats.tflite import ops, rules, variables
-from haoline_analysis.formats.tflite.flatbuffer import File, Operator, Subgraph, Tensor
+from haoline_analysis.formats.tflite.flatbuffer import File, LiteGraph, LiteOperator, LiteTensor
 from haoline_analysis.graph import ABSENT, PRODUCTS, Dim, Function, Kind, Location, NodeFacts, Region, shared_scope
 
 _NEVER_LEARNED = ("int32", "int64", "uint32", "uint64", "bool", "string")  # unless a layer takes it as its bias
@@ -25,16 +25,17 @@ _ROLES = {"x": 0, "weight": 1, "bias": 2}
 _TRANSPOSED_ROLES = {"x": 2, "weight": 1, "bias": 3}
 
 
-def _input_dims(tensor: Tensor) -> list[int | Dim]:
+def _input_dims(tensor: LiteTensor) -> list[int | Dim]:
     """The converter writes 1 for a size that it does not know, which is no size to assume for an image or a text."""
     dims: list[int | Dim] = []
     for axis, (size, stored) in enumerate(zip(tensor.sizes, tensor.shape, strict=True)):
         name = "" if axis else "batch"
-        dims.append(Dim(name, stored if stored > 1 else None) if size is None else size)
+        default = stored if stored > 1 else None
+        dims.append(Dim(name, default) if size is None else size)
     return dims
 
 
-def _bound(meaning: ops.Meaning, settings: Mapping[str, Any]) -> Rule | None:
+def _bound(meaning: ops.LiteMeaning, settings: Mapping[str, Any]) -> Rule | None:
     """The file gives every tensor's type, so a rule gives only shapes and values."""
     if (infer := meaning.rule) is None:
         return None
@@ -48,7 +49,7 @@ def _bound(meaning: ops.Meaning, settings: Mapping[str, Any]) -> Rule | None:
     return rule
 
 
-def _list_parts(graph: Subgraph) -> dict[int, bool]:
+def _list_parts(graph: LiteGraph) -> dict[int, bool]:
     """Find the slices that a write to a list is spelled with: True for the items before it, False for those after."""
     sliced = {operator.outputs[0]: operator.inputs[0] for operator in graph.operators if operator.op == "SLICE"}
     parts: dict[int, bool] = {}
@@ -61,13 +62,14 @@ def _list_parts(graph: Subgraph) -> dict[int, bool]:
     return parts
 
 
-def _facts(operator: Operator, meaning: ops.Meaning, operands: Sequence[Tensor | None]) -> NodeFacts:
+def _facts(operator: LiteOperator, meaning: ops.LiteMeaning, operands: Sequence[LiteTensor | None]) -> NodeFacts:
     op = operator.op
     kind = meaning.kind
     settings = operator.settings
     shapes = [tensor.shape if tensor else () for tensor in operands]
     if kind is Kind.OPAQUE:
-        return NodeFacts(hidden_weights=operator.is_custom and not op.startswith(_WEIGHTLESS))
+        is_hidden = operator.is_custom and not op.startswith(_WEIGHTLESS)
+        return NodeFacts(hidden_weights=is_hidden, selects=op.startswith(ops.SELECTING))
     if operator.is_custom:
         return tensorflow_ops.facts_of(op.removeprefix("Flex"), kind, meaning.settings)
     if op == "DEPTHWISE_CONV_2D":
@@ -118,7 +120,7 @@ class Writer:
         builder.node(name, "Signature", Kind.VIEW, results, (), scope=(name,))
         builder.regions.append(lambda state: Region(owner, name, range(start, owner), 0))
 
-    def _checked(self, number: int) -> Subgraph:
+    def _checked(self, number: int) -> LiteGraph:
         def calls(number: int) -> Iterator[int | None]:
             for operator in self.file.subgraphs[number].operators:
                 yield from (*variables.called_by(operator), None)
@@ -134,7 +136,7 @@ class Writer:
             call.add(operator)
         return [call.read(index) for index in graph.outputs]
 
-    def stored(self, tensor: Tensor) -> int:
+    def stored(self, tensor: LiteTensor) -> int:
         """Add a constant, once however many tensors share its bytes."""
         data = tensor.data
         key = (data.offset, tensor.dtype, tensor.shape) if data else id(tensor)
@@ -168,7 +170,7 @@ class Writer:
 class _Call:
     """One call of a subgraph, and the Builder's tensor for each of its own."""
 
-    def __init__(self, writer: Writer, graph: Subgraph, arguments: Sequence[int], scope: tuple[str, ...]) -> None:
+    def __init__(self, writer: Writer, graph: LiteGraph, arguments: Sequence[int], scope: tuple[str, ...]) -> None:
         self.writer = writer
         self.builder = writer.builder
         self.graph = graph
@@ -176,7 +178,7 @@ class _Call:
         self.tensors = {-1: ABSENT} | dict(zip(graph.inputs, arguments, strict=True))
         self.list_parts = _list_parts(graph) if scope else {}
 
-    def _described(self, index: int) -> Tensor:
+    def _described(self, index: int) -> LiteTensor:
         if not 0 <= index < len(self.graph.tensors):
             raise IndexError("an op names a tensor that does not exist")
         return self.graph.tensors[index]
@@ -195,7 +197,7 @@ class _Call:
         self.tensors[index] = self.builder.tensor(tensor.name, tensor.dtype, tensor.sizes if tensor.has_rank else None)
         return self.tensors[index]
 
-    def add(self, operator: Operator) -> None:
+    def add(self, operator: LiteOperator) -> None:
         # Ops have no names. An output is named after the ops that were fused into it.
         first = self._described(operator.outputs[0]).name if operator.outputs else ""
         name = first.partition(";")[0] or operator.op
@@ -207,7 +209,7 @@ class _Call:
         for index, result in zip(operator.outputs, results, strict=True):
             self.tensors[index] = result
 
-    def _structured(self, operator: Operator, name: str, inputs: Sequence[int]) -> list[int] | None:
+    def _structured(self, operator: LiteOperator, name: str, inputs: Sequence[int]) -> list[int] | None:
         """Write out an op that is not one node, and return its results. Any other gives None."""
         op = operator.op
         settings = operator.settings
@@ -237,7 +239,7 @@ class _Call:
             return [writer.stored(writer.initial[variable])]  # what a run never changes is a weight
         return None
 
-    def _named(self, operator: Operator, results: list[int]) -> list[int]:
+    def _named(self, operator: LiteOperator, results: list[int]) -> list[int]:
         """Give the results of the last node the names and fixed sizes that the file has for them."""
         own = set(self.builder.nodes[-1].outputs)
         for tensor, result in zip(map(self._described, operator.outputs), results, strict=True):
@@ -246,7 +248,7 @@ class _Call:
                 self.builder.declared[result] = Known(tensor.dtype, tensor.sizes if tensor.has_rank else None)
         return results
 
-    def _plain(self, operator: Operator, name: str, inputs: list[int]) -> None:
+    def _plain(self, operator: LiteOperator, name: str, inputs: list[int]) -> None:
         op = operator.op
         meaning = ops.meaning_of(operator)
         outputs = [self._made(index) for index in operator.outputs]
