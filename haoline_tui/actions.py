@@ -171,7 +171,11 @@ DEVICES = _group(
     Action("enter", "in the table: use that device", {}, hint="use this device"),
     Action("s", "in the table: sort by latency", {"s": "sort"}, hint="sort"),
 )
-HARDWARE = _group("Hardware", Action("v", "roofline, then each sweep", {"v": "next_plot"}, hint="next plot"))
+HARDWARE = _group(
+    "Hardware",
+    Action("a", "ask what carries a load in time", {"a": "demand"}, hint="deploy", command="Plan a deployment"),
+    Action("v", "roofline, then each sweep", {"v": "next_plot"}, hint="next plot"),
+)
 SUMMARY = _group(
     "Summary",
     Action("w", "write with the LLM; esc cancels", {"w": "write(False)"}, hint="write with LLM"),

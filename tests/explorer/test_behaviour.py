@@ -26,7 +26,7 @@ async def test_a_value_can_be_typed_and_a_bad_one_is_explained(zoo):
     async with explore(zoo("resnet50")) as driver:
         await driver.press("shift+tab enter")
         await driver.type("RTX 4090")
-        await driver.press("enter k enter 4 8 x 6 4 enter")
+        await driver.press("enter k k enter 4 8 x 6 4 enter")
         assert (
             driver.explorer.report.to_dict()["scenario"].items()
             >= {"hardware": "rtx4090", "resolution": [48, 64]}.items()
@@ -53,11 +53,14 @@ async def test_the_mouse_moves_sliders_tabs_and_rows(zoo):
         assert "Roofline" in driver.text()
 
 
-async def test_a_fixed_dimension_says_so(zoo):
+async def test_a_fixed_slider_turns_the_rebuild_on_and_off(zoo):
     async with explore(zoo("vit_base")) as driver:
         await driver.press("z")
-        assert "Resolution 224×224 (fixed)" in driver.text()
-        assert "The model fixes its resolution" in driver.text()
+        assert "As if exported again  against the file as it is" in driver.text()
+        assert driver.explorer.report.scenario.resolution == (256, 256)
+        await driver.press("Z")
+        assert "As if" not in driver.text()
+        assert not driver.explorer.report.scenario.rebuild
         await driver.press("t")
         assert "no sequence dimension" in driver.text()
 

@@ -21,7 +21,8 @@ from haoline_analysis.formats.onnx.values import DTYPES, Values
 from haoline_analysis.formats.onnx.wire import read_model
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.properties import properties
-from haoline_analysis.graph import ABSENT, Dim, Graph, Port
+from haoline_analysis.graph import ABSENT, Dim, Graph, Port, Shape
+from haoline_analysis.scenario import LARGEST_SIZE, parse_sizes
 
 
 def read(path: Path, options: Options) -> Graph:
@@ -36,7 +37,7 @@ def read(path: Path, options: Options) -> Graph:
     program = Program(model, store)
     declared = {text.clean(port.name): port.type for port in model.graph.input}
     types = {tensor: declared[program.tensors[tensor]] for tensor in program.main.inputs if tensor != ABSENT}
-    inputs = [_port(program.tensors[t], t, proto, _channels(program, t)) for t, proto in types.items()]
+    inputs = [_port(program.tensors[t], t, proto, _image_size(model)) for t, proto in types.items()]
     results = zip(model.graph.output, program.main.outputs, strict=True)
     resolver = Resolver(program, values, [(port, types[port.tensor].tensor_type.elem_type) for port in inputs])
     optimized.size_experts(program, resolver, inputs)
@@ -52,7 +53,7 @@ def read(path: Path, options: Options) -> Graph:
         nodes=program.nodes,
         tensors=program.tensors,
         inputs=inputs,
-        outputs=[_port(text.clean(port.name), tensor, port.type, None) for port, tensor in results if tensor != ABSENT],
+        outputs=[_port(text.clean(port.name), tensor, port.type, ()) for port, tensor in results if tensor != ABSENT],
         weights=weights_of(program, resolver, store),
         resolve=resolver,
         top_level_nodes=len(model.graph.node),
@@ -70,9 +71,10 @@ def read(path: Path, options: Options) -> Graph:
     )
 
 
-def _port(name: str, tensor: int, proto: onnx.TypeProto, channels: int | None) -> Port:
+def _port(name: str, tensor: int, proto: onnx.TypeProto, image_size: Shape) -> Port:
     declared = proto.tensor_type
-    dims = tuple(_dim(dim, channels if position == 1 else None) for position, dim in enumerate(declared.shape.dim))
+    defaults = dict(enumerate(image_size, 2)) if len(declared.shape.dim) == 4 else {}
+    dims = tuple(_dim(dim, defaults.get(position)) for position, dim in enumerate(declared.shape.dim))
     return Port(name, tensor, DTYPES.get(declared.elem_type), dims if declared.HasField("shape") else None)
 
 
@@ -87,10 +89,8 @@ def _symbol(name: str) -> str:
     return "" if name in ("?", "-1", "None", "*") else name
 
 
-def _channels(program: Program, tensor: int) -> int | None:
-    """The channel count that the first convolution expects, for an input that leaves it open."""
-    for node in program.nodes[:256]:
-        if node.op == "Conv" and node.operand("x") == tensor and node.operand("weight") in program.stored:
-            per_group = program.stored[node.operand("weight")].dim(1)
-            return per_group and per_group * node.facts.groups
-    return None
+def _image_size(model: onnx.ModelProto) -> Shape:
+    """The height and width that Ultralytics records as imgsz, or nothing."""
+    stated = next((entry.value for entry in model.metadata_props if entry.key == "imgsz"), "")
+    sizes = parse_sizes(text.clean(stated)) or ()
+    return (sizes[0], sizes[-1]) if 0 < len(sizes) <= 2 and all(0 < size <= LARGEST_SIZE for size in sizes) else ()
