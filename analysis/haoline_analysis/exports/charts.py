@@ -48,6 +48,13 @@ def _bars(
 
 
 def of_report(report: Report) -> Iterator[Chart]:
+    """Give a report's own charts, and those of its what-ifs."""
+    yield from as_analysed(report)
+    yield from _of_sweeps(report)
+
+
+def as_analysed(report: Report) -> Iterator[Chart]:
+    """Give the charts that need no further analysis."""
     model = report.model
     ops = Counter(model.graph.nodes[index].op for index in model.walker.data).most_common()
     yield from _bars("operators", "Operators", ops, "{:,.0f}".format)
@@ -81,6 +88,9 @@ def of_report(report: Report) -> Iterator[Chart]:
             points,
             (True, True),
         )
+
+
+def _of_sweeps(report: Report) -> Iterator[Chart]:
     swept = plan(report)
     for name, axis, sweep in (
         ("batch", Axis.BATCH, swept.batches),

@@ -34,7 +34,8 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             raise
         return {"figures": {"error": f"It {error.predicate.removesuffix('.')}"}}  # the row already names it
     files.write_atomic(Path(f"{request['report']}.json"), dumps(report.to_dict()))
-    document = reports.describe(report, list(charts.of_report(report)))
+    # The charts of what-ifs would take five times as long as the analysis.
+    document = reports.describe(report, list(charts.as_analysed(report)))
     files.write_atomic(Path(f"{request['report']}.html"), html.render(document))
     readings = {figure.key: reading(report, figure) for figure in index.COLUMNS}
     values = {key: value for key, (value, _) in readings.items()}
