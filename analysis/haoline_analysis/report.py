@@ -237,6 +237,14 @@ class Report:
     def unsettled(self) -> list[Finding]:
         return [finding for finding in self.risks if not self.decision(finding).state.settled]
 
+    def main_node(self, finding: Finding) -> int | None:
+        """The node to show for a finding: its slowest, then its largest, and of equals the first."""
+
+        def cost(index: int) -> list[float]:
+            return [np.nan_to_num(self.figures[name][index]) for name in ("time_ms", "flops")]
+
+        return max(finding.nodes, key=cost, default=None)
+
     def alive_at_peak(self) -> list[tuple[int, int]]:
         """The tensors alive at the peak and their bytes, largest first."""
         node = self.footprint.peak_node

@@ -12,7 +12,8 @@ import numpy as np
 from haoline_analysis import Report
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.diagram.gutter import Gutter, gutter_of
-from haoline_analysis.graph import ABSENT
+from haoline_analysis.diagram.wires import is_plumbing
+from haoline_analysis.graph import ABSENT, Kind
 from haoline_analysis.structure.flow import Ints
 
 SORTS = (None, "time_ms", "flops", "parameters", "activation_bytes")  # None: the model's own order
@@ -100,11 +101,19 @@ class TreeState:
                 repeats *= chain[-1].repeats
                 chain.append(first)
             needed = 2 * (len(chain) - 1) + len(chain[-1].children)
-            if needed <= room and chain[-1].kind not in units:
+            is_worth_it = chain[-1].kind not in units and (len(chain) > 1 or not self._is_one_layer(chain[0]))
+            if needed <= room and is_worth_it:
                 room -= needed
                 self.open.update(chain)
                 offer(chain[-1], not is_off_path, repeats)
         self.rebuild()
+
+    def _is_one_layer(self, block: Block) -> bool:
+        """Such as a product and its bias."""
+        parts = [child for child in block.children if not is_plumbing(child)]
+        if len(parts) != 2 or isinstance(parts[0], Block) or isinstance(parts[1], Block):
+            return False
+        return self.report.model.graph.nodes[parts[1]].kind is Kind.ELEMENTWISE
 
     def rebuild(self) -> None:
         if self.flat:

@@ -11,7 +11,7 @@ from haoline_analysis import Report
 from haoline_analysis.base import text
 from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item, Rollup
-from haoline_analysis.diagram.captions import gist
+from haoline_analysis.diagram.captions import kind_of
 from haoline_analysis.diagram.gutter import DOT, INPUT, OUTPUT
 from haoline_analysis.diagram.wires import has_data_flow, is_plumbing, result_of
 from haoline_analysis.exports import outline
@@ -136,9 +136,9 @@ def _name(state: TreeState, row: ShownItem, width: int) -> Line:
     indent = " " * min(2 * max(row.depth - 1, 0), width // 2)
     marker, name, style = _label(state, item)
     room = width - len(indent) - len(marker)
-    kind = "" if item is state.tree.root else outline.kind_of(report, item)
-    if isinstance(item, Block) and item.kind == "module" and item not in state.open:
-        kind = gist(report.model, item)
+    kind = outline.kind_of(report, item) if is_plumbing(item) else kind_of(report.model, item)
+    if isinstance(item, Block) and item in state.open and item.kind in ("module", "model"):
+        kind = ""  # its children say it better
     name = look.fit(name, room).rstrip()
     room -= look.width_of([(name, PLAIN)])
     return [

@@ -23,7 +23,6 @@ from haoline_tui.widgets.tab import Notice
 _PAN_COLUMNS = 12
 _PAN_ROWS = 4
 _MARGIN_ROWS = 3  # kept in view around the cursor, for its edges
-_MOST_PAGES = 2  # a longer diagram starts with flat boxes, so that its shape can be seen
 
 
 class DiagramView(Scrolling):
@@ -41,7 +40,7 @@ class DiagramView(Scrolling):
         self.level: Level | None = None
         self.cursor = 0
         self.left = 0
-        self.is_flat: bool | None = None  # None: as the height suggests
+        self.is_flat = False
         self._is_preview = False  # it shows the inside of the tree's selection, so no box is selected yet
         self._drawing: Drawing | None = None
 
@@ -50,9 +49,7 @@ class DiagramView(Scrolling):
         """Made when first needed, so that a hidden pane costs nothing."""
         if self._drawing is None:
             assert self.level is not None
-            self._drawing = Drawing(self.report, self.level, self.width, bool(self.is_flat))
-            if self.is_flat is None and self._drawing.layout.height > _MOST_PAGES * self.height:
-                self._drawing = Drawing(self.report, self.level, self.width, is_flat=True)
+            self._drawing = Drawing(self.report, self.level, self.width, self.is_flat)
         return self._drawing
 
     @property

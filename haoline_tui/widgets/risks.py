@@ -80,8 +80,8 @@ class RiskList(RowList):
         ]
 
     def action_choose(self) -> None:
-        if self.finding and self.finding.nodes:
-            self.post_message(Pager.Followed(self.finding.nodes[0]))
+        if self.finding and (node := self.tab.report.main_node(self.finding)) is not None:
+            self.post_message(Pager.Followed(node))
         elif self.finding:
             self.post_message(Notice("This finding is about the whole model, not a node."))
 

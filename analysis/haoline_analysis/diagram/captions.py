@@ -51,7 +51,10 @@ def gist(model: Model, item: Item) -> str:
         return ""  # a count would be taken for that of one repeat
     nouns = model.once(_nouns)[model.tree.nodes(item)]
     counts = np.bincount(nouns[nouns >= 0])
-    return text.plural(int(counts.max()), list(_NOUNS.values())[counts.argmax()]) if counts.any() else ""
+    if not counts.any():
+        return ""
+    noun = list(_NOUNS.values())[counts.argmax()]
+    return noun if counts.max() == 1 else text.plural(int(counts.max()), noun)
 
 
 def _nouns(model: Model) -> Ints:
@@ -59,7 +62,8 @@ def _nouns(model: Model) -> Ints:
     return np.array([numbers.get(node.kind, -1) for node in model.graph.nodes], dtype=np.intp)
 
 
-def _kind(model: Model, part: Part) -> str:
+def kind_of(model: Model, part: Part) -> str:
+    """Say what a part is, when its name does not say."""
     if isinstance(part, Run):
         return text.plural(part.stop - part.start, "part")
     if isinstance(part, int):
@@ -141,7 +145,7 @@ def captions(report: Report, level: Level) -> list[Caption]:
             Caption(
                 name=name_of(model, part),
                 label=label,
-                kind=_kind(model, part),
+                kind=kind_of(model, part),
                 time=time,
                 share=ms / total if total else 0.0,
                 precision=precision_of(report, nodes),

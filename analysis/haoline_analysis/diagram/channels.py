@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 
@@ -72,18 +72,25 @@ def _assign_tracks(passages: Sequence[Passage]) -> int:
     return max((passage.track + 1 for passage in done), default=1)
 
 
+def _label_spots(passage: Passage, rows: int) -> Iterator[tuple[int, int]]:
+    """Beside the line where it leaves its box if possible, else further along it."""
+    yield passage.top + 2, 0
+    yield passage.top - passage.label - 1, 0
+    if len(passage.bottoms) == 1:
+        yield from ((max(passage.cells(row)) + 2, row) for row in range(rows))
+
+
 def _place_labels(passages: Sequence[Passage], rows: int) -> bool:
-    """Put each label just right of its own line. False if one has no room."""
+    """False if a label has no room."""
     used = [{x for passage in passages for x in passage.cells(row)} for row in range(rows)]
-    for passage in passages:
-        if not passage.label:
-            continue
-        for row in range(rows):
-            x = max(passage.cells(row))
-            needed = range(x + 1, x + passage.label + 3)
+    for passage in (each for each in passages if each.label):
+        for x, row in _label_spots(passage, rows):
+            # Two clear cells on the far side, so that it is plain which line it belongs to.
+            before = 1 if x > passage.top or row else 2
+            needed = range(x - before, x + passage.label + 3 - before)
             if used[row].isdisjoint(needed):
                 used[row].update(needed)
-                passage.label_at = (x + 2, row)
+                passage.label_at = (x, row)
                 break
         else:
             return False

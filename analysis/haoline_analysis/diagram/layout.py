@@ -14,6 +14,8 @@ from haoline_analysis.diagram.ranking import Edge, Net, Size, rank
 
 Point = tuple[int, int]
 
+_LANES_ROOM = 6  # columns kept for the lines that pass a rank
+
 
 class Rectangle(NamedTuple):
     x: int
@@ -47,34 +49,44 @@ class Layout:
     labels: Mapping[int, Point]  # by box: where the text on the line that leaves it starts
 
 
-def lay_out(sizes: Sequence[Size], edges: Sequence[Edge], width: int) -> Layout:
-    """Lay out a graph of up to about a hundred boxes. It is wider than `width` only where the graph is wide."""
+def lay_out(sizes: Sequence[Size], edges: Sequence[Edge], width: int, may_stagger: bool = True) -> Layout:
+    """Lay out a graph of up to about a hundred boxes.
+
+    Branches stand side by side. If that is wider than `width`, they may be staggered, which is longer and narrower.
+    """
     if not sizes:
         return Layout(0, 0, [], [], {}, {})
     degrees = Counter(box for edge in edges for box in edge)
     sizes = [size._replace(width=max(size.width, 2 * degrees[box] + 5)) for box, size in enumerate(sizes)]
-    ranks, nets = rank(sizes, edges, width)
-    placement = place(sizes, ranks, nets, width)
+    ranks, nets = rank(sizes, edges, None)
+    spread = _arrange(sizes, ranks, nets, place(sizes, ranks, nets, width))
+    if spread.width <= width or not may_stagger:
+        return spread
+    ranks, nets = rank(sizes, edges, width - _LANES_ROOM)
+    staggered = _arrange(sizes, ranks, nets, place(sizes, ranks, nets, width, boxes_first=True))
+    # Panning hides less of the structure than staggering that does not even fit.
+    return staggered if staggered.width <= max(width, spread.width // 2) else spread
+
+
+def _arrange(sizes: Sequence[Size], ranks: Sequence[int], nets: Sequence[Net], placement: Placement) -> Layout:
     passages = [_channel(number, sizes, ranks, nets, placement) for number in range(max(ranks) + 1)]
-    tops = []  # of each box
+    rank_tops = []
     channel_tops = []
     y = 0
-    rank_tops = []
     for number, channel in enumerate(passages):
         rank_tops.append(y)
         y += max(size.height for size, own in zip(sizes, ranks, strict=True) if own == number)
         channel_tops.append(y)
         y += channels.route(list(channel.values()))
+    lefts = [centre - own // 2 for centre, own in zip(placement.centres, placement.widths, strict=True)]
+    labels = [passage.label_at[0] for channel in passages for passage in channel.values() if passage.label_at]
+    shift = -min([*lefts, *placement.trunks.values(), *labels])
     uppers = {net.upper for net in nets}
+    boxes = []
     for box, size in enumerate(sizes):
         is_input = size.is_terminal and box in uppers
-        tops.append(channel_tops[ranks[box]] - size.height if is_input else rank_tops[ranks[box]])
-    lefts = [centre - own // 2 for centre, own in zip(placement.centres, placement.widths, strict=True)]
-    shift = -min([*lefts, *placement.trunks.values()])
-    boxes = [
-        Rectangle(left + shift, top, own, size.height)
-        for left, top, own, size in zip(lefts, tops, placement.widths, sizes, strict=True)
-    ]
+        top = channel_tops[ranks[box]] - size.height if is_input else rank_tops[ranks[box]]
+        boxes.append(Rectangle(lefts[box] + shift, top, placement.widths[box], size.height))
     return _assemble(sizes, boxes, ranks, nets, passages, channel_tops, shift)
 
 

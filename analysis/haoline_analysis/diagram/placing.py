@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from haoline_analysis.diagram.ranking import BOX_GAP, Net, Size
@@ -18,7 +19,7 @@ _CROSSING_COST = 40  # as much as this many cells of line
 _BEND_COST = 6
 _OVERFLOW_COST = 3  # for each cell beyond the width
 _CANDIDATES = 6
-_PASSES = 3
+_PASSES = 2
 
 
 class Placement(NamedTuple):
@@ -41,6 +42,10 @@ class _Column:
     claims: list[_Claim] = field(default_factory=list)
     links: list[_Link] = field(default_factory=list)
     x: int | None = None
+
+    @cached_property
+    def reach(self) -> tuple[int, int]:
+        return min(claim.left for claim in self.claims), max(claim.right for claim in self.claims)
 
     @property
     def length(self) -> int:
@@ -81,12 +86,10 @@ class _Placer:
         self.trunk_of: dict[int, _Column] = {}
         self.channels: dict[int, list[_Link]] = defaultdict(list)
         self.rows: dict[int, list[tuple[_Column, _Claim]]] = defaultdict(list)
-        last_boxes = set()
         for chain in _chains(sizes, ranks, nets):
             self._add_chain(chain, sizes, ranks)
-            last_boxes.add(chain[-1])
         for number, net in enumerate(nets):
-            self._add_net(number, net, ranks, goes_straight=net.upper in last_boxes and not net.is_backward)
+            self._add_net(number, net, ranks, sizes[net.upper].label)
         for column in self.columns:
             for claim in column.claims:
                 self.rows[claim.row].append((column, claim))
@@ -100,19 +103,18 @@ class _Placer:
             if not sizes[box].is_terminal:
                 self.widths[box] = widest
             half = self.widths[box] // 2
-            column.claims.append(_Claim(2 * ranks[box], -half, max(half, sizes[box].label + 1), None))
+            column.claims.append(_Claim(2 * ranks[box], -half, half, None))
 
-    def _add_net(self, number: int, net: Net, ranks: Sequence[int], goes_straight: bool) -> None:
+    def _add_net(self, number: int, net: Net, ranks: Sequence[int], label: int) -> None:
         first = ranks[net.upper]
         last = max(ranks[lower] for lower in net.lowers)
         source = self.column_of[net.upper]
         offset = BACKWARD_OFFSET if net.is_backward else 0
-        source.claims.append(_Claim(2 * first + 1, offset, offset, number))
+        source.claims.append(_Claim(2 * first + 1, offset, offset if net.is_backward else label + 1, number))
         trunk = source
         if last > first + 1:
-            if not goes_straight:
-                trunk = _Column()
-                self.columns.append(trunk)
+            trunk = _Column()
+            self.columns.append(trunk)
             self.trunk_of[number] = trunk
             trunk.claims += [_Claim(row, 0, 0, number) for row in range(2 * first + 1, 2 * last)]
         ends = [(channel, trunk) for channel in range(first, last - 1)]
@@ -156,9 +158,6 @@ class _Placer:
                     cost += _CROSSING_COST
         return cost
 
-    def _extent(self, column: _Column, x: int) -> tuple[int, int]:
-        return x + min(claim.left for claim in column.claims), x + max(claim.right for claim in column.claims)
-
     def _set(self, column: _Column) -> None:
         column.x = None
         neighbours = [end.x for link in column.links for end in (link.top, link.bottom) if end.x is not None] or [0]
@@ -166,19 +165,25 @@ class _Placer:
         options = {x for x in neighbours if not any(start <= x <= stop for start, stop in barred)}
         options.update(x for start, stop in barred for x in (start - 1, stop + 1))
         nearest = sorted(options, key=lambda x: (sum(abs(x - other) for other in neighbours), x))[:_CANDIDATES]
-        extents = [edge for other in self.columns if other.x is not None for edge in self._extent(other, other.x)]
+        extents = [other.x + edge for other in self.columns if other.x is not None for edge in other.reach]
         costs = {}
         for x in nearest:
             column.x = x
-            edges = [*extents, *self._extent(column, x)]
-            costs[x] = self._cost(column) + _OVERFLOW_COST * max(max(edges) - min(edges) + 1 - self.width, 0)
+            own = [x + edge for edge in column.reach]
+            overflow = max([*extents, *own]) - min([*extents, *own]) + 1 - self.width
+            # Where others stick out as well, a column gains nothing by moving in unless its own reach counts too.
+            reach = max(map(abs, own)) - self.width // 2
+            costs[x] = self._cost(column) + (_OVERFLOW_COST * (overflow + max(reach, 0)) if overflow > 0 else 0)
         column.x = min(costs, key=costs.__getitem__)
 
-    def place(self) -> None:
+    def place(self, boxes_first: bool) -> None:
         spine, *waiting = self.columns
         spine.x = 0
         waiting.sort(key=lambda column: column.length)
-        order = []
+        order = [column for column in waiting if boxes_first and column not in self.trunk_of.values()]
+        for column in order:
+            waiting.remove(column)
+            self._set(column)
         while waiting:
             attached = (c for c in waiting if any(end.x is not None for k in c.links for end in (k.top, k.bottom)))
             column = next(attached, waiting[0])
@@ -193,9 +198,14 @@ class _Placer:
                 break
 
 
-def place(sizes: Sequence[Size], ranks: Sequence[int], nets: Sequence[Net], width: int) -> Placement:
-    """Place boxes and passing lines so that none touches another, within `width` if that costs little."""
+def place(
+    sizes: Sequence[Size], ranks: Sequence[int], nets: Sequence[Net], width: int, boxes_first: bool = False
+) -> Placement:
+    """Place boxes and passing lines so that none touches another, within `width` if that costs little.
+
+    `boxes_first` draws boxes to the middle and leaves the lines to go round them, which is narrower.
+    """
     placer = _Placer(sizes, ranks, nets, width)
-    placer.place()
+    placer.place(boxes_first)
     centres = [placer.column_of[box].x or 0 for box in range(len(sizes))]
     return Placement(centres, placer.widths, {net: column.x or 0 for net, column in placer.trunk_of.items()})

@@ -43,8 +43,12 @@ def _order(count: int, edges: Sequence[Edge]) -> list[int]:
     return order
 
 
-def rank(sizes: Sequence[Size], edges: Sequence[Edge], width: int) -> tuple[list[int], list[Net]]:
-    """Give each box's rank, and the nets. A rank holds two boxes, or as many as fit in `width`."""
+def rank(sizes: Sequence[Size], edges: Sequence[Edge], width: int | None) -> tuple[list[int], list[Net]]:
+    """Give each box's rank, and the nets.
+
+    With no `width`, each box stands as high as it can. With one, branches come one after another, in the order in
+    which they run, and only branches that start together stand side by side, as many as fit.
+    """
     order = _order(len(sizes), edges)
     position = {box: place for place, box in enumerate(order)}
     lowers: dict[tuple[int, bool], list[int]] = defaultdict(list)
@@ -56,14 +60,17 @@ def rank(sizes: Sequence[Size], edges: Sequence[Edge], width: int) -> tuple[list
         above[lower].add(upper)
         below[upper].add(lower)
     ranks = [0] * len(sizes)
-    widths: dict[int, list[int]] = defaultdict(list)
+    beside: list[int] = []  # the boxes of the lowest rank so far
     for box in order:
         ranks[box] = max((ranks[upper] + 1 for upper in above[box]), default=0)
-        if not sizes[box].is_terminal:
-            needed = sizes[box].width + BOX_GAP
-            while len(widths[ranks[box]]) >= 2 and sum(widths[ranks[box]]) + needed > width:
-                ranks[box] += 1
-            widths[ranks[box]].append(needed)
+        if width is None or sizes[box].is_terminal:
+            continue
+        if beside:
+            is_sibling = not above[box] or any(above[box] & above[other] or not above[other] for other in beside)
+            is_sibling = is_sibling or ranks[box] == ranks[beside[0]]
+            fits = sum(sizes[other].width + BOX_GAP for other in (*beside, box)) <= width
+            ranks[box] = max(ranks[box], ranks[beside[0]] + (0 if is_sibling and fits else 1))
+        beside = [other for other in (*beside, box) if ranks[other] == ranks[box]]
     for box in order:
         # An input is named just above its first reader, which spares a line from the top.
         if sizes[box].is_terminal and below[box]:
@@ -71,3 +78,12 @@ def rank(sizes: Sequence[Size], edges: Sequence[Edge], width: int) -> tuple[list
     used = {old: new for new, old in enumerate(sorted(set(ranks)))}
     nets = [Net(upper, tuple(found), is_backward) for (upper, is_backward), found in lowers.items()]
     return [used[old] for old in ranks], nets
+
+
+def least_width(sizes: Sequence[Size], edges: Sequence[Edge]) -> int:
+    """Give the width of the fullest rank, below which no layout with branches side by side can go."""
+    ranks, _ = rank(sizes, edges, None)
+    widths: dict[int, int] = defaultdict(int)
+    for size, own in zip(sizes, ranks, strict=True):
+        widths[own] += size.width + BOX_GAP
+    return max(widths.values(), default=BOX_GAP) - BOX_GAP
