@@ -374,6 +374,7 @@ class Graph:
     properties: Mapping[str, str] = field(default_factory=dict)  # its author's own words: shown, never relied on
     language: LanguageModel | None = None
     files: Mapping[Path, Stamp] = field(default_factory=dict)  # all that it is made of, as they were when read
+    read_with: Mapping[str, object] = field(default_factory=dict)  # the reader's options that were asked for
 
     @property
     def title(self) -> str:

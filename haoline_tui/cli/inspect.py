@@ -23,20 +23,22 @@ if TYPE_CHECKING:
     from haoline_analysis.gates import Verdict
 
 
-def _describe(report: Report, charts: Sequence[Chart], verdicts: Sequence[Verdict]) -> Document:
+def _describe(report: Report, charts: Sequence[Chart], verdicts: Sequence[Verdict], is_saved: bool) -> Document:
     from haoline_analysis.exports import reports
-    from haoline_analysis.exports.verdicts import with_verdicts
 
-    return with_verdicts(reports.describe(report, charts), verdicts)
+    return reports.card(report, charts, verdicts) if is_saved else reports.describe(report)
 
 
 def _page(report: Report, document: Document) -> str:
-    """The page opens with the summary in plain words."""
-    from haoline_analysis.exports import html
+    """The summary in plain words follows the verdict and the risks."""
+    from haoline_analysis.exports import html, reports
     from haoline_analysis.exports.sections import Section
     from haoline_llm.offline import overview
 
-    return html.render(replace(document, sections=[Section("", paragraphs=overview(report)), *document.sections]))
+    sections = list(document.sections)
+    detail = next(n for n, section in enumerate(sections) if section.title == reports.MODEL)
+    sections.insert(detail, Section("Summary", paragraphs=overview(report)))
+    return html.render(replace(document, sections=sections))
 
 
 def _show_parts(
@@ -84,7 +86,7 @@ def command(
         if assets_dir:
             images = png.write_assets(drawn, assets_dir, targets.markdown)
         output.save(layer_csv, lambda: tables.of_report(report.to_dict(), verdicts))
-    document = functools.cache(lambda: _describe(report, drawn, verdicts))
+    document = functools.cache(lambda: _describe(report, drawn, verdicts, bool(out_html or targets.markdown)))
     output.save(out_html, lambda: _page(report, document()))
     targets.deliver(lambda: output.with_gates(report.to_dict(), verdicts), document, images)
     status = output.verdicts(verdicts)

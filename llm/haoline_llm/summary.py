@@ -108,7 +108,7 @@ def _safe_markdown(summary: Summary) -> str:
 
 
 def model_card(report: Report, summary: Summary) -> str:
-    """Write the report as Markdown, with the summary at its head."""
+    """Write the report as Markdown, with the summary after the verdict and the risks."""
     parts = ["## Summary"]
     if summary.topic.question and summary.endpoint:
         parts.append(f"> {markdown.escape(summary.topic.question)}")
@@ -116,8 +116,5 @@ def model_card(report: Report, summary: Summary) -> str:
     if summary.is_stale(report):
         origin += f" **Stale:** written for {markdown.escape(summary.scenario)}."
     parts += [_safe_markdown(summary), origin]
-    document = reports.describe(report)
-    model, *rest = document.sections
-    # Untitled, the model's facts would read as part of the summary.
-    document = replace(document, sections=[replace(model, title="Model"), *rest])
-    return markdown.render(document, preface="\n\n".join(parts))
+    document = reports.card(report)
+    return markdown.render(document, inserts={reports.MODEL: "\n\n".join(parts)})

@@ -55,7 +55,7 @@ def load_file(path: Path, options: Options, progress: Callable[[str], object] = 
     with ledger.kept() as inputs:
         ledger.note(path)
         graph = formats.read(path, options)
-    graph = replace(graph, files=inputs)
+    graph = replace(graph, files=inputs, read_with={name: getattr(options, name) for name in sorted(options.asked())})
     with formats.explained(path):  # some damage shows only once the shapes are worked out
         return Model(graph, progress)
 

@@ -41,6 +41,7 @@ class Decision:
 class Triage:
     decisions: Mapping[str, Decision] = field(default_factory=dict)
     problem: str | None = None  # why the file could not be read
+    named: Path | None = None  # the file, if it is not the one beside the model
 
     def of(self, key: str, severity: str) -> Decision:
         """A finding that has become more severe since it was settled is open again."""
@@ -61,7 +62,8 @@ class TriageFile:
     def read(self, redacted: bool = False) -> Triage:
         try:
             entries = [_entries(path) for path in (self.path, self.fallback) if path]
-            return Triage({key: _decision(entry) for _, found in entries for key, entry in found.items()})
+            decisions = {key: _decision(entry) for _, found in entries for key, entry in found.items()}
+            return Triage(decisions, named=None if self.fallback else self.path)
         except HaolineError as error:
             return Triage(problem="The triage file is damaged. Repair or remove it." if redacted else str(error))
 

@@ -78,13 +78,18 @@ def _blocks(section: Section, images: Mapping[str, str]) -> Iterator[str]:
         yield _fenced(section.command)
 
 
-def render(document: Document, images: Mapping[str, str] | None = None, preface: str = "") -> str:
+def render(
+    document: Document, images: Mapping[str, str] | None = None, inserts: Mapping[str, str] | None = None
+) -> str:
     """Write a document as Markdown.
 
-    `images` gives the address of each chart's picture, by its name. `preface` is Markdown that is already safe.
+    `images` gives the address of each chart's picture, by its name. `inserts` is Markdown that is already safe, by the
+    title of the section that it goes before.
     """
-    parts = [f"# {escape(document.title)}", escape(document.subtitle), preface]
+    parts = [f"# {escape(document.title)}", escape(document.subtitle)]
     for section in document.sections:
+        if inserts and section.title in inserts:
+            parts.append(inserts[section.title])
         body = list(filter(None, _blocks(section, images or {})))
         if body and section.title:
             parts += [f"## {escape(section.title)}", escape(section.detail)]

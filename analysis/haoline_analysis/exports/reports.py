@@ -15,27 +15,55 @@ from haoline_analysis.report import Report
 
 if TYPE_CHECKING:
     from haoline_analysis.exports.charts import Chart
+    from haoline_analysis.gates import Verdict
+
+MODEL = "Model"  # the title of the first section of detail
 
 _MOST_CHILDREN = 300
 _MOST_OPS = 10
 _COUNTS = figures.select("parameters", "flops")
 
 
+def card(report: Report, charts: Sequence[Chart] = (), verdicts: Sequence[Verdict] = ()) -> Document:
+    """Build the document that is saved and passed on. It ends with checksums, which take reading the model."""
+    from haoline_analysis.exports import provenance
+    from haoline_analysis.exports.verdicts import with_verdicts
+
+    document = with_verdicts(describe(report, charts), verdicts)
+    origin = provenance.section(report, [verdict.rule for verdict in verdicts])
+    return replace(document, sections=[*document.sections, origin])
+
+
 def describe(report: Report, charts: Sequence[Chart] = ()) -> Document:
-    """Build the document that `inspect` prints and saves."""
+    """Build the document that `inspect` prints: the verdict and the risks first, and then the detail."""
     sections = [
-        Section("", facts=outline.total_facts(report) + outline.model_facts(report)),
+        Section("", paragraphs=[_verdict(report)]),
+        _risks(report),
+        Section(MODEL, facts=outline.total_facts(report) + outline.model_facts(report)),
         Section("Estimate", outline.scenario_line(report), outline.estimate_facts(report)),
         Section("Measured", facts=outline.measured_facts(report) + outline.profile_facts(report)),
         *(replace(section, files_only=True) for section in outline.profile_sections(report)),
         _blocks(report),
         _flow(report),
         _ops(report),
-        _risks(report),
         Section("Charts", charts=charts, files_only=True),
         *assumptions(report),
     ]
     return Document(report.model.graph.title, sections, outline.heading(report))
+
+
+def _verdict(report: Report) -> str:
+    estimate = report.estimate
+    device = estimate.device.name
+    fit = {True: f"It fits the {device}", False: f"It does not fit the {device}"}
+    opening = f"Whether it fits the {device} is unknown" if estimate.fits is None else fit[estimate.fits]
+    if estimate.tight:
+        opening = f"It is a tight fit on the {device}"
+    needs = [f"memory {outline.memory(estimate)}"] if estimate.memory_bytes else []
+    if estimate.latency_ms and estimate.fits is not False:
+        needs.append(f"latency {outline.latency(estimate)}")
+    estimated = f". Estimated: {', '.join(needs)}" if needs else ""
+    return f"{opening}{estimated}. Risks: {outline.risk_counts(report)}."
 
 
 def assumptions(report: Report) -> Iterator[Section]:
@@ -104,7 +132,7 @@ def _risks(report: Report) -> Section:
             facts=outline.finding_facts(report, finding),
             is_settled=report.decision(finding).state.settled,
         )
-        for finding in report.risks
+        for finding in sorted(report.risks, key=lambda finding: report.decision(finding).state.settled)
     ]
     remarks = [report.triage.problem] if report.triage.problem else []
     if not alerts:

@@ -50,6 +50,7 @@ class MatchRule:
     dtypes: frozenset[str]
     name: re.Pattern[str] | None
     limits: tuple[tuple[str, Limit], ...]  # by a figure's key
+    file: Path
 
     def _is_met(self, report: Report, index: int) -> bool | None:
         """None if only an unknown figure stands in the way."""
@@ -99,7 +100,7 @@ def read_rules(path: Path) -> list[Rule]:
         top = _mapping(document, ("format_version", "rules"))
         if not isinstance(top.get("rules"), list) or not top["rules"]:
             raise HaolineError("it has no list of rules. See docs/risks.md for an example.")
-        rules = [_rule(entry) for entry in top["rules"]]
+        rules = [_rule(entry, path) for entry in top["rules"]]
         if len({rule.id for rule in rules}) < len(rules):
             raise HaolineError("two rules have the same id. Rename one.")
     except HaolineError as error:
@@ -134,7 +135,7 @@ def _words(match: Mapping[str, Any], key: str, choices: Iterable[str] = ()) -> f
     return frozenset(words)
 
 
-def _rule(entry: Any) -> MatchRule:
+def _rule(entry: Any, file: Path) -> MatchRule:
     fields = _mapping(entry, ("id", "severity", "title", "fix", "match"))
     if "id" not in fields or not fields.get("match"):
         raise HaolineError("each rule needs an id and a match. See docs/risks.md for an example.")
@@ -151,6 +152,7 @@ def _rule(entry: Any) -> MatchRule:
             limits.append((figure.key, figure.limit(symbol, written)))
     return MatchRule(
         id=name,
+        file=file,
         severity=Severity(min(_words({"severity": "warning"} | fields, "severity", Severity), default="warning")),
         title=_word(fields.get("title") or name),
         fix=_word(fields.get("fix") or "The rule states no fix."),
