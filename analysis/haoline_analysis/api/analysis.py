@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from haoline_analysis.api.logged_gpu import unlisted_gpu
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.notes import About, Note
@@ -15,7 +17,7 @@ from haoline_analysis.config.triage import Triage
 from haoline_analysis.costs.compute import Costs
 from haoline_analysis.costs.footprint import footprint
 from haoline_analysis.hardware import catalog, scaling
-from haoline_analysis.hardware.choice import choose_device
+from haoline_analysis.hardware.choice import choose_device, choose_logged
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.estimate import Estimate, estimate
 from haoline_analysis.hardware.runtimes import choose_runtime
@@ -26,6 +28,9 @@ from haoline_analysis.risks import find_risks
 from haoline_analysis.risks.custom import Rule
 from haoline_analysis.scenario import GGUF_MIXES, Scenario
 from haoline_analysis.structure.dimensions import Binding
+
+if TYPE_CHECKING:
+    from haoline_analysis.traces.trtexec.run import Log
 
 _LEAST_PROFILED = 0.8  # of the FLOPs, for layer times to stand for the whole model
 
@@ -38,13 +43,16 @@ def first_report(model: Model, scenario: Scenario, settings: Settings, rules: Se
     return _report(model, scenario, settings, rules, triage, None, None)
 
 
-def reanalyze(report: Report, scenario: Scenario) -> Report:
-    """Analyse the same model, evidence and settings under another scenario."""
+def reanalyze(report: Report, scenario: Scenario, log: Log | None = None) -> Report:
+    """Analyse the same model, evidence and settings under another scenario. `log` is one not yet attached."""
     if report.measured and report.profiled and report.anchor is None:
         report = _anchored(report, report.measured, report.profiled)
-    return _report(
-        report.model, scenario, report.settings, report.rules, report.triage, report.measured, report.profiled
-    )
+    evidence = (report.measured, report.profiled, log or _log(report))
+    return _report(report.model, scenario, report.settings, report.rules, report.triage, *evidence)
+
+
+def _log(report: Report) -> Log | None:
+    return report.profiled.diagnosis.log if report.profiled and report.profiled.diagnosis else None
 
 
 def _anchored(report: Report, measured: Measured, profiled: Profiled) -> Report:
@@ -66,7 +74,7 @@ def _anchored(report: Report, measured: Measured, profiled: Profiled) -> Report:
         scenario = replace(scenario, hardware=next(iter(named), scenario.hardware))
     binding = model.dimensions.bind(scenario)
     costs = model.costs(binding.shapes)
-    then = estimate(model, binding, costs, _device(model, scenario)[0], scenario)
+    then = estimate(model, binding, costs, _device(model, scenario, _log(report))[0], scenario)
     profiled = replace(profiled, shapes=binding.shapes)
     if np.nansum(costs.flops[measured.node_ms >= 0]) < _LEAST_PROFILED * np.nansum(costs.flops):
         return replace(report, profiled=profiled)
@@ -82,9 +90,10 @@ def _report(
     triage: Triage,
     measured: Measured | None,
     profiled: Profiled | None,
+    log: Log | None = None,
 ) -> Report:
     model = model.under(scenario)
-    device, target_notes = _device(model, scenario)
+    device, target_notes = _device(model, scenario, log)
     runtime = choose_runtime(model.graph, scenario)
     if runtime == "tensorrt" and reads_in_tensorrt(model.graph):
         target_notes += choose_tensorrt(scenario, settings, model.graph.engine).notes()
@@ -122,7 +131,7 @@ def _as_it_is(report: Report) -> Estimate | None:
     if model.graph.engine and model.graph.engine.compute_capability:
         scenario = replace(scenario, hardware=None)
     binding = model.dimensions.bind(scenario)
-    found = estimate(model, binding, model.costs(binding.shapes), _device(model, scenario)[0], scenario)
+    found = estimate(model, binding, model.costs(binding.shapes), _device(model, scenario, _log(report))[0], scenario)
     return scaling.scaled(found, report.anchor) if report.anchor and report.is_scaled else found
 
 
@@ -149,8 +158,11 @@ def _rebuild_notes(model: Model, binding: Binding) -> Iterator[Note]:
         )
 
 
-def _device(model: Model, scenario: Scenario) -> tuple[Device, list[Note]]:
-    device, remarks = choose_device(scenario.hardware, model.graph.engine)
+def _device(model: Model, scenario: Scenario, log: Log | None) -> tuple[Device, list[Note]]:
+    if scenario.hardware is None and (logged := unlisted_gpu(log, model.graph.engine)):
+        device, remarks = choose_logged(logged, model.graph.engine)
+    else:
+        device, remarks = choose_device(scenario.hardware, model.graph.engine)
     notes = [Note(About.DEVICE, remark) for remark in remarks]
     gpus = model.graph.gpus
     if gpus == 1:

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from haoline_analysis import formats
 from haoline_analysis.api.analysis import reanalyze
+from haoline_analysis.api.logged_gpu import ran_where_built, unlisted_gpu
 from haoline_analysis.bench.result import Benchmark
 from haoline_analysis.formats import traces
-from haoline_analysis.graph import Engine, Graph, Shape
+from haoline_analysis.graph import Graph, Shape
+from haoline_analysis.hardware.built_for import built_for
 from haoline_analysis.model import Model
 from haoline_analysis.report import Measured, Profiled, Report
 from haoline_analysis.scenario import Scenario
@@ -29,13 +31,15 @@ def as_traced(report: Report, trace: Trace) -> tuple[Report, bool]:
     engine = model.graph.engine
     if not (scenario.shapes or scenario.batch_size or scenario.sequence or scenario.resolution or scenario.past):
         scenario = replace(scenario, shapes=_traced_shapes(trace, model))
-    if scenario.hardware is None and not _ran_where_built(trace, engine) and (device := traced_device(trace)):
+    if scenario.hardware is None and not ran_where_built(trace.log, engine) and (device := traced_device(trace)):
         scenario = replace(scenario, hardware=device.id)
     if trace.log and engine is None:
         scenario = _as_built(scenario, trace.log.run)
     knows_device = bool(scenario.hardware or (engine and engine.compute_capability))
-    if scenario != report.scenario:
-        report = reanalyze(report, scenario)
+    if logged := scenario.hardware is None and unlisted_gpu(trace.log, engine):
+        knows_device = built_for(logged) is not None
+    if logged or scenario != report.scenario:
+        report = reanalyze(report, scenario, trace.log)
     return report, knows_device
 
 
@@ -46,14 +50,6 @@ def _traced_shapes(trace: Trace, model: Model) -> dict[str, Shape]:
     else:
         shapes = input_shapes(trace, model.original)
     return {model.input_aliases[name]: shape for name, shape in shapes.items()}
-
-
-def _ran_where_built(trace: Trace, engine: Engine | None) -> bool:
-    """If so, the engine already says which device it is, and more exactly than a name does."""
-    if trace.log is None or engine is None or engine.compute_capability is None:
-        return False
-    gpu = trace.log.run.gpu
-    return (gpu.compute_capability, gpu.sm_count) == (engine.compute_capability, engine.sm_count)
 
 
 def _as_built(scenario: Scenario, run: Run) -> Scenario:

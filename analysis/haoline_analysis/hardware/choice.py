@@ -30,6 +30,16 @@ def choose_device(name: str | None, engine: Engine | None) -> tuple[Device, tupl
     return device, (f"No GPU was detected, so the device is a {device.name} (set it with --hardware).",)
 
 
+def choose_logged(gpu: Engine, engine: Engine | None) -> tuple[Device, tuple[str, ...]]:
+    """Work out the GPU that a log describes. If it says too little, take the default device and say so."""
+    if device := built_for(gpu):
+        chosen = f"The device is the {device.name}, the GPU that the log ran on (set it with --hardware)."
+        return device, (f"{chosen} {device.note}" if device.id == ENGINE_GPU else chosen,)
+    device, remarks = choose_device(None, engine)
+    unknown = f"The log ran on a {gpu.device_name}, which has no profile, and it says too little to work one out."
+    return device, (unknown, *remarks)
+
+
 def _detected(device: Device) -> str:
     limit = "" if device.free_bytes is None else ", and its free memory is the limit"
     guessed = f" {device.note}" if device.note and device.id not in catalog.devices() else ""

@@ -41,7 +41,7 @@ def read(path: Path, options: Options) -> Graph:
     stated = {"model": run.subject, "device": run.gpu.name, "precision": run.precision}
     metadata = {key: value for key, value in stated.items() if value}
     bindings = _bindings(run, inferred, layers)
-    graph = build_graph(path, label, _engine(run), bindings, layers or None, metadata, _notes(layers))
+    graph = build_graph(path, label, engine_of(run), bindings, layers or None, metadata, _notes(layers))
     graph = replace(graph, rules=(*graph.rules, partial(_own_findings, partial(findings, run))))
     return with_source(graph, options.source)
 
@@ -56,7 +56,8 @@ def _own_findings(found_in: Callable[[Model], list[Finding]], report: Report) ->
     yield from (finding for finding in report.model.once(found_in) if finding.key not in brought)
 
 
-def _engine(run: Run) -> Engine:
+def engine_of(run: Run) -> Engine:
+    """Gather what a run says of its engine and its GPU."""
     gpu = run.gpu
     memory = run.memory
     integrated = gpu.compute_capability in _JETSON_CAPABILITIES if gpu.compute_capability else None
