@@ -78,7 +78,10 @@ def _is_scoring(walker: Walker, index: int) -> bool:
     """The queries may be learned, and so no data."""
     if _is_data_product(walker, index):
         return True
-    return walker.kind(index) is Kind.MATMUL and products.operand(walker.nodes[index], "weight", walker.types).rank > 2
+    if walker.kind(index) is not Kind.MATMUL:
+        return False
+    keys = products.operand(walker.nodes[index], "weight", walker.types)
+    return (keys.rank or 0) > 2
 
 
 def _spelled(walker: Walker, softmax: int, causal: set[int]) -> Attention | None:
