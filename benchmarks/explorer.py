@@ -49,6 +49,13 @@ def _key_ms(session: Terminal, keys: Sequence[bytes], drawn: bytes) -> float:
     return statistics.median(times)
 
 
+def _diagram_ms(python: Path, model: Path) -> float:
+    """The first of a session, when nothing is laid out yet, until its boxes are drawn."""
+    with _opened(python, model) as session:
+        _ready(session)
+        return _key_ms(session, [b"v"], "┴─".encode())
+
+
 def _hold(session: Terminal, keys: Sequence[bytes]) -> tuple[float, float]:
     """The kilobytes drawn, and the milliseconds for which drawing went on after the release."""
     count = 0
@@ -72,6 +79,9 @@ def results(python: Path, folder: Path, scratch: Path) -> Iterator[Result]:
         yield Result("Slider step to a new device", _key_ms(session, [b"d"] * 9, b"Est. "), 50, " ms")
         held = [b"B"] * 7 + [b"T"] + [b"b"] * 7 + [b"T"]
         yield Result("Settling after a slider is held for 3 s", _hold(session, held)[1], 200, " ms")
+    yield Result(
+        "Opening a diagram, Llama-7B", statistics.median(_diagram_ms(python, llama) for _ in range(5)), 100, " ms"
+    )
     with _opened(python, llama) as session:
         _ready(session, b"f")  # a list of 1,000 rows and more
         yield Result("Holding Down for 3 s", _hold(session, [_DOWN])[0], 100, " kB")

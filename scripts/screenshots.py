@@ -73,6 +73,7 @@ async def main(folder: Path, scratch: Path) -> None:
     bert = Scenario(hardware="t4", precision="fp16", runtime="tensorrt", batch_size=8)
     shots = [
         ("explore", EXAMPLE, bert, (120, 36), "j j j j j", DARK),
+        ("flow", zoo("llama_7b"), llama, (132, 46), "j j j j j v j", DARK),
         ("hardware", zoo("llama_7b"), llama, (120, 36), "3", DARK),
         ("sweep", EXAMPLE, bert, (120, 36), "3 m p p p v", DARK),
         ("risks", Path(shutil.copy(EXAMPLE, scratch)), bert, (120, 30), "2 x n f", DARK),

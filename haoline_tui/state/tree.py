@@ -11,6 +11,7 @@ import numpy as np
 
 from haoline_analysis import Report
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
+from haoline_analysis.diagram.captions import time_figure
 from haoline_analysis.diagram.gutter import Gutter, gutter_of
 from haoline_analysis.diagram.wires import is_plumbing
 from haoline_analysis.graph import ABSENT, Kind
@@ -71,6 +72,10 @@ class TreeState:
     @property
     def figure(self) -> str:
         """What the bars show."""
+        return time_figure(self.report) if self._chosen_figure == "time_ms" else self._chosen_figure
+
+    @property
+    def _chosen_figure(self) -> str:
         is_timed = self.report.figures["time_ms"][self.tree.root] > 0
         return self.sort or ("time_ms" if is_timed or not self.report.totals.parameters else "parameters")
 
@@ -149,7 +154,7 @@ class TreeState:
         if narrowed:
             children = [child for child in children if child in self.matches or child in self._leading]
         if self.sort:
-            rollup = self.report.figures[self.sort]
+            rollup = self.report.figures[self.figure]
             children = sorted(children, key=lambda child: -value if (value := rollup[child]) >= 0 else 1)
         before = 0
         after = 0
@@ -184,7 +189,7 @@ class TreeState:
 
     def next_sort(self) -> None:
         sorts = SORTS[1:] if self.flat else SORTS
-        self.sort = sorts[(sorts.index(self.figure if self.flat else self.sort) + 1) % len(sorts)]
+        self.sort = sorts[(sorts.index(self._chosen_figure if self.flat else self.sort) + 1) % len(sorts)]
         self.rebuild()
 
     def toggle_flat(self) -> None:

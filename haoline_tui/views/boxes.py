@@ -13,7 +13,7 @@ from haoline_tui.views import look
 from haoline_tui.views.look import BOLD, DIM, PLAIN, Line
 
 _LONGEST_TITLE = 30
-_LONGEST_NARROW = 22
+_LONGEST_NARROW = 24
 _LONGEST_TERMINAL = 24
 _TIME = 7  # kept free whatever the figure, so that boxes hold still as the sliders move
 _LEAST_BOX = 17
@@ -38,12 +38,14 @@ def _title(caption: Caption, longest: int) -> Line:
     return line
 
 
-def _terminal(caption: Caption) -> Line:
+def _terminal(caption: Caption, shape: BoxShape) -> Line:
     assert caption.terminal is not None
     name = look.fit(caption.name, _LONGEST_TERMINAL).rstrip()
-    if not caption.terminal.is_the_models:
-        return [(name, DIM)]
-    return [(f"{INPUT if caption.terminal.is_input else OUTPUT} {name}", PLAIN)]
+    if caption.terminal.is_the_models:
+        return [(f"{INPUT if caption.terminal.is_input else OUTPUT} {name}", PLAIN)]
+    if not caption.terminal.is_input:
+        return [(f"to {name}", DIM)]
+    return [(f"from {name}" if shape is BoxShape.WIDE else name, DIM)]
 
 
 def _mark(caption: Caption) -> Line:
@@ -69,7 +71,7 @@ def _inside(caption: Caption, shape: BoxShape) -> list[tuple[Line, Line]]:
 def size_of(caption: Caption, shape: BoxShape) -> Size:
     label = len(caption.label)
     if caption.terminal:
-        return Size(look.width_of(_terminal(caption)), 1, label, is_terminal=True)
+        return Size(look.width_of(_terminal(caption, shape)), 1, label, is_terminal=True)
     if shape is BoxShape.FLAT:
         return Size(look.width_of(_title(caption, _LONGEST_NARROW) + _mark(caption)) + _FLAT_BAR + 5, 1, label)
     lines = _inside(caption, shape)
@@ -83,7 +85,7 @@ def size_of(caption: Caption, shape: BoxShape) -> Size:
 def box_lines(caption: Caption, shape: BoxShape, width: int, share: float) -> list[Line]:
     """Draw a box. `share` is how much of its bar to fill."""
     if caption.terminal:
-        line = _terminal(caption)
+        line = _terminal(caption, shape)
         return [[(" " * ((width - look.width_of(line)) // 2), PLAIN), *line]]
     if shape is BoxShape.FLAT:
         tail = [*_mark(caption), (_bar(share, _FLAT_BAR).ljust(_FLAT_BAR), look.ACCENT)]

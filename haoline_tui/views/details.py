@@ -10,6 +10,7 @@ from haoline_analysis import Report
 from haoline_analysis.base import text
 from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import Block, Item
+from haoline_analysis.diagram.captions import time_figure
 from haoline_analysis.diagram.cuts import Crossing, Cut
 from haoline_analysis.exports import outline, surveys
 from haoline_analysis.graph import ABSENT
@@ -119,12 +120,13 @@ def cut_details(report: Report, cut: Cut, title: str, width: int) -> Page:
         more: Page = [[(f"and {len(tensors) - _MOST_LINES:,} more", DIM)]] if len(tensors) > _MOST_LINES else []
         return _section(heading, lines + more, width)
 
-    whole = report.figures["time_ms"][report.model.tree.root]
-    share = f", {text.percent(cut.total(report, 'time_ms')[0] / whole)} of the model" if whole > 0 else ""
+    time = time_figure(report)
+    whole = report.figures[time][report.model.tree.root]
+    share = f", {text.percent(cut.total(report, time)[0] / whole)} of the model" if whole > 0 else ""
     rows = [
         ("Params", f"{total('parameters')} in {total('weight_bytes')}"),
         ("FLOPs", total("flops")),
-        ("Measured" if report.measured else "Est. time", total("time_ms") + share),
+        ("Measured" if report.measured and not report.is_scaled else "Est. time", total(time) + share),
     ]
     return [
         *look.prose(title, width, BOLD),

@@ -11,7 +11,7 @@ from haoline_analysis import Report
 from haoline_analysis.base import text
 from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item, Rollup
-from haoline_analysis.diagram.captions import kind_of
+from haoline_analysis.diagram.captions import kind_of, time_figure
 from haoline_analysis.diagram.gutter import DOT, INPUT, OUTPUT
 from haoline_analysis.diagram.wires import has_data_flow, is_plumbing, result_of
 from haoline_analysis.exports import outline
@@ -66,11 +66,15 @@ def output_of(report: Report, item: Item) -> str:
 def columns(state: TreeState, width: int) -> Columns:
     """Share out the width. A column is shown, in order of its use, while the names keep enough room."""
     report = state.report
-    gutter = max(state.gutter.width, len(_FLOW)) + 1 if state.gutter.width else 0
+    gutter = max(state.gutter.width, len(_FLOW) + 1) + 1 if state.gutter.width else 0
     room = width - gutter - _MARK - _WIDTHS[state.figure] - _LEAST_BAR - _PERCENT - 1
+    if room < _LEAST_NAME and gutter:
+        # Beside a diagram, which has the figures, the names and the share say enough.
+        return Columns(gutter, width - gutter - _MARK - _PERCENT - 1, 0, [], 0)
     shapes = [output_of(report, row.item) for row in state.rows[:_SAMPLED_ROWS]] if has_data_flow(report.model) else []
     output = min(max([len(_OUTPUT), *map(len, shapes)]), _WIDEST_OUTPUT) + 2 if any(shapes) else 0
-    wanted = ["time_ms", *(["estimated_ms"] if report.measured else []), _OUTPUT, "flops", "parameters"]
+    times = [time_figure(report), "estimated_ms"] if report.measured else ["time_ms"]
+    wanted = [*times, _OUTPUT, "flops", "parameters"]
     shown = {state.figure}
     for column in wanted:
         needed = output if column == _OUTPUT else _WIDTHS[column]
@@ -98,7 +102,9 @@ def header(state: TreeState, widths: Columns, parent: Block | None = None) -> Li
         name = FIGURES[figure].column
         if figure == "time_ms":
             name = "Measured" if state.report.measured else "Estimate"
-        is_sorted = figure == (state.figure if state.flat else state.sort)
+        elif figure == "estimated_ms" and state.report.is_scaled:
+            name = "Scaled"
+        is_sorted = figure == state.figure and bool(state.flat or state.sort)
         line.append((look.column_title(name, is_sorted).rjust(_WIDTHS[figure]), look.BOLD if is_sorted else DIM))
     return [*line, ("Share".rjust(widths.bar + _PERCENT + 1), DIM)]
 
@@ -172,6 +178,6 @@ def row_line(state: TreeState, row: ShownItem, marks: Mapping[Severity, Rollup],
     scale = report.share(state.figure, state.rows[0].item) or 1 if state.flat else 1
     return [
         *line,
-        (" " + look.bar(share / scale, widths.bar), look.ACCENT),
+        (" " + look.bar(share / scale, widths.bar)[: widths.bar], look.ACCENT),
         ((text.percent(share) if share else "").rjust(_PERCENT), DIM),
     ]

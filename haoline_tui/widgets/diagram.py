@@ -12,7 +12,7 @@ from haoline_analysis import Report
 from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Item
 from haoline_analysis.diagram import levels
-from haoline_analysis.diagram.captions import name_of
+from haoline_analysis.diagram.captions import name_of, time_figure
 from haoline_analysis.diagram.levels import Level, Part
 from haoline_tui import actions
 from haoline_tui.views import look
@@ -134,7 +134,7 @@ class DiagramView(Scrolling):
         right: look.Line = []
         if level.run != levels.inside(model, block):
             names.append(name_of(model, level.run))
-        elif block.parent and (share := self.report.share("time_ms", block)) > 0:
+        elif block.parent and (share := self.report.share(time_figure(self.report), block)) > 0:
             right = [(f"{text.percent(share)} of the time", look.DIM)]
         if self._columns.start > 0 or self._columns.stop < self.drawing.layout.width:
             right = [
@@ -157,21 +157,18 @@ class DiagramView(Scrolling):
         y -= self.header_lines
         return self.with_scroll_bar(self.drawing.line(self.top + y, self._columns, selected, self.has_focus), y)
 
-    def _reading_order(self) -> list[int]:
-        layout = self.drawing.layout
-        return sorted(range(len(self.drawing.level.parts)), key=lambda box: (layout.ranks[box], layout.boxes[box].x))
-
-    def neighbours(self, side: int) -> list[int]:
-        """List the ends that feed the cursor's box (side 0), or that it feeds (side 1)."""
-        return [edge[side] for edge in self.drawing.level.edges if edge[1 - side] == self.cursor]
+    @property
+    def _boxes(self) -> range:
+        """Those that the cursor can be on, which terminals are not."""
+        return range(len(self.drawing.level.parts))
 
     def action_move(self, steps: int) -> None:
         """One step follows an edge, if there is one that way. More go to the box nearest that many rows on."""
         boxes = self.drawing.layout.boxes
         here = boxes[self.cursor]
-        ahead = [box for box in self._reading_order() if (boxes[box].y - here.y) * steps > 0]
+        ahead = [box for box in self._boxes if (boxes[box].y - here.y) * steps > 0]
         if abs(steps) == 1:
-            joined = {*self.neighbours(0), *self.neighbours(1)}
+            joined = {end for edge in self.drawing.level.edges if self.cursor in edge for end in edge}
             ahead = [box for box in ahead if box in joined] or ahead
         if not ahead:
             self.scroll_lines(self.top + steps * _PAN_ROWS)
@@ -179,8 +176,15 @@ class DiagramView(Scrolling):
         self.select(min(ahead, key=lambda n: (abs(boxes[n].y - here.y - steps), abs(boxes[n].centre - here.centre))))
 
     def action_sideways(self, step: int) -> None:
-        order = self._reading_order()
-        self.select(order[max(0, min(order.index(self.cursor) + step, len(order) - 1))])
+        """Go to the nearest box on that side, and of the same rank if there is one."""
+        layout = self.drawing.layout
+        here = layout.boxes[self.cursor].centre
+        rank = layout.ranks[self.cursor]
+        beside = [box for box in self._boxes if (layout.boxes[box].centre - here) * step > 0]
+        if beside:
+            self.select(min(beside, key=lambda n: (abs(layout.ranks[n] - rank), abs(layout.boxes[n].centre - here))))
+        else:
+            self.action_pan(step, 0)
 
     def action_pan(self, across: int, down: int) -> None:
         self._pan_to(self.left + across * _PAN_COLUMNS)

@@ -73,7 +73,8 @@ def kind_of(model: Model, part: Part) -> str:
         kind = first.kind if part.repeats > 1 and isinstance(first, Block) else part.kind
         if kind == "module":
             return gist(model, part)
-    return "" if name_of(model, part).lstrip("/").lower().startswith(kind.lower()) else kind
+    name = name_of(model, part).lower().removeprefix("/").removeprefix("node_")
+    return "" if name.startswith(kind.lower().removesuffix("olution")) else kind  # Conv_12 is a Convolution
 
 
 def shapes_of(report: Report, tensors: Sequence[int]) -> str:
@@ -99,8 +100,13 @@ def precision_of(report: Report, nodes: Ints) -> str:
     return ""
 
 
+def time_figure(report: Report) -> str:
+    """Name the figure that shows time: the measurement if there is one, unless a what-if has been scaled from it."""
+    return "estimated_ms" if report.is_scaled else "time_ms"
+
+
 def _time(report: Report, nodes: Ints) -> tuple[float, str]:
-    times = report.figures["time_ms"].nodes[nodes]
+    times = report.figures[time_figure(report)].nodes[nodes]
     total = float(np.nansum(times))
     is_complete = not np.isnan(times).any()
     if total:
@@ -121,10 +127,7 @@ def _severities(report: Report) -> Ints:
 
 def _terminal_name(terminal: Terminal) -> str:
     first, *others = terminal.names
-    name = f"{first} +{len(others)}" if others else first
-    if terminal.is_the_models:
-        return name
-    return f"from {name}" if terminal.is_input else f"to {name}"
+    return f"{first} +{len(others)}" if others else first
 
 
 def captions(report: Report, level: Level) -> list[Caption]:

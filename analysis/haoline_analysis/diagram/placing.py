@@ -164,7 +164,9 @@ class _Placer:
         barred = self._barred(column)
         options = {x for x in neighbours if not any(start <= x <= stop for start, stop in barred)}
         options.update(x for start, stop in barred for x in (start - 1, stop + 1))
-        nearest = sorted(options, key=lambda x: (sum(abs(x - other) for other in neighbours), x))[:_CANDIDATES]
+        # Of equal places a line takes the left, away from the labels, and a later branch the right.
+        side = 1 if column in self.trunk_of.values() else -1
+        nearest = sorted(options, key=lambda x: (sum(abs(x - other) for other in neighbours), side * x))[:_CANDIDATES]
         extents = [other.x + edge for other in self.columns if other.x is not None for edge in other.reach]
         costs = {}
         for x in nearest:
