@@ -151,7 +151,7 @@ class Report:
         """What `haoline inspect --out-md` writes."""
         from haoline_analysis.exports import markdown, reports
 
-        return markdown.render(reports.describe(self))
+        return markdown.render(reports.card(self))
 
     @cached_property
     def figures(self) -> Mapping[str, Rollup]:

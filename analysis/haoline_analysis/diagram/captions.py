@@ -17,6 +17,7 @@ from haoline_analysis.model import Model
 from haoline_analysis.report import Report, Severity
 from haoline_analysis.structure.flow import Ints, sum_by
 
+_SHORT_PAIR = 20  # characters, in two names that are both shown
 _NOUNS = {Kind.CONV: "conv", Kind.DECONV: "conv", Kind.MATMUL: "matmul", Kind.RECURRENT: "RNN"}
 
 
@@ -73,7 +74,7 @@ def kind_of(model: Model, part: Part) -> str:
         kind = first.kind if part.repeats > 1 and isinstance(first, Block) else part.kind
         if kind == "module":
             return gist(model, part)
-    name = name_of(model, part).lower().removeprefix("/").removeprefix("node_")
+    name = name_of(model, part).lower().removeprefix("/")
     return "" if name.startswith(kind.lower().removesuffix("olution")) else kind  # Conv_12 is a Convolution
 
 
@@ -127,6 +128,8 @@ def _severities(report: Report) -> Ints:
 
 def _terminal_name(terminal: Terminal) -> str:
     first, *others = terminal.names
+    if len(others) == 1 and len(first + others[0]) <= _SHORT_PAIR:
+        return f"{first}, {others[0]}"
     return f"{first} +{len(others)}" if others else first
 
 
