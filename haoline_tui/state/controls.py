@@ -124,7 +124,8 @@ def _precision(controls: Controls, binding: Binding) -> Iterator[Control]:
     stops = [own, *PRECISIONS]
 
     def choose(value: str) -> Scenario:
-        return replace(controls.scenario, precision=None if value.lower() in (own, _AS_SAVED) else value.lower())
+        precision = None if value.lower() in (own, _AS_SAVED) else value.lower()
+        return replace(controls.scenario, precision=precision, quantization=None)
 
     yield Control("Precision", "p", stops, stops.index(controls.scenario.precision or own), choose)
 

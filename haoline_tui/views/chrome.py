@@ -78,6 +78,8 @@ def _rebuilt(report: Report, own: Estimate, width: int) -> Line:
     full = [span for part in parts for span in part]
     brief = [span for part in parts[::2] for span in part]
     against = f"  against the file as it is ({text.duration(own.latency_ms)}):"
+    if all(span[0].strip() == "=" for _, span in parts):
+        full = brief = [(" no change", DIM)]
     options = [[(against, DIM), *full], [("  against the file:", DIM), *full], [("  against the file:", DIM), *brief]]
     return _widest([*((label + option, []) for option in options if parts), (label, [])], width)
 

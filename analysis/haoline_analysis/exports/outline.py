@@ -12,6 +12,7 @@ from haoline_analysis.base import text
 from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.config.triage import State
+from haoline_analysis.exports import rebuilds
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.graph import Axis, Dim, Port
 from haoline_analysis.hardware.estimate import Estimate
@@ -209,7 +210,7 @@ def estimate_facts(report: Report) -> Facts:
     ]
     if span := memory_range(estimate):
         facts.append(("Memory range", span + (", which includes the limit" if estimate.tight else "")))
-    return facts + generation_facts(report)
+    return facts + rebuilds.facts(report) + generation_facts(report)
 
 
 def measured_facts(report: Report) -> Facts:

@@ -83,7 +83,11 @@ class _Search:
     def precisions(self, device: Device) -> list[str | None]:
         """The file's own, then narrower ones that the device has. One that the user chose is the only one."""
         base = self.points.base
-        if self.points.is_built or (base.precision and self.demand.keeps_choices):
+        if (
+            self.points.is_built
+            or self.points.report.scenario.quantization
+            or (base.precision and self.demand.keeps_choices)
+        ):
             return [base.precision]
         narrower = [device.runs_as("fp16")]
         if base.runtime == "tensorrt":

@@ -177,8 +177,9 @@ class _Planner(Points):
         bits = self.base.kv_bits
         if not (decoder and memory and usable and bits and self.base.memory_complete):
             return None
+        types = self.report.costs.types
         room = (usable - replace(memory, kv_cache=0).total) / (self.base.batch or 1)
-        return _last_true(lambda tokens: decoder.elements(tokens) * bits / 8 <= room, 1, LONGEST_CONTEXT)
+        return _last_true(lambda tokens: decoder.sequence_bytes(tokens, bits, types) <= room, 1, LONGEST_CONTEXT)
 
     def gpus_needed(self) -> int | None:
         """Tensor parallelism splits weights and heads; each GPU keeps its own activations and overhead."""
@@ -187,11 +188,11 @@ class _Planner(Points):
         usable = self.base.usable_bytes
         if not (decoder and memory and usable and self.base.memory_complete):
             return None
-        attention = decoder.layers[0].attention
-        heads = attention.heads or 1
+        heads = next((layer.attention.heads or 1 for layer in decoder.layers), 1)
+        shards = next((layer.cache.shards for layer in decoder.layers), 1)
         own = memory.activations + memory.workspace + memory.overhead
         for gpus in (count for count in range(1, _MOST_GPUS + 1) if heads % count == 0):
-            if memory.weights / gpus + memory.kv_cache / min(gpus, attention.kv_heads or heads) + own <= usable:
+            if memory.weights / gpus + memory.kv_cache / min(gpus, shards) + own <= usable:
                 return gpus
         return None
 
@@ -199,7 +200,7 @@ class _Planner(Points):
         self, largest_batch: int | None, resolutions: Sequence[Point], roomy: Sequence[Point], gpus: int | None
     ) -> Iterator[str]:
         """Changes of which each is enough by itself."""
-        for precision in () if self.is_built else ("fp16", "int8", "int4"):
+        for precision in () if self.is_built or self.report.scenario.quantization else ("fp16", "int8", "int4"):
             if (point := self.at({}, precision=precision)).fits:
                 yield f"Use {precision}, which needs {text.size(point.memory_bytes)}."
                 break

@@ -57,6 +57,8 @@ def matched(operands: Sequence[ShapePair], joined_axis: int | None = None) -> li
     With `joined_axis` they are concatenated along it, and otherwise broadcast.
     """
     shapes = [list(operand.new) for operand in operands]
+    if joined_axis is None and len({(operand.old, math.prod(operand.new)) for operand in operands}) == 1:
+        return [operand.new for operand in operands]  # all grew alike, so none was baked, and a mismatch is real
     for axis in range(-max(map(len, shapes), default=0), 0):
         reaching = [n for n, shape in enumerate(shapes) if len(shape) >= -axis]
         if joined_axis in (axis, axis + len(shapes[0])):
@@ -104,7 +106,7 @@ class Stretch:
         parts: list[list[SizePair]] = []
         for axis, size in enumerate(target):
             if size == 1:
-                parts.append(self._unit(queue, target[axis:]))
+                parts.append(self._unit(queue, target[axis:], may_count_windows=axis > 0))
                 continue
             if axis == len(target) - 1 and parts and target[axis - 1] > 1:
                 parts[-1] += _units(queue)  # features come last, so a batch of one belongs before them
@@ -115,19 +117,24 @@ class Stretch:
         parts[-1] += queue
         for factors in parts:
             if len(factors) > 1 and any(factor.old != factor.new for factor in factors):
-                self._factors[_product(factors)] = [factor for factor in factors if factor != (1, 1)]
+                whole = _product(factors)
+                self._factors[whole] = [factor for factor in factors if factor != (1, 1) or whole.old == 1]
         return tuple(_product(factors).new for factors in parts)
 
-    def _unit(self, queue: deque[SizePair], rest: Shape) -> list[SizePair]:
+    def _unit(self, queue: deque[SizePair], rest: Shape, may_count_windows: bool) -> list[SizePair]:
         """The factors of an axis that had size 1."""
         units = _units(queue)
         places = next((n for n, size in enumerate(rest) if size != 1), len(rest))
+        if len(units) > places and len(queue) > 1 and queue[1].old == 1 < queue[1].new:
+            queue.appendleft(units.pop())  # each side is preceded by its count of windows
+        if units and places == 1:
+            return units
         while len(units) > places and (1, 1) in units:
             units.remove(SizePair(1, 1))
         queue.extendleft(reversed(units[1:]))
         if units:
             return units[:1]
-        if queue and rest[1:2] == (queue[0].old,) and queue[0].old in self._windows:
+        if may_count_windows and queue and rest[1:2] == (queue[0].old,) and queue[0].old in self._windows:
             window, size = queue[0]
             if size % window == 0:  # one window was the whole of it
                 queue[0] = SizePair(window, window)
@@ -231,6 +238,8 @@ class Stretch:
             shape = self.sliced(source, target)
         elif is_alike and node.kind in (Kind.RESAMPLE, Kind.DECONV) and (inferred or target)[1:] == target[1:]:
             shape = self.resized(source, target)
+        elif is_alike and node.kind is Kind.POOL and target.count(1) - source.old.count(1) == len(target) - 2 > 0:
+            shape = tuple(was.new if was.old == size else 1 for was, size in zip(source.sizes, target, strict=True))
         elif not has_rule or (inferred is None and node.kind in (Kind.ELEMENTWISE, Kind.MOVEMENT)):
             shape = self.guessed(inputs, target, node.kind is Kind.VIEW)
         if change := change_of(old, shape):

@@ -38,7 +38,9 @@ class Lifter:
         """Correct what was inferred with the file's constants as they are."""
         changes = [self._change(tensor) for tensor in step.inputs]
         result = plain
-        if any(change and change.old != change.new for change in changes):
+        # These can take their size from a constant alone, as when a global pool is spread over the image again.
+        is_sized = step.operation.op in ("Resize", "Expand")
+        if is_sized or any(change and change.old != change.new for change in changes):
             result = self._corrected(step, plain, changes)
         elif not plain.understood:
             is_same = all(self.old[tensor] is self.new[tensor] for tensor in step.inputs)
