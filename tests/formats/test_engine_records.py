@@ -187,9 +187,9 @@ def test_inputs_with_ranges_of_their_own_keep_their_proportion():
     ("card", "hardware", "bandwidth", "fp32"),
     [
         (gpu(), "rtx3060", 360, 12.7),
-        (gpu(sms=68, memory=10_495_655_936, clocks=(1710000, 9501000), bus=320), "engine-gpu", 760, 29.8),  # RTX 3080
+        (gpu(sms=68, memory=10_495_655_936, clocks=(1710000, 9501000), bus=320), "rtx3080", 760, 29.8),
         (gpu(memory=8 * 2**30, clocks=(1777000, 7501000), bus=128), "engine-gpu", 240, 12.7),  # the 8 GB RTX 3060
-        (gpu((5, 3), 1, 4_156_661_760, (921600, 12750), 64, 1), "engine-gpu", 25.6, 0.236),  # Jetson Nano
+        (gpu((5, 3), 1, 2_075_000_000, (921600, 12750), 64, 1), "engine-gpu", 25.6, 0.236),  # the 2 GB Jetson Nano
     ],
 )
 def test_the_device_is_the_engines_own(card, hardware, bandwidth, fp32):

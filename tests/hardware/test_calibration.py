@@ -104,6 +104,9 @@ def test_the_verdict_is_tight_while_the_limit_is_inside_the_range(zoo, loaded, h
     low, high = roomy.memory_range_bytes
     verdicts = [(e.fits, e.tight) for e in map(on, (low - 1, low, high, roomy.memory_bytes))]
     assert verdicts == [(False, False), (False, True), (True, False), (True, True)]
+    on(low)
+    risks = analyze(loaded("unet"), Scenario(hardware="card.json")).risks
+    assert "It may not fit on the card" in [finding.title for finding in risks]
     assert ", tight (" in haoline("inspect", zoo("unet"), "--hardware", "card.json")[1]
     assert json.loads(haoline("inspect", zoo("unet"), "--hardware", "card.json", "--json")[1])["estimate"]["tight"]
 

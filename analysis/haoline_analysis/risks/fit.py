@@ -22,10 +22,14 @@ def over_memory(report: Report) -> Iterator[Finding]:
         largest = max(_SHRINK, key=parts.__getitem__)
         needed = text.at_least(text.size(estimate.memory.total), estimate.memory_complete)
         peak = report.footprint.peak_node
+        verdict = "does not fit"
+        if estimate.tight:
+            verdict = "may not fit"
+            needed += f" ({' to '.join(map(text.size, estimate.memory.span))})"
         yield Finding(
             "over-memory",
             Severity.HIGH,
-            f"It does not fit on the {estimate.device.name}",
+            f"It {verdict} on the {estimate.device.name}",
             f"It needs an estimated {needed}, and {text.size(estimate.usable_bytes)} is usable. The largest part is "
             f"{text.size(parts[largest])} of {largest.replace('kv_', 'KV ')}.",
             f"{_SHRINK[largest]}. `haoline plan` lists each change that would be enough.",
