@@ -38,6 +38,8 @@ def answer(plan: Sizing) -> str:
         f"{way.gpus:,} × {device.name} ({device.id}), {precision(plan, way)} at batch {way.batch_size:,}, has the "
         f"least {least}: p99 {text.duration(way.p99_ms)}, {way.load:.0%} busy"
     ]
+    if anchor := plan.report.anchor:
+        parts.append(f"scaled from a profile that is taken as run on the {anchor.estimate.device.name}")
     if not way.point.calibrated:
         parts.append("uncalibrated")
     if math.isinf(way.p99_high_ms) or way.p99_high_ms > (plan.demand.latency_ms or math.inf):
