@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.costs import products
-from haoline_analysis.graph import ABSENT, DTYPE_BITS, Axis, Cache, Node, TensorType
+from haoline_analysis.graph import ABSENT, DTYPE_BITS, Axis, Cache, Node, TensorType, WeightRole
 from haoline_analysis.model import Model
 
 
@@ -108,6 +108,9 @@ def _predicts_tokens(model: Model) -> bool:
     """Some encoders mask causally too (CLIP's text tower); a decoder's output is as wide as its vocabulary."""
     types = model.default_costs.types
     widest = max((types[port.tensor].dim(-1) for port in model.graph.outputs), default=0)
-    tables = [w.shape[0] for w in model.graph.weights.values() if len(w.shape) == 2 and w.parameters]
+    matrices = [w for w in model.graph.weights.values() if len(w.shape) == 2 and w.parameters]
+    if any(w.role for w in matrices):
+        matrices = [w for w in matrices if w.role is WeightRole.HEAD]
+    tables = [w.shape[0] for w in matrices]
     widths = {a.heads * a.head_size for a in model.motifs.attentions if a.heads and a.head_size}
     return widest not in widths and widest in tables

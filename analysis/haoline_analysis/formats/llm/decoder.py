@@ -65,7 +65,7 @@ def build_decoder(family: ModelFamily, config: Config, store: Store, use: Use) -
         raise MismatchError("it attends to an encoder that it does not describe")
     layers = [_layer(family, config, number) for number in range(family.depth(config))]
     vocabulary = config.size("vocab_size")
-    context = config.count("max_position_embeddings", "n_positions") or None
+    context = specs.context_of(config)
     sketch = Sketch(store, family.named(config), specs.width_of(config), biased_slots(family.biases, config))
     has_positions = sketch.has("positions")
     ids = token_input(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from haoline_analysis.formats.llm.store import Store
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.properties import properties
 from haoline_analysis.formats.table import Table
-from haoline_analysis.graph import Graph
+from haoline_analysis.graph import Graph, Weight
 
 _PROPERTY = re.compile(r"general\.(name|author|description|license(\.name|\.link)?|base_model\.\d+\.(name|repo_url))")
 # The mixes that general.file_type numbers.
@@ -80,10 +81,24 @@ def _metadata(fields: Mapping[str, Any], kind: str, table: Table) -> dict[str, s
     return metadata
 
 
-def _build(fields: Mapping[str, Any], kind: str, table: dict[str, Any]) -> Built:
+def _build(fields: Mapping[str, Any], kind: str, table: dict[str, Weight]) -> Built:
     family, config = gguf_families.describe(kind, fields, table)
+    table = _with_scales(table, kind)
     mix = fields.get("general.file_type")
     store = Store("fp16", Quantization(_FILE_TYPES.get(mix) if isinstance(mix, int) else None), Tensors(table))
     return architectures.with_the_rest(
         build_decoder(family, config, store, Use(config.architecture, tied=False)), config
     )
+
+
+def _with_scales(table: Table, kind: str) -> dict[str, Weight]:
+    """Fold the scales that go with an NVFP4 tensor into its bytes."""
+    joined = dict(table)
+    for name, scale in table.items():
+        module, _, member = name.rpartition(".")
+        owner = joined.get(f"{module}.weight")
+        is_learned = kind == "gemma4" and name.endswith("ffn_down_exps.scale")
+        if member in ("scale", "input_scale") and owner and owner.dtype == "NVFP4" and not is_learned:
+            joined[f"{module}.weight"] = replace(owner, bytes=owner.bytes + scale.bytes)
+            del joined[name]
+    return joined

@@ -16,7 +16,7 @@ _FLOATS = ("fp64", "fp32", "fp16", "bf16")
 _PACKED_NAMES = ("qweight", "weight_packed", "W_q", "codes", "q_weight", "trellis", "Qidxs", "B")
 _STACKED = re.compile(r"(.*_proj)_(blocks|scales?|scale_inv|weight_scale(?:_2)?|input_scale)$")
 _CACHE_SCALE = re.compile(r"\.[kv]_proj\.([kv]_scale)$")
-_BUFFERS = re.compile(r"(inv_freq|masked_bias|position_ids|\.(k|v|q|kv|prob)_scale|_(input|output)_(min|max))$")
+_BUFFERS = re.compile(r"(inv_freq|masked_bias|position_ids|\.(k|v|q|kv|prob)_scale|\.(input|output)_(min|max))$")
 
 
 class Tensors(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from haoline_analysis.formats.builder import Size
 from haoline_analysis.formats.llm.attention import Attention, CrossAttention
 from haoline_analysis.formats.llm.config import Config, MismatchError
 from haoline_analysis.formats.llm.encoders import first_token, plain_layer
@@ -29,7 +28,8 @@ from haoline_analysis.graph import ABSENT, Dim, Kind, WeightRole
 
 _TASK = re.compile(r".*?(ForConditionalGeneration|WithLMHeadModel|ForSequenceClassification|EncoderModel|Model)|")
 _GENERATES = (None, "ForConditionalGeneration", "WithLMHeadModel")
-_TARGET: tuple[Size, ...] = ("batch", "decoder_sequence")
+# As in an exported pair of graphs, the sequence is the decoder's, and the encoder has a length of its own.
+_SOURCE = "encoder_sequence"
 _TOP = {"embed": "shared|encoder.embed_tokens|decoder.embed_tokens", "head": "lm_head"}
 _FAIRSEQ = {"layers": "layers", "positions": "embed_positions", "up": "fc1", "down": "fc2"}
 _FAIRSEQ |= inside("self_attn", q="q_proj", k="k_proj", v="v_proj", o="out_proj")
@@ -54,7 +54,7 @@ def _task(config: Config, *known: str) -> str | None:
 def _decoding(sketch: Sketch, layers: Sequence[Layer], encoded: int, task: str | None) -> Sketch:
     """Move on from the encoder, whose nodes run once for a request."""
     sketch.prompt_nodes.extend(range(len(sketch.builder.nodes)))
-    decoder = sketch.at(prefix="decoder.", source=encoded, source_rows=sketch.rows, rows=_TARGET)
+    decoder = sketch.at(prefix="decoder.", source=encoded, source_rows=sketch.rows, rows=("batch", "sequence"))
     return with_cache(decoder, layers, sketch.store.dtype) if task in _GENERATES else decoder
 
 
@@ -110,12 +110,13 @@ def build_t5(config: Config, store: Store) -> Built:
     depth = config.depth("num_layers")
     sketch = Sketch(store, _t5_names(config, 1), config.size("d_model"))
     table = _shared_table(sketch, config)
-    sketch = sketch.at(prefix="encoder.")
-    x = _embed(sketch, table, token_input(sketch, "input_ids", None))
+    source = "sequence" if task == "EncoderModel" else _SOURCE
+    sketch = sketch.at(prefix="encoder.", rows=("batch", source))
+    x = _embed(sketch, table, token_input(sketch, "input_ids", None, axis=source))
     x = sketch.norm("final_norm", add_stack(sketch, _t5_layers(config, depth, decodes=False), x))
     if task == "EncoderModel":
         return Built(sketch, {"last_hidden_state": x})
-    ids = token_input(sketch, "decoder_input_ids", None, axis="decoder_sequence")
+    ids = token_input(sketch, "decoder_input_ids", None)
     layers = _t5_layers(config, config.depth("num_decoder_layers", otherwise=depth), decodes=True)
     sketch = _decoding(sketch, layers, x, task).at(names=_t5_names(config, 2))
     x = sketch.norm("final_norm", add_stack(sketch, layers, _embed(sketch, table, ids)))
@@ -142,9 +143,9 @@ def build_bart(config: Config, store: Store) -> Built:
         x = stack.add("add_positions", _embed(stack, table, ids), stack.lookup("positions", ids, longest + 2))
         return add_stack(stack, layers, stack.norm("embed_norm", x))
 
-    sketch = sketch.at(prefix="encoder.")
-    x = run(sketch, token_input(sketch, "input_ids", longest), _fairseq_layers(config, "encoder"))
-    ids = token_input(sketch, "decoder_input_ids", longest, axis="decoder_sequence")
+    sketch = sketch.at(prefix="encoder.", rows=("batch", _SOURCE))
+    x = run(sketch, token_input(sketch, "input_ids", longest, axis=_SOURCE), _fairseq_layers(config, "encoder"))
+    ids = token_input(sketch, "decoder_input_ids", longest)
     layers = _fairseq_layers(config, "decoder")
     sketch = _decoding(sketch, layers, x, task)
     x = run(sketch, ids, layers)
@@ -177,7 +178,7 @@ def build_whisper(config: Config, store: Store) -> Built:
     x = _whisper_encoder(sketch, config)
     ids = token_input(sketch, "decoder_input_ids", longest)
     layers = _fairseq_layers(config, "decoder")
-    sketch = _decoding(sketch, layers, x, task).at(rows=("batch", "sequence"))
+    sketch = _decoding(sketch, layers, x, task)
     words = sketch.lookup("embed", ids, config.size("vocab_size"), role=WeightRole.EMBEDDING)
     x = sketch.add("add_positions", words, sketch.lookup("positions", ids, longest))
     return _finish(sketch, config, layers, sketch.norm("final_norm", add_stack(sketch, layers, x)), longest)

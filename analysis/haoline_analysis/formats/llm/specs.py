@@ -28,6 +28,20 @@ def depth_of(config: Config) -> int:
     return config.depth("num_hidden_layers", "n_layer")
 
 
+def context_of(config: Config) -> int | None:
+    """Give the longest context, with the stretch of scaled rotary positions as servers apply it."""
+    stated = config.count("max_position_embeddings", "n_positions")
+    rope = config.get("rope_scaling", "rope_parameters")
+    if not stated or not isinstance(rope, dict) or not isinstance(rope.get("factor"), int | float):
+        return stated or None
+    kind = rope.get("rope_type") or rope.get("type")
+    # The other kinds, and Gemma's, are already part of the stated length.
+    if kind not in ("yarn", "linear", "dynamic") or config.kind.startswith("gemma") or not 1 < rope["factor"] < 2**16:
+        return stated
+    trained = Config(rope, "").count("original_max_position_embeddings") if kind == "yarn" else 0
+    return max(stated, int((trained or stated) * rope["factor"]))
+
+
 def _heads(config: Config) -> int:
     return config.size("num_attention_heads", "n_head")
 

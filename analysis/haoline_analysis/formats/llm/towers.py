@@ -11,6 +11,8 @@ from haoline_analysis.graph import Shape
 Listing = Iterator[tuple[str, Shape]]
 Tower = Callable[[Config, int], Listing]  # given the whole configuration and the language model's width
 
+_MOST_MERGERS = 4096
+
 
 def _linear(name: str, inputs: int, outputs: int, bias: bool = True) -> Listing:
     yield f"{name}.weight", (outputs, inputs)
@@ -252,7 +254,7 @@ def qwen3_vl(config: Config, text_width: int) -> Listing:
     yield "visual.pos_embed.weight", (vision.size("num_position_embeddings"), width)
     yield from _QWEN._replace(up="mlp.linear_fc1", down="mlp.linear_fc2").stack("visual.blocks", layers, width, hidden)
     mergers = {"visual.merger": width}
-    deep = vision.listed("deepstack_visual_indexes")[:layers] if config.kind.startswith("qwen3_vl") else ()
+    deep = vision.listed("deepstack_visual_indexes")[:_MOST_MERGERS] if config.kind.startswith("qwen3_vl") else ()
     for number in range(len(deep)):
         mergers[f"visual.deepstack_merger_list.{number}"] = width * vision.size("spatial_merge_size") ** 2
     for name, normed in mergers.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from haoline_analysis.base import child, text
 from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.base.notes import About, Note
 from haoline_analysis.formats.builder import Builder, scope_of
+from haoline_analysis.formats.llm.quantization import Quantization
+from haoline_analysis.formats.llm.traced import as_quantized
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import AtenCall, Translator, dtype_named
-from haoline_analysis.graph import FLOAT_BITS, Graph
+from haoline_analysis.graph import FLOAT_BITS, Graph, Node
 
 _TRACER = f"{__package__}.tracer"
 
@@ -21,18 +24,20 @@ def read(path: Path, options: Options) -> Graph:
     """Trace the module that `path` names, as package.module:factory, in a child process."""
     if not options.trace:
         raise HaolineError(f"{path}: no such file. If it names Python code, add --trace, which imports and runs it.")
-    return _in_child(path, options, factory=str(path))
+    return _graph(path, _record(path, options, factory=str(path)), ())
 
 
 def of_script(path: Path, options: Options, is_script: bool, rules: Sequence[Any]) -> Graph:
     if not is_script:
         raise FileError(path, "has no code to trace. Trace the function that builds it, as package.module:factory.")
-    return _in_child(path, options, rules, script=str(path))
+    return _graph(path, _record(path, options, script=str(path)), rules)
 
 
-def of_folder(path: Path, folder: Path, options: Options, quantization: object) -> Graph:
+def of_folder(path: Path, folder: Path, options: Options, quantization: Quantization) -> Graph:
+    """Trace a Hugging Face model through transformers, and store its weights as its configuration says."""
     child.require("transformers", "torch")
-    return _in_child(path, options, folder=str(folder))
+    recorded = _record(path, options, folder=str(folder))
+    return as_quantized(_graph(path, recorded, ()), recorded["holders"], quantization)
 
 
 def of_module(module: Any, examples: Any) -> Graph:
@@ -45,16 +50,16 @@ def of_module(module: Any, examples: Any) -> Graph:
     return _graph(Path(type(module).__name__), tracer.record(module, *tracer.split_examples(examples)), ())
 
 
-def _in_child(path: Path, options: Options, rules: Sequence[Any] = (), **what: str) -> Graph:
+def _record(path: Path, options: Options, **what: str) -> dict[str, Any]:
     child.require("torch", "torch")
     sizes = {name: getattr(options.sizes, name) for name in ("shapes", "batch_size", "sequence", "resolution")}
     try:
-        recorded = child.run(_TRACER, {**what, **sizes})
+        recorded: dict[str, Any] = child.run(_TRACER, {**what, **sizes})
     except HaolineError as error:
         raise HaolineError(
             f"Tracing {path} failed: {error}. Check the input shapes, or export a .pt2 program."
         ) from None
-    return _graph(path, recorded, rules)
+    return recorded
 
 
 def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
@@ -67,7 +72,8 @@ def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
         if role == "input":
             builder.input(name, dtype, shape)
         elif role:
-            learned = role == "parameter" or (dtype in FLOAT_BITS and shape not in ((), (1,)))
+            is_table = dtype in FLOAT_BITS and shape not in ((), (1,)) and name not in recorded.get("derived", ())
+            learned = role == "parameter" or is_table
             builder.weight(name, dtype, shape, learned, scalar=tensor["scalar"])
         else:
             builder.tensor(name, dtype, shape)
@@ -83,6 +89,8 @@ def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
         translator.add(
             AtenCall(call["target"], call["name"], scope_of(scope), tensors, call["settings"], call["outputs"])
         )
+        if "facts" in call:
+            builder.nodes[-1] = _with_facts(builder.nodes[-1], call["facts"])
     shapes = text.listing([text.shape(port.declared) for port in builder.inputs])
     return builder.graph(
         path,
@@ -95,3 +103,12 @@ def _graph(path: Path, recorded: dict[str, Any], rules: Sequence[Any]) -> Graph:
         ],
         rules=rules,
     )
+
+
+def _with_facts(node: Node, stated: dict[str, Any]) -> Node:
+    """Add what the tracer knows of a call that stands for many."""
+    if "experts" in stated:
+        return replace(
+            node, op="experts", facts=replace(node.facts, inner=stated["inner"], experts=tuple(stated["experts"]))
+        )
+    return replace(node, facts=replace(node.facts, **stated))

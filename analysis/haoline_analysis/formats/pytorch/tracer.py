@@ -1,4 +1,4 @@
-"""Record the ATen calls of a module on fake tensors. This is the only module that imports torch."""
+"""Record the ATen calls of a module on fake tensors. Only this module and hub_tracer import torch."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _scalar(tensor: Any) -> float | None:
         return float(tensor.item())
 
 
-class _Recorder(TorchDispatchMode):  # type: ignore[misc]
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.tensors: list[Json] = []
@@ -55,6 +55,22 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def find(self, tensor: Any, name: str = "constant", role: str = "buffer") -> int:
         return self._ids[id(tensor)] if id(tensor) in self._ids else self.declare(tensor, name, role)
 
+    def note(self, target: str, tensors: Mapping[str, Any], result: Any, facts: Json) -> Any:
+        """Record a call that stands for many, such as a layer's experts. Its result is made `unrecorded`."""
+        name = f"{target.split('.')[1]}_{len(self.calls)}"
+        operands = [(key, self.find(tensor)) for key, tensor in tensors.items() if tensor is not None]
+        call = {"target": target, "name": name, "scope": self.scopes[-1], "tensors": operands, "settings": {}}
+        self.calls.append(call | {"outputs": [self.declare(result, name, "")], "facts": facts})
+        return result
+
+    def unrecorded(self, like: Any, *shape: int) -> Any:
+        """Make a tensor that no call is recorded for."""
+        calls = len(self.calls)
+        made = like.new_empty(shape)
+        del self.calls[calls:]
+        self.tensors.pop()
+        return made
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         named = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | (kwargs or {})
         tensors = [
@@ -72,9 +88,11 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
-def record(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Any = None) -> Json:
+def record(
+    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Any = None, recorder: Recorder | None = None
+) -> Json:
     """Run a module on fake tensors and record its calls. The module is left as it was found."""
-    recorder = _Recorder()
+    recorder = recorder or Recorder()
     mode = mode or FakeTensorMode(allow_non_fake_inputs=True)
     args, kwargs = tree_map_only(
         torch.Tensor, lambda t: t if hasattr(t, "fake_mode") else mode.from_tensor(t), (args, kwargs)
@@ -119,55 +137,19 @@ def _argument_names(module: Any, count: int) -> list[str]:
     return named + [f"input_{position}" for position in range(len(named), count)]
 
 
-def _example(name: str, shape: Sequence[int]) -> Any:
+def example(name: str, shape: Sequence[int]) -> Any:
+    """Make an input, of whole numbers if its name suggests them."""
     is_index = any(word in name.lower() for word in ("ids", "token", "mask", "index", "indices"))
     return torch.ones(shape, dtype=torch.int64 if is_index else torch.float32)
-
-
-def _from_hub(request: Json) -> Json:
-    import transformers
-
-    # Code that ships in a model's folder is never run: only transformers' own.
-    config = transformers.AutoConfig.from_pretrained(request["folder"], trust_remote_code=False, local_files_only=True)
-    architecture = getattr(transformers, (config.architectures or [""])[0], None)
-    mode = FakeTensorMode(allow_non_fake_inputs=True)
-    with mode:
-        model = architecture._from_config(config) if architecture else transformers.AutoModel.from_config(config)
-        shapes = request["shapes"] or _usual_inputs(model, config, request)
-        inputs = {name: _example(name, shape) for name, shape in shapes.items()}
-        inputs = {name: x.to(model.dtype) if x.is_floating_point() else x for name, x in inputs.items()}
-    takes_cache = "use_cache" in inspect.signature(model.forward).parameters
-    return record(model, (), inputs | ({"use_cache": False} if takes_cache else {}), mode)
-
-
-def _usual_inputs(model: Any, config: Any, request: Json) -> dict[str, list[int]]:
-    batch = request["batch_size"] or 1
-    length = request["sequence"] or 128
-    side = getattr(config, "image_size", 224)
-    usual = {
-        "input_ids": [batch, length],
-        "pixel_values": [
-            batch,
-            getattr(config, "num_channels", 3),
-            *(request["resolution"] or (side if isinstance(side, list | tuple) else [side] * 2)),
-        ],
-        "input_values": [batch, request["sequence"] or 16_000],
-        "input_features": [
-            batch,
-            getattr(config, "num_mel_bins", 80),
-            2 * getattr(config, "max_source_positions", 1500),
-        ],
-    }
-    main = model.main_input_name
-    takes_tokens = "decoder_input_ids" in inspect.signature(model.forward).parameters
-    return {main: usual[main]} | ({"decoder_input_ids": [batch, length]} if takes_tokens else {})
 
 
 def answer(request: Json) -> Json:
     """Build and trace the module that a request describes. This runs in a child process."""
     if "folder" in request:
-        return _from_hub(request)
-    examples: Any = [_example(name, shape) for name, shape in request["shapes"].items()]
+        from haoline_analysis.formats.pytorch import hub_tracer
+
+        return hub_tracer.record_folder(request)
+    examples: Any = [example(name, shape) for name, shape in request["shapes"].items()]
     if "script" in request:
         torch._C._set_graph_executor_optimize(False)
         module = torch.jit.load(request["script"], map_location="cpu")

@@ -1,0 +1,59 @@
+"""--trace of a Hugging Face folder, against the reader that needs no torch and against transformers' own counts."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from haoline_analysis import Scenario, analyze
+from haoline_analysis.api import load_file
+from haoline_analysis.base import child
+from haoline_analysis.formats.options import Options
+from haoline_analysis.formats.pytorch import tracer
+from tests.frameworks import oracle
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 8}
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(child, "run", lambda _, request: json.loads(json.dumps(tracer.answer(request))))
+
+
+def report_of(stated, trace, **sizes):
+    Path("config.json").write_text(json.dumps(stated))
+    scenario = Scenario(batch_size=oracle.BATCH, runtime="eager", **sizes)
+    return analyze(load_file(Path("config.json"), Options(trace=trace, sizes=scenario)), scenario)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("gemma2", "Gemma2"), ("qwen3_moe", "Qwen3Moe"), ("gpt_oss", "GptOss"), ("mixtral", "Mixtral")],
+)
+def test_a_trace_keeps_grouped_queries_windows_chosen_experts_and_quantization(kind, name):
+    stated = oracle.random_config(kind, 0) | {"architectures": [f"{name}ForCausalLM"], "dtype": "bfloat16"}
+    stated |= {"num_key_value_heads": 1, "quantization_config": AWQ}
+    traced, read = (report_of(stated, trace, sequence=oracle.LENGTH) for trace in (True, False))
+    assert traced.totals.complete
+    for figure in ("parameters", "active_parameters"):
+        assert getattr(traced.totals, figure) == getattr(read.totals, figure)
+    assert traced.totals.macs == pytest.approx(read.totals.macs, rel=0.002)  # and a table of rotary angles
+    assert traced.totals.weight_bytes == pytest.approx(read.totals.weight_bytes, rel=0.002)
+    assert traced.estimate.memory.kv_cache == read.estimate.memory.kv_cache
+
+
+def test_a_family_that_only_transformers_knows():
+    stated = oracle.random_config("dots1", 0) | {"architectures": ["Dots1ForCausalLM"]}
+    model = oracle.build(stated)
+    totals = report_of(stated, True, sequence=oracle.LENGTH).totals
+    assert totals.macs == pytest.approx(oracle.run(model)[0], rel=0.002)
+    assert totals.parameters == pytest.approx(model.num_parameters(), rel=0.001)  # and its routers' biases
+
+
+def test_vit():
+    stated = oracle.random_config("vit", 0) | {"architectures": ["ViTForImageClassification"]}
+    model = oracle.build(stated)
+    totals = report_of(stated, True).totals
+    assert (totals.macs, totals.parameters) == (oracle.run(model)[0], model.num_parameters())
