@@ -64,16 +64,17 @@ def render(strips: Sequence[Strip], palette: str = DARK) -> Image.Image:
 
 
 async def main(folder: Path, scratch: Path) -> None:
-    def zoo(name: str) -> Path:
+    def zoo(name: str, source: str = "tests/models") -> Path:
         path = scratch / f"{name}.onnx"
-        path.write_bytes(gzip.decompress((ROOT / f"tests/models/{name}.onnx.gz").read_bytes()))
+        path.write_bytes(gzip.decompress((ROOT / f"{source}/{name}.onnx.gz").read_bytes()))
         return path
 
     llama = Scenario(hardware="a100-40", precision="fp16", runtime="tensorrt", batch_size=8, sequence=2048)
     bert = Scenario(hardware="t4", precision="fp16", runtime="tensorrt", batch_size=8)
+    yolo = Scenario(hardware="t4", precision="fp16", runtime="tensorrt", resolution=(640, 640))
     shots = [
         ("explore", EXAMPLE, bert, (120, 36), "j j j j j", DARK),
-        ("flow", zoo("llama_7b"), llama, (132, 46), "j j j j j v j", DARK),
+        ("flow", zoo("yolov8n", "benchmarks/measurements/graphs"), yolo, (168, 48), "minus G k v j", DARK),
         ("hardware", zoo("llama_7b"), llama, (120, 36), "3", DARK),
         ("sweep", EXAMPLE, bert, (120, 36), "3 m p p p v", DARK),
         ("risks", Path(shutil.copy(EXAMPLE, scratch)), bert, (120, 30), "2 x n f", DARK),

@@ -89,7 +89,7 @@ def test_a_name_stays_text_in_mermaid_and_svg():
     net.Relu(net.input([4], "in`put"), name='a"]```<b>#1;')
     report = net.report()
     chart = report.to_markdown().split("```mermaid\n")[1].split("\n```")[0]
-    assert '"a#34;#93;#96;#96;#96;#60;b#62;#35;1#59; Relu<br>' in chart
+    assert '"a#34;#93;#96;#96;#96;#60;b#62;#35;1#59; · Relu<br>' in chart
     assert "`" not in chart
     picture = html.render(reports.describe(report)).split('<svg class="flow"')[1].split("</svg>")[0]
     assert "&lt;b&gt;" in picture

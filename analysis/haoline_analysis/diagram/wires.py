@@ -81,8 +81,8 @@ def _trace(model: Model) -> Wiring:
 
 def has_data_flow(model: Model) -> bool:
     """Not so for a checkpoint, or an engine whose layers are known by name alone."""
-    wires = wiring(model)
-    return bool((wires.source != wires.target).any())
+    flow = model.flow
+    return not flow.constant[flow.read].all() and not all(map(is_plumbing, model.tree.root.children))
 
 
 def result_of(model: Model, item: Item) -> tuple[int, int]:

@@ -18,8 +18,8 @@ _LONGEST_NAME = 36
 _COLUMNS = 130
 _CELL_WIDTH = 7.4  # of a monospace character at 12 px, with a little to spare
 _CELL_HEIGHT = 22
-# Mermaid reads Markdown and HTML in a label.
-_NOT_PLAIN = re.compile(r"[^\w .,+×·…–≥?/-]|(?<![^\W_])_|_(?![^\W_])")
+# Mermaid reads Markdown and HTML in a label, and %% starts a comment or a directive.
+_NOT_PLAIN = re.compile(r"[^\w .,+×·…–≥?/%-]|%(?=[%{])|(?<![^\W_])_|_(?![^\W_])")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _title(caption: Caption) -> str:
 
 
 def _facts(caption: Caption) -> str:
-    share = text.percent(caption.share) if caption.share > 0 else ""
+    share = text.percent(caption.share) if caption.share >= 0.01 else ""
     time = "" if caption.time == "·" else caption.time
     return " · ".join(filter(None, [time, share, caption.precision, caption.severity]))
 
@@ -55,7 +55,7 @@ def _quoted(*lines: str) -> str:
 def to_mermaid(chart: Flowchart) -> str:
     lines = ["flowchart TD"]
     for number, caption in enumerate(chart.captions):
-        label = _quoted(f"{_title(caption)} {caption.kind}".rstrip(), _facts(caption))
+        label = _quoted(" · ".join(filter(None, [_title(caption), caption.kind])), _facts(caption))
         if caption.terminal:
             lines.append(f"  n{number}([{label}])")
         elif caption.is_stack:
@@ -88,7 +88,7 @@ def _box(caption: Caption, box: Rectangle, largest: float) -> Iterator[str]:
         yield f'<rect class="box" {frame} rx="{_CELL_HEIGHT // 2}"/>'
         yield _text(x + width / 2, y + 15, name, middle)
         return
-    shade = 0.35 * caption.share / largest if caption.share > 0 else 0
+    shade = 0.25 * caption.share / largest if caption.share > 0 else 0
     yield f'<rect class="box {caption.severity or ""}" {frame} rx="5" fill-opacity="{shade:.2f}"/>'
     yield _text(x + width / 2, y + 18, f"{name} {escape(caption.kind)}", middle)
     yield _text(x + width / 2, y + 35, escape(_facts(caption)), middle)
