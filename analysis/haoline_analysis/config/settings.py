@@ -84,6 +84,7 @@ OPTIONS: dict[str, Option] = {
     "llm.model": Option(None, str, "a model's id"),
     "llm.base_url": Option(None, str, "a URL"),
     "llm.timeout": Option(60, _count, "a positive number of seconds"),
+    "llm.max_tokens": Option(8192, _count, "a positive number of tokens"),
     **{
         f"thresholds.{name}": Option(
             parse_quantity(default, kind), partial(parse_quantity, kind=kind), f"like {default}"
