@@ -76,11 +76,13 @@ SCREEN = _group(
     Action("y", "copy the details, or the summary", {"y": "copy"}, command="Copy"),
     Action("w", "explain the selected block or risk", {"w": "explain"}, command="Explain the selection"),
     Action("ctrl+r", "read the model again from disk", {"ctrl+r": "reload"}, command="Reload the model"),
+    Action("ctrl+n", "with several open: the next model", {"ctrl+n": "switch"}, command="Show the next model"),
     Action("?", "help", {"question_mark": "help"}, hint="help", command="Help"),
 )
 APP = _group(
     "Everywhere",
     Action("ctrl+p", "command palette", {}),
+    Action("ctrl+z", "suspend; fg returns", {"ctrl+z": "suspend_process"}),
     Action("q", "quit", {"q": "quit"}, hint="quit"),
 )
 WHAT_IF = _group(

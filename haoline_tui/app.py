@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -47,6 +47,13 @@ class Loaded(Message):
     result: Report | Exception
 
 
+def _kept_under(report: Report, scenario: Scenario) -> Report:
+    """Keep the sliders where they stood, if this model can take those values."""
+    with contextlib.suppress(HaolineError):
+        return under(report, scenario)
+    return report
+
+
 class HaolineApp(OrderedKeysApp[HaolineError]):
     """Returns the error that kept the model from opening, if one did."""
 
@@ -67,6 +74,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         self.other_paths = others
         self._others: Others = ()
         self._opened = Path()
+        self._shown = 0  # which of several models the tree and the risks are of
         self._picker: PickerScreen | RegistryScreen | None = None
         self._loading: LoadingScreen | None = None
         self._replaced: ExplorerScreen | None = None  # it stays until its model has been read again
@@ -110,21 +118,23 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
 
     async def on_explorer_screen_reload(self, message: ExplorerScreen.Reload) -> None:
         self._replaced = cast("ExplorerScreen", self.screen)
-        await self._open(self._opened, message.scenario)
+        await self._wait_for(self._opened, lambda: _kept_under(self._load(self._opened), message.scenario))
 
-    async def _open(self, path: Path, scenario: Scenario | None = None) -> None:
+    async def on_explorer_screen_switch(self, message: ExplorerScreen.Switch) -> None:
+        self._replaced = cast("ExplorerScreen", self.screen)
+        reports = [report for _, report in self._others if report]
+        self._shown = (self._shown + 1) % len(reports)
+        report = reports[self._shown]
+        await self._wait_for(report.model.graph.path, lambda: _kept_under(report, message.scenario))
+
+    async def _open(self, path: Path) -> None:
         self._opened = path
+        await self._wait_for(path, lambda: self._load(path))
+
+    async def _wait_for(self, path: Path, load: Callable[[], Report]) -> None:
         self._loading = LoadingScreen(path)
         await self.push_screen(self._loading)
-        self._loading.call_after_refresh(self.loader.submit, lambda: self._load_under(path, scenario))
-
-    def _load_under(self, path: Path, scenario: Scenario | None) -> Report:
-        """Keep the sliders where they stood, if the model can still take those values."""
-        report = self._load(path)
-        if scenario is not None:
-            with contextlib.suppress(HaolineError):
-                return under(report, scenario)
-        return report
+        self._loading.call_after_refresh(self.loader.submit, load)
 
     def _load(self, path: Path) -> Report:
         # Imported here, off the screen's thread and after the first frame: numpy and onnx are slow to load.
@@ -139,7 +149,7 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
             self._others = list(zip(variants, reports, strict=True))
             if not any(reports):
                 raise HaolineError("The explorer needs one real model beside saved reports. Use `haoline compare`.")
-            return next(filter(None, reports))
+            return list(filter(None, reports))[self._shown]
         return self.request.report(path, lambda stage: self.post_message(Progress(stage)))
 
     def on_progress(self, message: Progress) -> None:

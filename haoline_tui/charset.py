@@ -26,6 +26,8 @@ _GLYPHS = {
     "u": "µ",
 }
 _ASCII = {glyph: plain for plain, glyphs in _GLYPHS.items() for glyph in glyphs}
+BRAILLE = 0x2800  # the cell with no dots; each of the eight is one bit
+_ASCII |= {chr(BRAILLE + dots): "." for dots in range(256)}
 
 
 def has_unicode() -> bool:
@@ -33,6 +35,11 @@ def has_unicode() -> bool:
     locale = os.environ.get("LC_ALL") or os.environ.get("LC_CTYPE", "").replace("C.UTF-8", "") or os.environ.get("LANG")
     declared = locale is None or "utf" in locale.lower() or locale == ""
     return declared and "utf" in (getattr(sys.__stdout__, "encoding", None) or "utf-8").lower()
+
+
+def has_braille() -> bool:
+    """The Linux console's font has box drawing but no braille."""
+    return os.environ.get("TERM") != "linux"
 
 
 def to_ascii(text: str) -> str:

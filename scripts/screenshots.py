@@ -18,6 +18,7 @@ from textual.strip import Strip
 from benchmarks.models import fetch
 from haoline_analysis import Scenario
 from haoline_analysis.config.settings import Settings
+from haoline_tui.charset import BRAILLE
 from haoline_tui.examples import EXAMPLE
 from scripts.driver import explore
 
@@ -43,6 +44,15 @@ def _colours(style: Style, theme: Sequence[Colour]) -> tuple[Colour, Colour]:
     return (back, front) if style.reverse else (front, back)
 
 
+def _braille(draw: ImageDraw.ImageDraw, x: int, y: int, dots: int, colour: Colour) -> None:
+    """The font has no braille; a terminal would take it from another."""
+    for bit, (across, down) in enumerate([(0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3)]):
+        if dots >> bit & 1:
+            left = x + 1 + across * CELL[0] // 2
+            top = y + 1 + down * CELL[1] // 4
+            draw.rectangle((left, top, left + 1, top + 1), colour)
+
+
 def render(strips: Sequence[Strip], palette: str = DARK) -> Image.Image:
     theme = [tuple(bytes.fromhex(code)) for code in palette.split()]
     fonts = [ImageFont.truetype(f"DejaVuSansMono{weight}.ttf", 15) for weight in ("", "-Bold")]
@@ -58,7 +68,10 @@ def render(strips: Sequence[Strip], palette: str = DARK) -> Image.Image:
             if style.underline:
                 draw.line((x, y + height - 2, x + segment.cell_length * width, y + height - 2), front)
             for char in segment.text:
-                draw.text((x, y), char, front, fonts[bool(style.bold)])
+                if 0 <= ord(char) - BRAILLE < 256:
+                    _braille(draw, x, y, ord(char) - BRAILLE, front)
+                else:
+                    draw.text((x, y), char, front, fonts[bool(style.bold)])
                 x += width * cell_len(char)
     return image
 

@@ -65,6 +65,10 @@ class ExplorerScreen(Screen[None]):
     class Reload(Message):
         scenario: Scenario  # where the sliders stand
 
+    @dataclass
+    class Switch(Message):
+        scenario: Scenario
+
     def __init__(
         self, report: Report, triage: TriageFile, plan: Plan, others: Others = (), can_leave: bool = False
     ) -> None:
@@ -115,6 +119,12 @@ class ExplorerScreen(Screen[None]):
         if not self.is_stale and any(ledger.changed(graph.files) for graph in self._graphs):
             self.is_stale = True
             self.top.redraw()
+
+    def action_switch(self) -> None:
+        if len({id(graph) for graph in self._graphs}) < 2:
+            self.say("Only one model is open. To open several: haoline tui A B")
+        else:
+            self.post_message(self.Switch(self.controls.scenario))
 
     def action_reload(self) -> None:
         self.post_message(self.Reload(self.controls.scenario))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from haoline_analysis import Report
@@ -12,10 +12,12 @@ from haoline_analysis.exports.plans import SWEEP_TITLES
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.roofline import roofline
 from haoline_analysis.planning.sweeps import Point
+from haoline_tui import charset
 from haoline_tui.views import look
 from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, Line, Page
 
 _GUTTER = 8  # for the labels of the vertical axis
+_DOT_BITS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))  # of a braille cell, by row and column
 
 
 class _Canvas:
@@ -25,6 +27,23 @@ class _Canvas:
         self.width = max(width - _GUTTER - 1, 8)
         self.height = max(height - 4, 3)
         self.cells: list[Line] = [[(" ", PLAIN)] * self.width for _ in range(self.height)]
+        self._dots: dict[tuple[int, int], int] = {}
+
+    def curve(self, points: Iterable[tuple[float, float]]) -> None:
+        """Join points with a line of braille dots, which are two across and four down in a cell."""
+        for (x0, y0), (x1, y1) in pairwise(points):
+            steps = max(round(2 * abs(x1 - x0) * self.width), round(4 * abs(y1 - y0) * self.height), 1)
+            for step in range(steps + 1):
+                self._dot(x0 + (x1 - x0) * step / steps, y0 + (y1 - y0) * step / steps)
+
+    def _dot(self, x: float, y: float) -> None:
+        if not (0 <= x <= 1 and 0 <= y <= 1):
+            return
+        # Measured from the cells' middles, where `put` draws its marks.
+        column, across = divmod(int(2 * x * (self.width - 1) + 1), 2)
+        row, down = divmod(int(4 * (1 - y) * (self.height - 1) + 2), 4)
+        dots = self._dots[row, column] = self._dots.get((row, column), 0) | _DOT_BITS[down][across]
+        self.cells[row][column] = (chr(charset.BRAILLE + dots) if charset.has_braille() else "·", DIM)
 
     def put(self, x: float, y: float, glyph: str, style: str) -> None:
         if 0 <= x <= 1 and 0 <= y <= 1:
@@ -59,14 +78,15 @@ def roofline_plot(report: Report, width: int, height: int) -> Page:
     top = math.log10(found.peak_tflops)
     bottom = top - 3.5
 
+    def position(intensity: float, tflops: float) -> tuple[float, float]:
+        return (math.log10(intensity) - left) / (right - left), (math.log10(tflops) - bottom) / (top - bottom)
+
     def place(intensity: float, tflops: float, glyph: str, style: str) -> None:
-        x = (math.log10(intensity) - left) / (right - left)
-        y = (math.log10(tflops) - bottom) / (top - bottom)
+        x, y = position(intensity, tflops)
         canvas.put(max(x, 0), min(max(y, 0), 1), glyph, style)
 
-    for column in range(canvas.width):
-        intensity = 10 ** (left + (right - left) * column / (canvas.width - 1))
-        place(intensity, found.roof(intensity), "─" if intensity >= found.ridge else "·", DIM)
+    corners = (10.0**left, max(found.ridge, 10.0**left), 10.0**right)
+    canvas.curve(position(intensity, found.roof(intensity)) for intensity in corners)
     for kernel in sorted(found.kernels, key=lambda kernel: kernel.share):
         place(kernel.intensity, kernel.tflops, *(("●", ACCENT) if kernel.share >= 0.05 else ("○", DIM)))
     place(found.whole.intensity, found.whole.tflops, "◆", BOLD)
@@ -83,10 +103,7 @@ def sweep_plot(report: Report, axis: Axis, points: Sequence[tuple[str, Point]], 
     xs = [(size - sizes[0]) / ((sizes[-1] - sizes[0]) or 1) for size in sizes]
     ys = [value / (max(values) or 1) for value in values]
     canvas = _Canvas(width, height)
-    for (x0, y0), (x1, y1) in pairwise(zip(xs, ys, strict=True)):
-        steps = max(round((x1 - x0) * canvas.width), 1)
-        for step in range(steps):
-            canvas.put(x0 + (x1 - x0) * step / steps, y0 + (y1 - y0) * step / steps, "·", DIM)
+    canvas.curve(zip(xs, ys, strict=True))
     for x, y, (_, point) in zip(xs, ys, points, strict=True):
         if point.fits is False:
             canvas.put(x, y, "×", BAD)

@@ -5,6 +5,8 @@ import pytest
 from haoline_analysis import Finding, HaolineError, Severity
 from haoline_analysis.config.triage import State, TriageFile
 from haoline_tui.state.triage import TriageState
+from scripts.driver import explore
+from tests.nets import Net
 
 FINDING = Finding("rule", Severity.HIGH, "Title", "Description", "Fix")
 
@@ -41,3 +43,18 @@ def test_undo_keeps_anothers_decision(pair):
         pair[0].undo()
     assert saved() == (State.TO_FIX, "")
     assert pair[0].undo() is None
+
+
+async def test_either_of_two_models_can_be_triaged():
+    for name in ("a.onnx", "b.onnx"):
+        net = Net()
+        net.MatMul(net.input(["batch", 8]), net.absent(8, 8))
+        net.save(path=name)
+    async with explore(Path("a.onnx"), others=[Path("b.onnx")]) as driver:
+        await driver.press("b 2 a ctrl+n x")
+        assert driver.text().split()[0] == "b.onnx"
+        assert driver.explorer.report.scenario.batch_size == 2
+        await driver.press("5")
+        assert "a.onnx → b.onnx" in driver.text()
+    assert "accepted" in Path("a.onnx.triage.json").read_text()
+    assert "dismissed" in Path("b.onnx.triage.json").read_text()
