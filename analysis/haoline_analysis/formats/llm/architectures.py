@@ -32,8 +32,14 @@ _DISCARDED = re.compile(r"final_logits_bias|(en|de)coder\.version")
 _DRAFT_KEYS = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers", "num_mtp_modules")
 
 
+def _tied(store: Store, tied: bool, *configs: Config) -> bool | None:
+    """Where no configuration says, the file shows it better than a default does."""
+    is_stated = any("tie_word_embeddings" in config.stated for config in configs)
+    return tied if tied or is_stated or not store.has_table else None
+
+
 def _decoder(config: Config, store: Store) -> Built:
-    use = Use(config.architecture, config.flag("tie_word_embeddings"))
+    use = Use(config.architecture, _tied(store, config.flag("tie_word_embeddings"), config))
     return build_decoder(FAMILIES[config.kind], config, store, use)
 
 
@@ -53,7 +59,8 @@ def _multimodal(config: Config, store: Store) -> Built:
     # Older files say it for the language model, newer ones for the whole.
     stated = [part.stated.get("tie_word_embeddings") for part in (config, inner)]
     tied = inner.flag("tie_word_embeddings") if stated == [None, None] else any(stated)
-    built = build_decoder(FAMILIES[inner.kind], inner, store, Use(config.architecture, tied))
+    use = Use(config.architecture, _tied(store, tied, config, inner))
+    built = build_decoder(FAMILIES[inner.kind], inner, store, use)
     if store.has_table:
         return built
     try:

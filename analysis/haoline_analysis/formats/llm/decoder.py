@@ -36,7 +36,7 @@ class Use:
     """What the model around a decoder, or the engine that it was built into, says of it."""
 
     architecture: str
-    tied: bool
+    tied: bool | None  # None: the head is the embedding unless the file holds another
     most_sequences: int | None = None
     longest_prompt: int | None = None
 
@@ -58,8 +58,7 @@ def _layer_input_size(family: ModelFamily, config: Config) -> int:
 
 def build_decoder(family: ModelFamily, config: Config, store: Store, use: Use) -> Built:
     """Build a decoder with the head that its architecture names."""
-    generates = _GENERATES.fullmatch(use.architecture)
-    if not (generates or _CLASSIFIES.fullmatch(use.architecture) or _EMBEDS.fullmatch(use.architecture)):
+    if not any(kind.fullmatch(use.architecture) for kind in (_GENERATES, _CLASSIFIES, _EMBEDS)):
         raise MismatchError("its head is not one that HaoLine knows")
     if config.flag("add_cross_attention"):
         raise MismatchError("it attends to an encoder that it does not describe")
@@ -67,6 +66,8 @@ def build_decoder(family: ModelFamily, config: Config, store: Store, use: Use) -
     vocabulary = config.size("vocab_size")
     context = specs.context_of(config)
     sketch = Sketch(store, family.named(config), specs.width_of(config), biased_slots(family.biases, config))
+    # An embedding model is often saved without its head, under the name of the class that had one.
+    generates = _GENERATES.fullmatch(use.architecture) and (use.tied is not False or sketch.has("head"))
     has_positions = sketch.has("positions")
     ids = token_input(
         sketch, "input_ids", use.longest_prompt or (context if has_positions else None), use.most_sequences
@@ -80,9 +81,9 @@ def build_decoder(family: ModelFamily, config: Config, store: Store, use: Use) -
         _add_layer_inputs(sketch, ids, x, config.size("vocab_size_per_layer_input"), [size] * len(layers))
     x = sketch.norm("final_norm", add_stack(sketch, layers, x))
     if generates:
-        logits = add_head(sketch, x, vocabulary, use.tied)
+        logits = add_head(sketch, x, vocabulary, bool(use.tied))
         return Built(sketch, {"logits": logits}, describe(sketch, layers, vocabulary, context))
-    if _EMBEDS.fullmatch(use.architecture):
+    if not _CLASSIFIES.fullmatch(use.architecture):
         return Built(sketch, {"last_hidden_state": x})
     scoring = sketch.at(biased=["score"] if "Token" in use.architecture else [])
     if scoring.store.has_table and not scoring.has("score"):

@@ -16,7 +16,7 @@ from haoline_analysis.formats.llm.store import Store
 from haoline_analysis.graph import Function, Kind, WeightRole
 
 _TASK = re.compile(r".*For(MaskedLM|PreTraining|SequenceClassification|TokenClassification|QuestionAnswering)|.*Model|")
-_BIASED = "q k v o up down norms pooler transform head classifier token_classifier summary answers embed_projection"
+_BIASED = "q k v o up down norms pooler transform head classifier token_classifier summary answers"
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,8 @@ def _dense(sketch: Sketch, slot: str, norm: str, x: int) -> int:
 
 def _outputs(sketch: Sketch, config: Config, task: str, x: int) -> dict[str, int]:
     width = sketch.width
+    if task in ("MaskedLM", "PreTraining") and not sketch.has("transform"):
+        task = ""  # an embedding model is often saved without its head, under the name of the class that had one
     if task in ("MaskedLM", "PreTraining"):
         return {"logits": _words(sketch, config, x)} | (_next_sentence(sketch, x) if task == "PreTraining" else {})
     if task == "SequenceClassification":

@@ -21,7 +21,7 @@ from haoline_analysis.formats.llm.gguf_header import read_header
 from haoline_analysis.formats.llm.layers import Built
 from haoline_analysis.formats.llm.packing import Tensors
 from haoline_analysis.formats.llm.quantization import Quantization
-from haoline_analysis.formats.llm.sources import LocalFile, Source
+from haoline_analysis.formats.llm.sources import LocalFile, Source, read_each
 from haoline_analysis.formats.llm.store import Store
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.properties import properties
@@ -44,7 +44,7 @@ def read(path: Path, options: Options) -> Graph:
 
 def graph_of(source: Source) -> Graph:
     """Read the headers of a file and its fellow shards, and build the model that they describe."""
-    parts = [read_header(shard) for shard in shards.numbered_like(source)]
+    parts = read_each(read_header, shards.numbered_like(source))
     fields = parts[0].fields
     table = {name: weight for part in parts for name, weight in part.table.items()}
     if fields.get("split.count", 1) > len(parts):
@@ -87,7 +87,7 @@ def _build(fields: Mapping[str, Any], kind: str, table: dict[str, Weight]) -> Bu
     mix = fields.get("general.file_type")
     store = Store("fp16", Quantization(_FILE_TYPES.get(mix) if isinstance(mix, int) else None), Tensors(table))
     return architectures.with_the_rest(
-        build_decoder(family, config, store, Use(config.architecture, tied=False)), config
+        build_decoder(family, config, store, Use(config.architecture, tied=None)), config
     )
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from haoline_analysis.base import limits
 from haoline_analysis.base.errors import FileError
 from haoline_analysis.costs.schemes import BLOCKS
-from haoline_analysis.formats.llm.sources import Source, location_in, read_head
-from haoline_analysis.graph import Weight
+from haoline_analysis.formats.llm.sources import Source, read_head
+from haoline_analysis.graph import Location, Weight
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING = 8
@@ -31,6 +31,7 @@ class _Cursor:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.size = source.size
         self.chunk = read_head(source, _CHUNK)
         self.start = 0
         self.at = 4
@@ -38,9 +39,9 @@ class _Cursor:
     def _hold(self, length: int) -> int:
         """Make sure that the next bytes are in the chunk, and give their position in it."""
         if self.at + length > self.start + len(self.chunk):
-            limits.check_bytes(min(self.at, self.source.size), f"The header of {self.source.path}")
+            limits.check_bytes(min(self.at, self.size), f"The header of {self.source.path}")
             self.start = self.at
-            self.chunk = self.source.read(self.at, _CHUNK) if self.at < self.source.size else b""
+            self.chunk = self.source.read(self.at, _CHUNK) if self.at < self.size else b""
         return self.at - self.start
 
     def take(self, code: str) -> tuple[Any, ...]:
@@ -102,14 +103,15 @@ def read_header(source: Source) -> Header:
         entries.append((name, cursor.take(f"{rank}Q")[::-1], *cursor.take("IQ")))
     alignment = fields.get("general.alignment") or 32
     start = math.ceil(cursor.at / alignment) * alignment
-    size = source.size
+    local = source.local
     table = {}
     for name, shape, code, offset in entries:
         count = math.prod(shape)
         dtype, elements, block_bytes = BLOCKS.get(code, (None, 1, 0))
         stored = count // elements * block_bytes
-        if cursor.at + offset + stored > size:
+        if cursor.at + offset + stored > cursor.size:
             raise FileError(source.path, "is truncated: it ends inside its weights. Download it again.")
         learned = 0 if name.startswith("rope_") else count
-        table[name] = Weight(dtype, shape, learned, stored, location=location_in(source, start + offset, shape))
+        location = Location(local, start + offset, shape) if local else None
+        table[name] = Weight(dtype, shape, learned, stored, location=location)
     return Header(fields, table)

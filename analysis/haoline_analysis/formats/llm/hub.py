@@ -17,7 +17,7 @@ from haoline_analysis.formats.llm.config import Config, Json, MismatchError, typ
 from haoline_analysis.formats.llm.layers import Built
 from haoline_analysis.formats.llm.packing import Tensors, unpacked
 from haoline_analysis.formats.llm.quantization import Quantization, read_quantization
-from haoline_analysis.formats.llm.sources import Folder, LocalFile, LocalFolder, Source, read_head, read_json
+from haoline_analysis.formats.llm.sources import Folder, LocalFile, LocalFolder, Source, read_each, read_head, read_json
 from haoline_analysis.formats.llm.store import Store
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.properties import properties
@@ -47,7 +47,7 @@ def read(path: Path, options: Options) -> Graph:
     if not options.trace:
         return graph_of(found)
     is_config = bool(found.config) and not found.files and not path.is_dir()
-    return trace.of_folder(path, path if is_config else found.folder.path, options, _quantization(found))
+    return trace.of_folder(path, path if is_config else found.folder.path, options, quantization_of(found))
 
 
 def _beside(folder: Folder, name: str) -> Json:
@@ -85,8 +85,8 @@ def around(source: Source) -> Checkpoint:
     raise FileError(source.path, f"describes an adapter, but has no weights with it. Download {_ADAPTER_FILES[0]}.")
 
 
-def _quantization(found: Checkpoint) -> Quantization:
-    """Each tool says it in its own place. The configuration's own word comes first."""
+def quantization_of(found: Checkpoint) -> Quantization:
+    """Read how a checkpoint is quantized. Each tool says it in its own place, and the configuration's own word comes first."""
     config = found.config
     inner = config["text_config"] if isinstance(config.get("text_config"), dict) else {}
     stated = [part.get(key) for key in ("quantization_config", "compression_config") for part in (config, inner)]
@@ -102,19 +102,21 @@ def _quantization(found: Checkpoint) -> Quantization:
     return read_quantization({"quant_method": "awq", **awq} if awq else None)
 
 
+def _read_file(source: Source, pickles: Pickles) -> safetensors.Header:
+    local = source.local if source.path.suffix in (".bin", ".pt", ".pth") else None
+    if local is None or read_head(source, 4096)[4:9] == b"\0\0\0\0{":
+        return safetensors.read_header(source)
+    contents = checkpoint.CheckpointContents()
+    contents.collect(checkpoint.unpickled(local, pickles)[0])
+    return safetensors.Header(contents.table, {})
+
+
 def _read_files(files: Sequence[Source], pickles: Pickles) -> safetensors.Header:
     table: dict[str, Weight] = {}
     metadata: dict[str, Any] = {}
-    for source in files:
-        if source.path.suffix not in (".bin", ".pt", ".pth") or read_head(source, 64)[4:9] == b"\0\0\0\0{":
-            header = safetensors.read_header(source)
-            table |= header.table
-            metadata = header.metadata | metadata
-        elif isinstance(source, LocalFile):
-            read_head(source, 4096)
-            contents = checkpoint.CheckpointContents()
-            contents.collect(checkpoint.unpickled(source.path, pickles)[0])
-            table |= contents.table
+    for header in read_each(lambda source: _read_file(source, pickles), files):
+        table |= header.table
+        metadata = header.metadata | metadata
     metadata.pop("format", None)  # says only which framework wrote it
     return safetensors.Header(table, metadata)
 
@@ -136,7 +138,7 @@ def _activation_type(config: Json, tensors: Tensors, quantization: Quantization)
 def graph_of(found: Checkpoint) -> Graph:
     """Read a checkpoint's headers, and build the model that they and its configuration describe."""
     pickles = Pickles()
-    quantization = _quantization(found)
+    quantization = quantization_of(found)
     header = _read_files(found.files, pickles)
     tensors = unpacked(header.table, quantization)
     kind = type_of(found.config)
@@ -154,21 +156,20 @@ def graph_of(found: Checkpoint) -> Graph:
         return _weights_only(found, tensors, error, rest)
     notes = list(built.notes)
     if not header.table:
-        notes.append(Note(About.FILE, "There are no weight files, so weights follow from the configuration alone."))
+        notes.append(Note(About.FILE, "No weight files were read, so weights follow from the configuration alone."))
     return built.sketch.builder.graph(
         found.path,
         "huggingface",
         f"Hugging Face {kind}",
         built.outputs,
-        metadata=metadata_of(built),
+        metadata=_metadata(built),
         notes=notes,
         language=built.language,
         **rest,
     )
 
 
-def metadata_of(built: Built) -> dict[str, str]:
-    """Give the facts of a built model that a report's heading shows."""
+def _metadata(built: Built) -> dict[str, str]:
     metadata = {}
     if built.language and built.language.context:
         metadata["trained context"] = f"{built.language.context:,} tokens"

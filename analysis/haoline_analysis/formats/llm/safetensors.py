@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from haoline_analysis.base import limits
 from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.builder import stored_bytes
-from haoline_analysis.formats.llm.sources import Source, location_in, read_head
+from haoline_analysis.formats.llm.sources import Source, read_head
 from haoline_analysis.formats.options import Options
-from haoline_analysis.graph import Graph, Weight
+from haoline_analysis.graph import Graph, Location, Weight
 
 _LONGEST_HEADER = 100 * 2**20
 _FIRST_READ = 2**16  # holds most headers, which saves a remote file a second request
@@ -51,6 +51,7 @@ def read_header(source: Source) -> Header:
     header = json.loads(head[8 : 8 + length])
     metadata = header.pop("__metadata__", None)
     limits.check_count(len(header), "tensors")
+    local = source.local
     table = {}
     for name, entry in header.items():
         start, end = map(operator.index, entry["data_offsets"])
@@ -60,6 +61,6 @@ def read_header(source: Source) -> Header:
             raise truncated
         if stored_bytes(dtype := _dtype(entry["dtype"]), shape) > end - start:
             raise truncated
-        location = location_in(source, 8 + length + start, shape)
+        location = Location(local, 8 + length + start, shape) if local else None
         table[name] = Weight(dtype, shape, math.prod(shape), end - start, location=location)
     return Header(table, metadata if isinstance(metadata, dict) else {})

@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from haoline_analysis import formats
 from haoline_analysis.base import encoding, ledger, limits, text
 from haoline_analysis.base.errors import FileError, HaolineError
 from haoline_analysis.formats.containment import inside
-from haoline_analysis.graph import Location, Shape
+
+T = TypeVar("T")
+
+_REQUESTS_AT_ONCE = 16
 
 
 class Source(Protocol):
     @property
     def path(self) -> Path:
-        """What messages call it. Only a local source can be opened by it."""
+        """What messages call it."""
+
+    @property
+    def local(self) -> Path | None:
+        """Where it lies on this machine, if it does."""
 
     @property
     def size(self) -> int: ...
@@ -49,6 +56,10 @@ class Folder(Protocol):
 @dataclass(frozen=True)
 class LocalFile:
     path: Path
+
+    @property
+    def local(self) -> Path | None:
+        return self.path
 
     @property
     def size(self) -> int:
@@ -103,9 +114,10 @@ def read_head(source: Source, length: int) -> bytes:
 
 def read_json(source: Source) -> dict[str, Any]:
     """Read a JSON object."""
-    limits.check_bytes(source.size, source.path)
+    size = source.size
+    limits.check_bytes(size, source.path)
     try:
-        document = json.loads(encoding.decode(read_head(source, source.size)))
+        document = json.loads(encoding.decode(read_head(source, size)))
     except ValueError as error:
         raise FileError(source.path, f"is truncated or not valid JSON ({error}). Download it again.") from None
     if not isinstance(document, dict):
@@ -113,6 +125,14 @@ def read_json(source: Source) -> dict[str, Any]:
     return document
 
 
-def location_in(source: Source, offset: int, shape: Shape) -> Location | None:
-    """Say where a tensor's values lie, if they are on this machine."""
-    return Location(source.path, offset, shape) if isinstance(source, LocalFile) else None
+def read_each(read: Callable[[Source], T], sources: Sequence[Source]) -> list[T]:
+    """Read several files: together if they are far away, since a large model has hundreds."""
+    if all(isinstance(source, LocalFile) for source in sources):
+        return list(map(read, sources))
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    try:
+        return list(pool.map(read, sources))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
