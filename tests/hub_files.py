@@ -4,7 +4,7 @@ import json
 import math
 from pathlib import Path
 
-BYTES = {"F16": 2, "BF16": 2, "I32": 4, "F32": 4}
+BYTES = {"F16": 2, "BF16": 2, "I32": 4, "F32": 4, "U32": 4, "U8": 1, "I8": 1, "F8_E4M3": 1, "I64": 8, "I16": 2}
 LLAMA_70B = {
     "model_type": "llama",
     "hidden_size": 8192,

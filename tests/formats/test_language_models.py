@@ -121,7 +121,7 @@ def test_a_cached_snapshot_goes_by_the_name_of_its_repository(haoline, refused):
     assert haoline("inspect", folder)[1].startswith("acme/tiny ")
     assert "acme" not in haoline("inspect", folder, "--redact-names")[1]
     assert f"such as {folder}." in refused("inspect", "models--acme--tiny")
-    assert "hf download acme/tiny" in refused("inspect", "acme/tiny")
+    assert "hf://acme/tiny" in refused("inspect", "acme/tiny")
 
 
 def test_a_size_flag_on_bare_weights_names_the_remedy(refused):

@@ -15,7 +15,9 @@ _REPOSITORY = r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
 _TAG = r"(?::(?P<tag>[\w.-]+))?"
 _PULL = r"refs/(?:pr|convert)/[^/]+"
 _SHORT = re.compile(rf"{_REPOSITORY}{_TAG}(?:@(?P<revision>{_PULL}|[^/]+))?(?:/(?P<file>.*))?")
-_WEB = re.compile(rf"{_REPOSITORY}{_TAG}(?:/(?:tree|blob|resolve|raw)/(?P<revision>{_PULL}|[^/]+)(?:/(?P<file>.*))?)?/?")
+_WEB = re.compile(
+    rf"{_REPOSITORY}{_TAG}(?:/(?:tree|blob|resolve|raw)/(?P<revision>{_PULL}|[^/]+)(?:/(?P<file>.*))?)?/?"
+)
 
 
 class Address(PosixPath):

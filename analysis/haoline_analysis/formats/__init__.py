@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from haoline_analysis.base import encoding, files, ledger
+from haoline_analysis.base import addresses, encoding, files, ledger
 from haoline_analysis.base.errors import DAMAGE, FileError, HaolineError
 from haoline_analysis.formats import discovery, foreign
 from haoline_analysis.formats.discovery import SUFFIXES, TRITON_CONFIG, find_models, holds_triton_versions
+from haoline_analysis.formats.llm import ollama
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.tensorrt import log_marks
 
@@ -60,6 +61,7 @@ _TAKES = {
     "pytorch.checkpoint": {"trace"},
     "pytorch.trace": {"trace"},
     "llm.hub": {"trace"},
+    "llm.remote": {"trace"},
     "tensorflow.reader": {"trace"},
     "tflite.reader": {"compiler_log"},
 }
@@ -168,6 +170,10 @@ def _module_for_folder(path: Path) -> str:
 
 
 def _module_for(path: Path) -> str:
+    if addresses.is_on_hub(path):
+        return "llm.remote"
+    if ollama.is_named_by(path):
+        return "llm.ollama"
     if FACTORY.fullmatch(str(path)) and not path.exists():
         return "pytorch.trace"
     if path.is_dir():
@@ -177,16 +183,15 @@ def _module_for(path: Path) -> str:
     if path.name == discovery.PIPELINE_INDEX and path.is_file():
         return "parts"
     if _HUB_ID.fullmatch(str(path)) and not SUFFIXES.fullmatch(path.suffix) and not path.parent.exists():
-        raise HaolineError(
-            f"{path}: no such file. Check the path, or if it is on the Hub, first run: hf download {path}"
-        )
+        raise HaolineError(f"{path}: no such file. Check the path, or if it is on the Hub, open hf://{path}")
     if log_marks.is_log(path):
         return "tensorrt.log"
     head = head_of(path)
     opening = encoding.opening(head)
     if re.match(r"\s*[\[{]\s*[\"{\]}]", opening):
         is_hub = (
-            re.search(r'"(model_type|architectures|weight_map|hidden_size)"', opening) and '"Layers"' not in opening
+            re.search(r'"(model_type|architectures|weight_map|hidden_size|peft_type)"', opening)
+            and '"Layers"' not in opening
         )
         return "llm.hub" if is_hub else "tensorrt.layer_json"
     if head.startswith(b"PK\x03\x04") and head[4:8] != b"TFL3":

@@ -75,7 +75,6 @@ _BY_JSON_KEY = [
     ("_class_name", "is a diffusers configuration, with no weights. Open the folder that holds it and its weights."),
     ("modelTopology|weightsManifest", _compiled("a TensorFlow.js model", "the Keras model or SavedModel")),
     ("class_name|keras_version", "is a Keras configuration, with no weights. Open the .keras or .h5 file."),
-    ("peft_type", "is a PEFT adapter's configuration. Open adapter_model.safetensors, or the base model."),
     ("traceEvents|schemaVersion", "is a profiler's trace, not a model. Read it with haoline diagnose."),
     ("schema_version", "is a saved report, not a model. Open the model, or pass the report to haoline compare."),
     ("arg_nodes|mxnet_version", _convertible("an MXNet model", "mxnet.onnx.export_model")),

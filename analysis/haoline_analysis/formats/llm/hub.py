@@ -86,7 +86,7 @@ def around(source: Source) -> Checkpoint:
 
 
 def quantization_of(found: Checkpoint) -> Quantization:
-    """Read how a checkpoint is quantized. Each tool says it in its own place, and the configuration's own word comes first."""
+    """Read how a checkpoint is quantized, from its configuration or else from a tool's own file."""
     config = found.config
     inner = config["text_config"] if isinstance(config.get("text_config"), dict) else {}
     stated = [part.get(key) for key in ("quantization_config", "compression_config") for part in (config, inner)]

@@ -65,7 +65,9 @@ def _gguf_models(address: HubAddress, sizes: Mapping[str, int]) -> dict[str, int
     """Give the first file and the whole size of each GGUF model under an address that has no safetensors."""
     prefix = f"{address.file}/" if address.file else ""
     inside = sorted(name for name in sizes if name.startswith(prefix))
-    if not address.tag and any(posixpath.dirname(name) == address.file and name.endswith(".safetensors") for name in inside):
+    if not address.tag and any(
+        posixpath.dirname(name) == address.file and name.endswith(".safetensors") for name in inside
+    ):
         return {}
     models: dict[str, int] = {}
     for name in inside:

@@ -49,7 +49,9 @@ def _explained(address: HubAddress) -> Iterator[None]:
     except errors.HFValidationError:
         raise FileError(name, "is not a valid repository name. Write it as hf://OWNER/NAME.") from None
     except errors.OfflineModeIsEnabled:
-        raise UnreachableError(f"{name} is not in the cache, and HF_HUB_OFFLINE keeps it offline. Unset that.") from None
+        raise UnreachableError(
+            f"{name} is not in the cache, and HF_HUB_OFFLINE keeps it offline. Unset that."
+        ) from None
     except Exception as error:
         # Each major version of huggingface_hub has another HTTP library, with errors of its own.
         if not type(error).__module__.startswith("http") and not isinstance(error, OSError):
@@ -129,7 +131,10 @@ class HubFile:
             return LocalFile(local).read(offset, length)
         if length <= 0 or 0 <= self.repository.sizes[self.name] <= offset:
             return b""
-        headers = utils.build_hf_headers() | {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity"}
+        headers = utils.build_hf_headers() | {
+            "Range": f"bytes={offset}-{offset + length - 1}",
+            "Accept-Encoding": "identity",
+        }
         session = huggingface_hub.get_session()
         with (
             _explained(self.repository.address),
@@ -160,7 +165,9 @@ class HubFolder:
         return text.clean(posixpath.join(self.repository.address.repository, self.inner).rstrip("/"))
 
     def names(self) -> Sequence[str]:
-        return sorted(posixpath.basename(name) for name in self.repository.sizes if posixpath.dirname(name) == self.inner)
+        return sorted(
+            posixpath.basename(name) for name in self.repository.sizes if posixpath.dirname(name) == self.inner
+        )
 
     def open(self, name: str) -> Source | None:
         whole = posixpath.join(self.inner, name)
