@@ -14,7 +14,7 @@ from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.compare.agreement import Agreement, Condition, OutputAgreement, Part
 from haoline_analysis.compare.values import Array, compare_rankings, compare_values
-from haoline_analysis.formats.convert import feeds, lite, skeleton
+from haoline_analysis.formats.convert import feeds, skeleton
 from haoline_analysis.formats.convert.feeds import Json
 from haoline_analysis.formats.convert.interpreter import LiteFile, dequantized
 from haoline_analysis.formats.convert.routes import Target
@@ -94,12 +94,6 @@ class _Lite:
         return self._shapes
 
 
-def _partners(wanted: Sequence[str], offered: Sequence[str]) -> list[str | None]:
-    """A converter may have respelled a name, or added the number of its tensor."""
-    spellings = zip(wanted, lite.identifiers(wanted), (f"{name}:0" for name in wanted), strict=True)
-    return feeds.paired([next((each for each in names if each in offered), names[0]) for names in spellings], offered)
-
-
 def _compared(pairs: Pairs) -> tuple[Condition, float | None]:
     if any(ours.shape != theirs.shape for ours, theirs in pairs):
         return Condition.RESHAPED, None
@@ -124,7 +118,7 @@ class _Judge:
         self.layouts: dict[str, Sequence[int]] = {}  # of the outputs whose axes have moved
 
     def _given(self, feed: str) -> Values:
-        names = _partners(self.request["inputs"], self.model.inputs)
+        names = feeds.partners(self.request["inputs"], self.model.inputs)
         if lacking := [name for name in self.model.inputs if name not in names]:
             raise HaolineError(f"the new file takes {text.listing(lacking)}, which the original does not")
         ports = zip(names, feeds.load(feed), self.request["layouts"], strict=True)
@@ -139,7 +133,7 @@ class _Judge:
         if len(names) != len(expected[0]):
             raise HaolineError(f"the original gives {len(expected[0])} outputs where {len(names)} were expected")
         outputs = []
-        for number, (name, partner) in enumerate(zip(names, _partners(names, list(got[0])), strict=True)):
+        for number, (name, partner) in enumerate(zip(names, feeds.partners(names, list(got[0])), strict=True)):
             if partner is None:
                 outputs.append(OutputAgreement(name=text.clean(name), condition=Condition.MISSING, snr_db=None))
                 continue

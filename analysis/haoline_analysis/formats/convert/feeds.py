@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from haoline_analysis.compare.values import Array
+from haoline_analysis.formats.convert import lite
 
 Json = dict[str, Any]
 Compute = Callable[[Sequence[Array]], Sequence[Array]]
@@ -61,9 +62,14 @@ def record(compute: Compute, request: Mapping[str, Any]) -> Json:
     return {"groups": [request["feeds"]], "unrunnable": None}
 
 
-def paired(wanted: Sequence[str], offered: Sequence[str]) -> list[str | None]:
-    """Find each wanted name among those offered, and match the rest by position if as many are left on each side."""
-    lacking = [name for name in wanted if name not in offered]
-    spare = [name for name in offered if name not in wanted]
-    renamed = dict(zip(lacking, spare, strict=True)) if len(lacking) == len(spare) else {}
-    return [name if name in offered else renamed.get(name) for name in wanted]
+def partners(wanted: Sequence[str], offered: Sequence[str]) -> list[str | None]:
+    """Find each name among a converted model's, which may be respelled or have the number of a tensor added.
+
+    The rest are matched by position, if as many are left on each side.
+    """
+    spellings = zip(wanted, lite.identifiers(wanted), (f"{name}:0" for name in wanted), strict=True)
+    found = [next((each for each in names if each in offered), None) for names in spellings]
+    spare = [name for name in offered if name not in found]
+    if len(spare) != found.count(None):
+        return found
+    return [spare.pop(0) if name is None else name for name in found]

@@ -27,7 +27,11 @@ def answer(request: Json) -> Json:
     except Exception as error:  # whatever the exporter or the model raises
         raise HaolineError(f"torch.onnx stopped: {feeds.cause(error)}") from None
     version = torch.__version__
-    return reply | {"outputs": request["outputs"], "runtime": f"PyTorch {version}", "converter": f"torch.onnx {version}"}
+    return reply | {
+        "outputs": request["outputs"],
+        "runtime": f"PyTorch {version}",
+        "converter": f"torch.onnx {version}",
+    }
 
 
 def _export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], request: Json, dynamo: bool) -> None:

@@ -43,7 +43,9 @@ def write(call: Callable[..., Sequence[Any]], owner: Any, request: Mapping[str, 
     names = identifiers(request["inputs"])
     layouts = request["layouts"]
     examples = _arrays(request["feeds"][0], layouts)
-    specs = [tf.TensorSpec(each.shape, tf.as_dtype(each.dtype), name) for name, each in zip(names, examples, strict=True)]
+    specs = [
+        tf.TensorSpec(each.shape, tf.as_dtype(each.dtype), name) for name, each in zip(names, examples, strict=True)
+    ]
 
     def serve(*arrays: Any) -> dict[str, Any]:
         return dict(zip(identifiers(outputs), call(*arrays), strict=True))

@@ -143,12 +143,8 @@ def example(name: str, shape: Sequence[int]) -> Any:
     return torch.ones(shape, dtype=torch.int64 if is_index else torch.float32)
 
 
-def answer(request: Json) -> Json:
-    """Build and trace the module that a request describes. This runs in a child process."""
-    if "folder" in request:
-        from haoline_analysis.formats.pytorch import hub_tracer
-
-        return hub_tracer.record_folder(request)
+def module_of(request: Json) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
+    """Load the TorchScript, or call the factory, that a request names. Gives the module and its example arguments."""
     examples: Any = [example(name, shape) for name, shape in request["shapes"].items()]
     if "script" in request:
         torch._C._set_graph_executor_optimize(False)
@@ -168,7 +164,16 @@ def answer(request: Json) -> Json:
     args, kwargs = split_examples(examples)
     if not args and not kwargs:
         raise HaolineError("its inputs are unknown; give a --shape for each, in order")
-    recorded = record(module, args, kwargs)
+    return module, args, kwargs
+
+
+def answer(request: Json) -> Json:
+    """Build and trace the module that a request describes. This runs in a child process."""
+    if "folder" in request:
+        from haoline_analysis.formats.pytorch import hub_tracer
+
+        return hub_tracer.record_folder(request)
+    recorded = record(*module_of(request))
     for tensor, name in zip((t for t in recorded["tensors"] if t["role"] == "input"), request["shapes"], strict=False):
         tensor["name"] = name
     return recorded
