@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import constants, errors, utils
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from haoline_analysis.base import text
 from haoline_analysis.base.addresses import HubAddress
@@ -131,7 +132,7 @@ class HubFile:
             return LocalFile(local).read(offset, length)
         if length <= 0 or 0 <= self.repository.sizes[self.name] <= offset:
             return b""
-        headers = utils.build_hf_headers() | {
+        headers = build_hf_headers() | {
             "Range": f"bytes={offset}-{offset + length - 1}",
             "Accept-Encoding": "identity",
         }
@@ -140,7 +141,7 @@ class HubFile:
             _explained(self.repository.address),
             session.stream("GET", self._url, headers=headers, timeout=_TIMEOUT_S, follow_redirects=True) as response,
         ):
-            utils.hf_raise_for_status(response)
+            hf_raise_for_status(response)
             # A server may ignore the range and send the whole file. It is then read only as far as is needed.
             start = 0 if response.status_code == _PARTIAL_CONTENT else offset
             data = bytearray()
