@@ -26,6 +26,7 @@ class Drawing:
 
     def __init__(self, report: Report, level: Level, width: int, is_flat: bool) -> None:
         self.level = level
+        self.width = width  # that it was made for
         self.captions = captions(report, level)
         shape, self.layout = self._lay_out(width, is_flat)
         largest = max((caption.share for caption in self.captions if caption.share > 0), default=1.0)
@@ -110,7 +111,7 @@ class Drawing:
                     cells[position] = (char, "reverse")
         if cells and not cells[0][0]:
             cells[0] = _BLANK  # half of a wide character
-        return cells
+        return look.joined(cells)
 
     def plain(self) -> str:
         """Give the whole drawing as text."""

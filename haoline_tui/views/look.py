@@ -10,6 +10,8 @@ import math
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 from rich.cells import cell_len, set_cell_size
 
@@ -46,6 +48,11 @@ def width_of(line: Line) -> int:
 
 def plain(line: Line | Link) -> str:
     return "".join(text for text, _ in (line.line if isinstance(line, Link) else line)).rstrip()
+
+
+def joined(cells: Iterable[Span]) -> Line:
+    """Join neighbours of one style, which are much quicker to draw than single characters."""
+    return [("".join(text for text, _ in run), style) for style, run in groupby(cells, key=itemgetter(1))]
 
 
 def fit(text: str, width: int) -> str:

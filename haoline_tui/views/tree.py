@@ -117,7 +117,11 @@ def gutter_line(state: TreeState, number: int, chosen: range, widths: Columns, i
     for glyph, is_lit in state.gutter.cells(number, chosen):
         quiet = PLAIN if glyph in (DOT, INPUT, OUTPUT) else DIM
         line.append((glyph, look.LIT if is_lit else quiet))
-    return [*line, (" " * (widths.gutter - state.gutter.width - 1), PLAIN), ("▎" if is_marked else " ", look.KEY)]
+    return [
+        *look.joined(line),
+        (" " * (widths.gutter - state.gutter.width - 1), PLAIN),
+        ("▎" if is_marked else " ", look.KEY),
+    ]
 
 
 def _label(state: TreeState, item: Item) -> tuple[str, str, str]:

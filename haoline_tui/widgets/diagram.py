@@ -47,7 +47,7 @@ class DiagramView(Scrolling):
     @property
     def drawing(self) -> Drawing:
         """Made when first needed, so that a hidden pane costs nothing."""
-        if self._drawing is None:
+        if self._drawing is None or self._drawing.width != self.width:
             assert self.level is not None
             self._drawing = Drawing(self.report, self.level, self.width, self.is_flat)
         return self._drawing
@@ -96,9 +96,7 @@ class DiagramView(Scrolling):
         self.post_message(self.Moved(levels.first_item(self.report.model, self.part)))
 
     def on_resize(self) -> None:
-        self._drawing = None
         self._bring_into_view()
-        self.refresh()
 
     def on_focus(self) -> None:
         self.refresh()
@@ -192,7 +190,9 @@ class DiagramView(Scrolling):
 
     def action_flatten(self, is_flat: bool) -> None:
         self.is_flat = is_flat
-        self.on_resize()
+        self._drawing = None
+        self._bring_into_view()
+        self.refresh()
 
     def action_enter(self) -> None:
         assert self.level is not None

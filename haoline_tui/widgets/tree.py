@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from textual import events, on
 from textual.geometry import Region
 
 from haoline_analysis import Report
@@ -27,6 +28,7 @@ class TreeView(RowList):
         self._chosen = range(1)  # the rows whose edges are lit
         self._hidden_parent: Block | None = None
         self._columns: tree.Columns | None = None
+        self._columns_for = 0  # the width
         self._is_opened = False
 
     @property
@@ -48,14 +50,21 @@ class TreeView(RowList):
 
     @property
     def columns(self) -> tree.Columns:
-        if self._columns is None:
+        if self._columns is None or self._columns_for != self.width:
             self._columns = tree.columns(self.state, self.width)
+            self._columns_for = self.width
         return self._columns
 
-    def on_resize(self) -> None:
+    @on(events.Resize)
+    def _fit(self, event: events.Resize) -> None:
+        event.prevent_default()  # a resize paints by itself, and a second paint would delay the diagram
         if not self._is_opened and self.size.height:
             self._is_opened = True
             self.state.open_to_fit(self.height)
+            self.redraw()
+        elif self.size.height:
+            self.scroll_lines(self.top)
+            self.move_to(self.cursor)
 
     def redraw(self, cursor: int | None = None) -> None:
         self._columns = None
@@ -70,7 +79,8 @@ class TreeView(RowList):
         self._chosen = self.state.extent(self.cursor) if self.count() else range(0)
         gutter = self.state.gutter
         # Only the lanes that change are sent to the terminal.
-        for row in range(self.top, min(self.top + self.height, self.count())):
+        in_view = range(self.top, self.top + self.height)
+        for row in gutter.lit_rows(before, in_view) | gutter.lit_rows(self._chosen, in_view):
             if gutter.cells(row, before) != gutter.cells(row, self._chosen):
                 self.refresh(Region(0, row - self.top + 1, gutter.width, 1))
         parent = self._parent_out_of_view()

@@ -160,6 +160,14 @@ def test_lanes_in_any_direction(edges):
         assert trace_gutter(gutter, 10) == edges
 
 
+@given(st.sets(st.tuples(st.integers(0, 9), st.integers(1, 9)), max_size=12), st.integers(0, 9), st.integers(1, 4))
+def test_the_rows_that_are_repainted_hold_all_that_is_lit(edges, start, length):
+    gutter = Gutter(edge for edge in edges if edge[0] != edge[1])
+    chosen = range(start, start + length)
+    lit = {row for row in range(10) if any(cell.is_lit for cell in gutter.cells(row, chosen))}
+    assert lit <= gutter.lit_rows(chosen, range(10))
+
+
 def test_only_the_chosen_rows_edges_are_lit():
     gutter = Gutter([(0, 1), (1, 2), (2, 3), (3, 4), (1, 4), (4, 5)])
     lit = ["".join(glyph if is_lit else "." for glyph, is_lit in gutter.cells(row, range(4, 5))) for row in range(6)]

@@ -140,6 +140,16 @@ class Gutter:
             return None
         return self._lanes[column][position]
 
+    def lit_rows(self, chosen: range, within: range) -> set[int]:
+        """Find the rows in which anything is lit for the chosen ones."""
+        if not chosen:
+            return set()
+        # An edge with one end among them passes their first row or their last.
+        ends = (chosen.start - 1, chosen.start, chosen.stop - 1)
+        lanes = (self._lane_at(column, row) for column in range(min(self._columns, MOST_LANES)) for row in ends)
+        stretches = [range(chosen.start, chosen.start + 1), *(lane.lit_rows(chosen) for lane in lanes if lane)]
+        return {row for each in stretches for row in range(max(each.start, within.start), min(each.stop, within.stop))}
+
     def cells(self, row: int, chosen: range = range(0)) -> list[Cell]:
         """Draw one row, with the edges that enter or leave the chosen rows lit."""
         cells = [Cell(" ", False)] * self.width
