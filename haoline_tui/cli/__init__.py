@@ -30,6 +30,7 @@ COMMANDS = {
     "summarize": "Describe a model in plain language.",
     "compare": "Show what changed between variants of a model.",
     "weights": "Read the weights' values, and what quantizing would cost.",
+    "fix": "Write a fixed copy of an ONNX model, and check it against the original.",
     "bench": "Run a model for real, and time it.",
     "diagnose": "Explain where a profiler's trace spent its time.",
     "guard": "Say whether the latest benchmarks have slowed down.",

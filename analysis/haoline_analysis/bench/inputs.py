@@ -35,9 +35,9 @@ def _dtype(port: Port) -> np.dtype[Any]:
         raise HaolineError(f"its input {port['name']} has the type {port['dtype']}, which cannot be fed") from None
 
 
-def generated(ports: Sequence[Port]) -> dict[str, Any]:
+def generated(ports: Sequence[Port], seed: int = 0) -> dict[str, Any]:
     """Seeded, and small enough to be valid indices."""
-    chance, made = np.random.default_rng(0), {}
+    chance, made = np.random.default_rng(seed), {}
     for port in ports:
         name, dtype, shape = port["name"].lower(), _dtype(port), port["shape"]
         if shape is None or None in shape:

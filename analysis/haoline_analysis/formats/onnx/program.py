@@ -122,7 +122,7 @@ class Program:
     def _steps(self, nodes: Sequence[NodeProto], context: _Context) -> Iterator[Step]:
         limits.check_nesting(context.depth)
         limits.check_count(len(self.nodes) + len(nodes))
-        for proto in _in_order(nodes):
+        for proto in in_order(nodes):
             if context.arguments or context.depth:
                 proto = _with_arguments(proto, context.arguments)
             scope = context.scope + scope_of(proto)
@@ -273,7 +273,7 @@ def _needs(proto: NodeProto) -> Iterator[str]:
                 yield from _needs(inner)
 
 
-def _in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
+def in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     """File order, repaired where a tool has put a node before its inputs. Runtimes accept such files."""
     nodes = nodes[:]
     made_by: dict[str, int] = {}

@@ -73,8 +73,13 @@ def _encode(value: int) -> bytes:
     return bytes([*out, value])
 
 
+def field_head(number: int, length: int) -> bytes:
+    """Give the bytes that go before a field's payload of this length."""
+    return _encode(number << 3 | 2) + _encode(length)
+
+
 def _field(number: int, payload: bytes) -> bytes:
-    return _encode(number << 3 | 2) + _encode(len(payload)) + payload
+    return field_head(number, len(payload)) + payload
 
 
 def _fields(stream: BinaryIO, at: int, end: int, depth: int) -> Iterator[tuple[int, int, int, int]]:

@@ -27,6 +27,8 @@ def judge(
     *,
     inputs: Path | None = None,
     is_cut: bool = False,
+    looks_inside: bool = True,
+    fuses_int8: bool = True,
     timeout_s: float | None = None,
     watch: Callable[[], object] = lambda: None,
 ) -> Agreement:
@@ -37,6 +39,8 @@ def judge(
     run a batch at a time, so it can be set against one whose batch is open.
 
     With `is_cut`, the variant is a part of the baseline: its inputs and outputs may be any of the baseline's tensors.
+    Without `looks_inside` no inner layer is compared or blamed, which saves holding them all in memory.
+    Without `fuses_int8` the variant's Q/DQ run as written, for a model that is meant for another runtime.
     `watch` is called while they run, and stops them by raising.
 
     Raises HaolineError if either model cannot be run, or if they run past the time-out.
@@ -48,10 +52,12 @@ def judge(
         "ports": list(ports),
         "inputs": inputs and str(inputs),
         "is_cut": is_cut,
+        "fuses_int8": fuses_int8,
+        "looks_inside": looks_inside,
     }
     try:
         return from_dict(child.run(f"{__name__}.worker", request, timeout_s, watch))
     except HaolineError as error:
-        raise HaolineError(
+        raise type(error)(
             f"The models could not be run: {error}. Check their weights, and --inputs or the input sizes."
         ) from None

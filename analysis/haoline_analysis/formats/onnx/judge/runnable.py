@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import onnxruntime
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.compare.values import Array, as_array
+from haoline_analysis.formats.onnx import lean
 
 Values = Mapping[str, Array]
 
@@ -36,10 +38,12 @@ def _in_execution_order(producers: Mapping[str, onnx.NodeProto]) -> dict[str, on
 
 
 class Runnable:
-    def __init__(self, path: Path, role: str) -> None:
+    def __init__(self, path: Path, role: str, fuses_int8: bool = True) -> None:
         self.path = path
         self.role = role
-        self.model = onnx.load(path, load_external_data=False)
+        self.fuses_int8 = fuses_int8
+        self.model = lean.read(path.resolve())
+        self.joined_on: Mapping[str, int] = {}  # the axis on which an output's batches are joined, if not the first
         graph = self.model.graph
         stored = {tensor.name for tensor in graph.initializer}
         self.inputs = {port.name: port.type.tensor_type for port in graph.input if port.name not in stored}
@@ -70,20 +74,41 @@ class Runnable:
 
     def run(self, feeds: Values, tensors: Iterable[str]) -> dict[str, Array]:
         """Compute the named tensors. Feeds are matched to the inputs by name, or else by position."""
+        wanted = list(tensors)
+        return self.opened(wanted)(feeds) if wanted else {}
+
+    def opened(self, tensors: Iterable[str], is_optimized: bool = True) -> Callable[[Values], dict[str, Array]]:
+        """Load the model once, and give a function that computes the named tensors as `run` does."""
         wanted = list(dict.fromkeys(tensors))
-        if not wanted:
-            return {}
-        batches = self._batches(self._own(feeds))
+        with self._explained():
+            session = self._session([name for name in wanted if name not in self.outputs], is_optimized)
+
+        def compute(feeds: Values) -> dict[str, Array]:
+            batches = self._batches(self._own(feeds))
+            with self._explained():
+                results = [[as_array(value) for value in session.run(wanted, batch)] for batch in batches]
+            columns = zip(wanted, zip(*results, strict=True), strict=True)
+            return {name: self._joined(name, pieces) for name, pieces in columns}
+
+        return compute
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            session = self._session([name for name in wanted if name not in self.outputs])
-            results = [[as_array(value) for value in session.run(wanted, batch)] for batch in batches]
+            yield
         except Exception as error:  # ONNX Runtime's errors share no narrower class
             cause = " ".join(str(error).split()).rpartition(" : ")[2]
             raise HaolineError(f"the {self.role} fails in ONNX Runtime ({cause[:240]})") from None
-        if len(results) == 1:
-            return dict(zip(wanted, results[0], strict=True))
-        columns = zip(wanted, zip(*results, strict=True), strict=True)
-        return {name: np.concatenate([np.atleast_1d(piece) for piece in pieces]) for name, pieces in columns}
+
+    def _joined(self, name: str, pieces: Sequence[Array]) -> Array:
+        if len(pieces) == 1:
+            return pieces[0]
+        return np.concatenate([np.atleast_1d(piece) for piece in pieces], self.joined_on.get(name, 0))
+
+    def batch_axes(self) -> dict[str, int]:
+        """Give the axis of each output that declares where its batch is."""
+        dims = {port.name: port.type.tensor_type.shape.dim for port in self.model.graph.output}
+        return {name: axis for name in dims for axis, dim in enumerate(dims[name]) if dim.dim_param == "batch"}
 
     def is_run_in_batches(self, feeds: Values) -> bool:
         """Say whether the feeds hold several of the model's fixed batches."""
@@ -102,22 +127,26 @@ class Runnable:
         return own
 
     def _batches(self, feeds: Values) -> Sequence[Values]:
-        steps = {}
+        splits = {}  # the axis that is longer than the model takes, and how many times
         for name, values in feeds.items():
-            dims = self.inputs[name].shape.dim
-            if values.ndim and dims and 0 < dims[0].dim_value < len(values):
-                steps[name] = dims[0].dim_value
-        counts = {len(feeds[name]) / step for name, step in steps.items()}
+            sizes = enumerate(zip(self.inputs[name].shape.dim, values.shape, strict=False))
+            longer = [(axis, size / dim.dim_value) for axis, (dim, size) in sizes if 0 < dim.dim_value < size]
+            # Past the first axis only a size of 1 is a batch, as in a recurrent state. Others would be a wrong size.
+            if longer and (longer[0][0] == 0 or longer[0][1] == values.shape[longer[0][0]]):
+                splits[name] = longer[0]
+        counts = {count for _, count in splits.values()}
         if len(counts) != 1 or not (count := counts.pop()).is_integer():
             return [feeds]
-        return [
-            {**feeds, **{name: feeds[name][n * step : (n + 1) * step] for name, step in steps.items()}}
-            for n in range(int(count))
-        ]
+        pieces = {name: np.split(feeds[name], int(count), axis) for name, (axis, _) in splits.items()}
+        return [{**feeds, **{name: each[n] for name, each in pieces.items()}} for n in range(int(count))]
 
-    def _session(self, exposed: Sequence[str]) -> Any:
+    def _session(self, exposed: Sequence[str], is_optimized: bool) -> Any:
         options = onnxruntime.SessionOptions()
         options.enable_cpu_mem_arena = False
+        if not self.fuses_int8:
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
+        if not is_optimized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         source: str | bytes = str(self.path)
         if exposed:
             # External weights stay on disk, so a model over 2 GB can be probed too.

@@ -30,9 +30,11 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         paths = images_in(paths)
     feeds = prepared(request["ports"], paths, "imagenet")
     base = Runnable(Path(request["baseline"]), "baseline")
-    variant = Runnable(Path(request["variant"]), "variant")
-    found = _Trial(base, variant, feeds, request["is_cut"]).judge("given inputs" if paths else "seeded random inputs")
-    return asdict(found)
+    variant = Runnable(Path(request["variant"]), "variant", request["fuses_int8"])
+    base.joined_on = variant.batch_axes()
+    variant.joined_on = base.batch_axes()
+    trial = _Trial(base, variant, feeds, request["is_cut"])
+    return asdict(trial.judge("given inputs" if paths else "seeded random inputs", request["looks_inside"]))
 
 
 def _partners(base: Runnable, variant: Runnable) -> dict[str, str]:
@@ -68,7 +70,7 @@ class _Trial:
             return feeds
         return {**feeds, **self.base.run(feeds, (name for name in self.variant.inputs if name not in feeds))}
 
-    def judge(self, inputs: str) -> Agreement:
+    def judge(self, inputs: str, looks_inside: bool) -> Agreement:
         # Exposing a tensor blocks fusion, so the outputs are judged on a run without that.
         expected = self.base.run(self.feeds, self.outputs)
         got = self.variant.run(self._variant_feeds(self.feeds), self.partners.values())
@@ -76,7 +78,7 @@ class _Trial:
         joined = self.base.run(self.feeds, (name for name in needed if name not in self.feeds))
         shapes = {name: values.shape for name, values in {**self.feeds, **joined}.items()}
         splits_batch = not self.base.is_run_in_batches(self.feeds)
-        probes = self._probes()
+        probes = self._probes() if looks_inside else None
         outputs = []
         for name in self.outputs:
             if name in self.partners:
