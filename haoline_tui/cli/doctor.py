@@ -28,6 +28,7 @@ _FEATURES: dict[str, tuple[str | None, list[str]]] = {
     "TensorFlow shapes": ("tensorflow", ["tensorflow"]),
     "Live TensorRT": ("tensorrt", ["tensorrt"]),
     "Running ONNX": ("bench", ["onnxruntime", "PIL"]),
+    "Fixing ONNX": ("fix", ["onnxruntime", "onnxslim", "PIL"]),
     "PNG charts": ("plots", ["matplotlib"]),
     "LLM summaries": ("llm", ["openai", "anthropic"]),
 }

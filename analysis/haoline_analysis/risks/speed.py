@@ -92,7 +92,8 @@ def misaligned_channels(report: Report) -> Iterator[Finding]:
         )
 
 
-def _foldable_norms(model: Model) -> list[int]:
+def foldable_norms(model: Model) -> list[int]:
+    """List the BatchNorms that come straight after a convolution."""
     walker = model.walker
     found = []
     for conv in nodes_doing(model, Kind.CONV, Kind.DECONV):
@@ -105,7 +106,7 @@ def _foldable_norms(model: Model) -> list[int]:
 
 
 def unfolded_batch_norm(report: Report) -> Iterator[Finding]:
-    nodes = report.model.once(_foldable_norms)
+    nodes = report.model.once(foldable_norms)
     if takes_notable_time(report, nodes):  # they take none where the runtime folds them
         yield Finding(
             "unfolded-batchnorm",

@@ -13,6 +13,7 @@ from haoline_analysis.graph import Axis
 from haoline_analysis.report import Finding, Report
 from haoline_analysis.risks import recipes
 from haoline_analysis.risks.recipes import RECIPES, Change, Fix, Offer
+from haoline_analysis.risks.speed import foldable_norms
 from haoline_analysis.structure.flow import Origin
 
 Benefit = tuple[tuple[Change, ...], str]  # the gains, and a remark
@@ -79,6 +80,7 @@ def _simplified(report: Report, findings: Sequence[Finding]) -> Benefit | None:
     model = report.model
     nodes = model.graph.top_level_nodes
     needless = {index for finding in findings for index in finding.nodes}
+    needless.update(model.once(foldable_norms))
     needless.update(np.flatnonzero(model.flow.constant_node).tolist())
     if not model.as_stored.dimensions.slots:
         needless.update(index for index, origin in enumerate(model.flow.node_origin) if origin is Origin.SHAPE)
