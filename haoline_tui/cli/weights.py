@@ -34,8 +34,9 @@ def _try(model: Path, request: Request, recipe: str, inputs: Path | None, target
     from haoline_analysis.jobs.compare import compare_files
     from haoline_analysis.jobs.weights import write_variant
 
-    variant = write_variant(model, request, recipe, inputs)
-    output.note(f"Wrote {variant}")
+    variant, remarks = write_variant(model, request, recipe, inputs)
+    for line in (f"Wrote {variant}", *remarks):
+        output.note(line)
     found = compare_files([model, variant], request, run=True, inputs=inputs)
     targets.deliver(lambda: comparisons.to_document(found), lambda: comparisons.describe(found))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +17,7 @@ from haoline_analysis.compare.values import Array
 from haoline_analysis.formats.containment import inside
 from haoline_analysis.formats.onnx import lean, wire
 from haoline_analysis.formats.onnx.program import in_order
+from haoline_analysis.formats.onnx.rewrite import editing
 
 _WEIGHTS = "weights.bin"
 _CHUNK_BYTES = 2**23
@@ -54,6 +56,8 @@ class Draft:
         if self.model.functions:
             self.adopt(onnx.inliner.inline_local_functions(self.model, convert_version=True))
         self._normalize()
+        if not all(port.type.WhichOneof("value") for port in self.graph.output):  # runtimes do without, but onnxslim does not
+            editing.refill(self.graph.output, onnx.shape_inference.infer_shapes(self.model).graph.output)
 
     @property
     def graph(self) -> onnx.GraphProto:
@@ -84,9 +88,7 @@ class Draft:
         """Put the nodes in order, and every stored tensor among the initializers alone."""
         self.model.ir_version = max(self.model.ir_version, _FREE_INITIALIZERS_IR)
         stored = {tensor.name for tensor in self.graph.initializer}
-        inputs = [port for port in self.graph.input if port.name not in stored]
-        del self.graph.input[:]
-        self.graph.input.extend(inputs)
+        editing.refill(self.graph.input, (port for port in self.graph.input if port.name not in stored))
         for graph in reversed(list(lean.graphs_in(self.graph))):
             results = {port.name for port in graph.output}
             nodes = []
@@ -96,8 +98,7 @@ class Draft:
                     graph.initializer[-1].name = node.output[0]
                 else:
                     nodes.append(node)
-            del graph.node[:]
-            graph.node.extend(nodes)
+            editing.refill(graph.node, nodes)
 
     def adopt(self, model: onnx.ModelProto) -> None:
         """Carry on with a model that a library returned, moving its large tensors to disk."""
@@ -168,9 +169,7 @@ class Draft:
     def _save_embedded(self, path: Path) -> None:
         """Stream the initializers into the file, since serializing a model takes three times its size."""
         large = list(filter(lean.is_external, self.graph.initializer))
-        small = [tensor for tensor in self.graph.initializer if not lean.is_external(tensor)]
-        del self.graph.initializer[:]
-        self.graph.initializer.extend(small)
+        editing.refill(self.graph.initializer, itertools.filterfalse(lean.is_external, self.graph.initializer))
         for tensor in lean.tensors_in(self.model):
             self.embed(tensor)
         graph = self.graph.SerializeToString()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,6 @@ import onnx
 from onnx import TensorProto, helper
 
 from haoline_analysis.base import text
-from haoline_analysis.compare.values import Array
 from haoline_analysis.formats.onnx.rewrite import editing
 from haoline_analysis.formats.onnx.rewrite.draft import Draft
 from haoline_analysis.formats.onnx.rewrite.ranges import LEVELS
@@ -96,7 +95,7 @@ def switch_name(layer: Layer) -> str:
 
 
 class Quantizer:
-    """For a runtime other than TensorRT, weights use 7 bits: x86 CPUs without VNNI saturate in summing 8-bit products."""
+    """Weights use 7 bits unless they are for TensorRT, since x86 CPUs without VNNI saturate on 8-bit products."""
 
     def __init__(self, draft: Draft, thresholds: Mapping[str, float], is_for_tensorrt: bool) -> None:
         self.draft = draft

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
-import onnx
 from onnx import TensorProto, helper
 
 from haoline_analysis.compare.values import Array
