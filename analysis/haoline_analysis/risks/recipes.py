@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from haoline_analysis.base.errors import HaolineError, nearest
-from haoline_analysis.graph import Axis, Kind
+from haoline_analysis.graph import Axis, Function, Kind
 from haoline_analysis.report import Finding, Report
 from haoline_analysis.risks.evidence import nodes_doing
 
@@ -65,7 +65,11 @@ def _no_fixed_batch(report: Report) -> str | None:
     dimensions = report.model.as_stored.dimensions
     if Axis.BATCH in dimensions.fixed or any(finding.id == "baked-batch" for finding in report.risks):
         return None
-    return "its batch is dynamic already" if Axis.BATCH in dimensions.dynamic else "no input has a batch dimension"
+    if Axis.BATCH not in dimensions.dynamic:
+        return "no input has a batch dimension"
+    if any(report.model.graph.nodes[index].function is Function.RESHAPE for index in report.costs.conflicts):
+        return None  # perhaps baked for a batch that the rule does not try
+    return "its batch is dynamic already"
 
 
 def _nothing_to_pin(report: Report) -> str | None:

@@ -56,7 +56,7 @@ class Draft:
         if self.model.functions:
             self.adopt(onnx.inliner.inline_local_functions(self.model, convert_version=True))
         self._normalize()
-        if not all(port.type.WhichOneof("value") for port in self.graph.output):  # runtimes do without, but onnxslim does not
+        if not all(port.type.WhichOneof("value") for port in self.graph.output):  # onnxslim needs them
             editing.refill(self.graph.output, onnx.shape_inference.infer_shapes(self.model).graph.output)
 
     @property
