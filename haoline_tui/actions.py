@@ -77,6 +77,7 @@ SCREEN = _group(
     Action("w", "explain the selected block or risk", {"w": "explain"}, command="Explain the selection"),
     Action("ctrl+r", "read the model again from disk", {"ctrl+r": "reload"}, command="Reload the model"),
     Action("ctrl+n", "with several open: the next model", {"ctrl+n": "switch"}, command="Show the next model"),
+    Action("ctrl+f", "choose fixes, and apply them", {"ctrl+f": "fixes"}, command="Fix the model"),
     Action("?", "help", {"question_mark": "help"}, hint="help", command="Help"),
 )
 APP = _group(
@@ -153,6 +154,7 @@ EXPLORE = _group(
         hint="edges",
     ),
     Action("x", "mark two rows, to see the cut", {"x": "mark"}, hint="cut", command="Mark an end of a cut"),
+    Action("X", "write the cut as a new model", {"X": "write_cut"}, command="Write the cut as a new model"),
     Action("c", "show or hide the charts", {"c": "charts"}, hint="charts", command="Show or hide the charts"),
     Action("i", "read the weights' values", {"i": "weights"}, command="Read the weights' values"),
 )
@@ -160,7 +162,9 @@ RISKS = _group(
     "Risks",
     Action("a", "accept; again to reopen", {"a": "decide('accepted')"}, hint="accept"),
     Action("x", "dismiss; again to reopen", {"x": "decide('dismissed')"}, hint="dismiss"),
-    Action("f", "mark to fix; again to reopen", {"f": "decide('to-fix')"}, hint="fix"),
+    Action("f", "mark to fix; again to reopen", {"f": "decide('to-fix')"}, hint="mark"),
+    Action("F", "apply this finding's fix; esc stops", {"F": "fix"}, hint="fix", command="Apply this finding's fix"),
+    Action("A", "apply the fixes of all marked", {"A": "fix_marked"}, command="Apply the marked findings' fixes"),
     Action("c", "add a note", {"c": "note"}, hint="note"),
     Action("u", "undo your last decision", {"u": "undo"}, hint="undo"),
     Action("enter", "show in the tree; esc returns", {}, hint="show node"),
@@ -191,7 +195,17 @@ DELTAS = _group(
     Action("enter", "", {"right,l,left,h": "choose"}, hint="fold"),
     Action("u", "hide what is unchanged", {"u": "hide"}, hint="hide unchanged"),
 )
-COMPARE = _group("Compare", Action("v", "next variant", {"v": "next_variant"}, hint="next variant"))
+COMPARE = _group(
+    "Compare",
+    Action("v", "next variant", {"v": "next_variant"}, hint="next variant"),
+    Action("c", "after a fix: go on with the new file", {"c": "carry_on"}, command="Carry on with the fixed model"),
+)
+OFFERS = _group(
+    "Choosing fixes",
+    Action("space", "tick, to apply several", {"space": "tick"}, hint="tick"),
+    Action("enter", "apply those ticked, or this one", {}, hint="apply"),
+)
+FIXES = _group(OFFERS.title, Action("esc", "", {"escape,q,ctrl+f": "dismiss"}, hint="close"))
 PROFILE = _group(
     "Profile",
     Action("x", "benchmark this model; esc stops", {"x": "benchmark"}, "benchmark", "Benchmark this model"),

@@ -7,7 +7,7 @@ import contextlib
 import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, cast
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from haoline_tui.screens.explorer import ExplorerScreen
     from haoline_tui.screens.picker import FileChosen, PickerScreen
     from haoline_tui.screens.registry import RegistryScreen
-    from haoline_tui.widgets.compare import Others
+    from haoline_tui.widgets.compare import CompareTab, Others
 
 
 @dataclass
@@ -126,6 +126,26 @@ class HaolineApp(OrderedKeysApp[HaolineError]):
         self._shown = (self._shown + 1) % len(reports)
         report = reports[self._shown]
         await self._wait_for(report.model.graph.path, lambda: _kept_under(report, message.scenario))
+
+    async def on_compare_tab_carry_on(self, message: CompareTab.CarryOn) -> None:
+        """Leave the old model for its fixed copy, with the sliders and the decisions."""
+        from haoline_analysis.jobs.fix.handover import carry_triage
+        from haoline_tui.widgets.tabs import RISKS
+
+        old = cast("ExplorerScreen", self.screen)
+        path = message.repair.written[0]
+        try:
+            carry_triage(message.repair, old.triage_file, self.request.triage_file(path))
+        except HaolineError as error:
+            old.say(str(error), is_error=True)
+            return
+        # The old file's profile and input sizes may not suit the new one.
+        self.request = replace(self.request, scenario=message.repair.after.scenario, profile=None)
+        self.other_paths = self._others = ()
+        self._shown = 0
+        self._replaced = old
+        await old.action_tab(RISKS)
+        await self._open(path)
 
     async def _open(self, path: Path) -> None:
         self._opened = path

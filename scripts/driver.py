@@ -31,7 +31,7 @@ class Driver:
     def _busy(self) -> bool:
         screen = self.app.screen
         if isinstance(screen, ExplorerScreen):
-            return screen.analyst.busy or any(tab.busy for tab in screen.tabs.made())
+            return screen.analyst.busy or screen.fixing.worker.busy or any(tab.busy for tab in screen.tabs.made())
         if isinstance(screen, RegistryScreen):
             return screen.scanner.busy
         return isinstance(screen, LoadingScreen) and self.app.return_value is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,14 +29,17 @@ from haoline_tui.screens.help import HelpScreen
 from haoline_tui.screens.palette import entry
 from haoline_tui.state.background import Latest
 from haoline_tui.state.controls import Control, Controls
-from haoline_tui.views import chrome, look
+from haoline_tui.state.fixing import Fixing
+from haoline_tui.views import chrome, fixes, look
 from haoline_tui.widgets.lines import Banner, Pager
 from haoline_tui.widgets.prompt import Ask, Prompt
 from haoline_tui.widgets.sliders import Sliders
-from haoline_tui.widgets.tab import Notice, Tab
+from haoline_tui.widgets.tab import FixWanted, Notice, Tab
 from haoline_tui.widgets.tabs import COMPARE, EXPLORE, PROFILE, SUMMARY, TITLES, Tabs
 
 if TYPE_CHECKING:
+    from haoline_analysis.jobs.fix.order import Order
+    from haoline_analysis.risks.repair import Repair
     from haoline_tui.widgets.compare import Others
     from haoline_tui.widgets.hardware import DeviceTable
     from haoline_tui.widgets.profile import ProfileTab
@@ -65,6 +69,13 @@ class ExplorerScreen(Screen[None]):
     class Reload(Message):
         scenario: Scenario  # where the sliders stand
 
+    class FixAdvanced(Message):
+        pass
+
+    @dataclass
+    class Fixed(Message):
+        result: Repair | Exception
+
     @dataclass
     class Switch(Message):
         scenario: Scenario
@@ -79,6 +90,9 @@ class ExplorerScreen(Screen[None]):
         self.pinned: Report | None = None
         self.controls = Controls(report)
         self.analyst = Latest[Report](lambda result: self.post_message(self.Analysed(result)))
+        self.fixing = Fixing(
+            lambda: self.post_message(self.FixAdvanced()), lambda result: self.post_message(self.Fixed(result))
+        )
         self.tabs = Tabs(report, triage, plan, others)
         self.first_tab = COMPARE if others else EXPLORE
         if report.profiled and report.profiled.is_the_model and not report.model.graph.nodes:
@@ -141,6 +155,8 @@ class ExplorerScreen(Screen[None]):
         if self.notice:
             style = look.BAD if self.notice.is_error else look.BOLD
             return [[(line, style)] for line in look.wrapped(self.notice.text, width)]
+        if order := self.fixing.order:
+            return [fixes.running(order.steps, *self.fixing.stage, width)]
         own = actions.hints_of(self.focused.ancestors_with_self if self.focused else ()) + actions.WHAT_IF.hints
         always = actions.SCREEN.hints + actions.APP.hints
         while own and look.width_of(look.keys(own + always)) > width + 2:
@@ -191,6 +207,9 @@ class ExplorerScreen(Screen[None]):
             self.tab.show_pane(position)
 
     async def action_back(self) -> None:
+        if self.fixing.stop():
+            self.say("Stopped the fix.")
+            return
         if self.tab.back():
             return
         if self.came_from is not None:
@@ -320,6 +339,62 @@ class ExplorerScreen(Screen[None]):
             self.app.push_screen(CommandScreen(plans.command_section(command), outline.scenario_line(report)))
         else:
             self.say("trtexec builds only from ONNX, so there is no command for this model.")
+
+    def action_fixes(self) -> None:
+        from haoline_analysis.exports import outline
+        from haoline_analysis.jobs.fix.offers import available_fixes
+        from haoline_analysis.jobs.fix.order import Order, refuse_format
+        from haoline_tui.screens.fixes import FixesScreen
+
+        try:
+            refuse_format(self.report)
+            offers = available_fixes(self.report)
+        except HaolineError as error:
+            self.say(str(error), is_error=True)
+            return
+        if not offers:
+            self.say("No recipe would help this model under this scenario.")
+            return
+        chooser = FixesScreen(offers, outline.scenario_line(self.report))
+        self.app.push_screen(chooser, lambda names: self._want_fix(Order(recipes=names)) if names else None)
+
+    def on_fix_wanted(self, message: FixWanted) -> None:
+        self._want_fix(message.order)
+
+    def _want_fix(self, order: Order) -> None:
+        if self.fixing.order:
+            self.say("A fix is running already; esc stops it.")
+        elif self.is_stale:
+            self.say("The model has changed on disk. Read it again first, with ctrl+r.", is_error=True)
+        elif order.is_calibrated:
+            hint = "an .npz file or a folder of images; empty: random data, unfit to ship"
+            self.prompt.ask(Ask("Calibrate on: ", hint, on_submit=partial(self._start_fix, order)))
+        else:
+            self._start_fix(order)
+
+    def _start_fix(self, order: Order, inputs: str = "") -> None:
+        path = Path(os.path.expanduser(inputs.strip("'\""))) if inputs else None  # noqa: PTH111 (it never raises)
+        self.fixing.start(self.report, replace(order, inputs=path))
+        self.hints.redraw()
+
+    def on_explorer_screen_fix_advanced(self) -> None:
+        self.hints.redraw()
+
+    async def on_explorer_screen_fixed(self, message: Fixed) -> None:
+        self.fixing.stop()
+        self.hints.redraw()
+        if isinstance(message.result, HaolineError | OSError):
+            self.say(str(message.result), is_error=True)
+        elif isinstance(message.result, Exception):
+            raise message.result
+        else:
+            await self.action_tab(COMPARE)
+            self.tabs.compare.show_repair(message.result)
+            self.tabs.compare.refresh_report()
+            self.tab.show_pane(1)
+
+    def on_unmount(self) -> None:
+        self.fixing.stop()
 
     def action_help(self) -> None:
         self.app.push_screen(HelpScreen())

@@ -13,12 +13,14 @@ from haoline_analysis import HaolineError, Report
 from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.compare.delta import DeltaRow, Status
 from haoline_analysis.exports import comparisons, markdown
+from haoline_analysis.exports.fixes import describe as describe_repair
 from haoline_analysis.jobs.compare import Opened, compare_under
+from haoline_analysis.risks.repair import Repair
 from haoline_tui import actions
 from haoline_tui.state.background import Latest
-from haoline_tui.views import look
+from haoline_tui.views import fixes, look
 from haoline_tui.widgets.lines import Pager, RowList
-from haoline_tui.widgets.tab import Tab
+from haoline_tui.widgets.tab import Notice, Tab
 
 _STYLES = {"same": look.DIM, "changed": "yellow", "added": look.GOOD, "removed": "red", "fused": "magenta"}
 _CELL = 10
@@ -128,9 +130,15 @@ class CompareTab(Tab):
     class Compared(Message):
         result: Comparison | Exception
 
+    @dataclass
+    class CarryOn(Message):
+        repair: Repair
+
     def __init__(self, report: Report, others: Others) -> None:
         super().__init__(report)
         self.others = others
+        self.repair: Repair | None = None  # shown in place of the models that were opened, until Esc
+        self._opened = others
         self.position = 1
         self.problem = ""
         self.comparison: Comparison | None = None
@@ -154,6 +162,34 @@ class CompareTab(Tab):
         if self.others and self._compared is not self.report:
             self._compared = report = self.report
             self.worker.submit(lambda: compare_under(report, self.others))
+
+    def show_repair(self, repair: Repair | None) -> None:
+        """Compare the two sides of a fix, as they were when it was checked."""
+        from haoline_analysis.jobs.fix.handover import before_and_after
+
+        self.repair = repair
+        self.others = [(variant, None) for variant in before_and_after(repair)] if repair else self._opened
+        self.position = 1
+        self.comparison = None
+        self._compared = None
+        self.view.cursor = 0
+        self.view.open = {()}
+        self._redraw()
+
+    def action_carry_on(self) -> None:
+        if self.repair and self.repair.written:
+            self.post_message(self.CarryOn(self.repair))
+        else:
+            self.post_message(Notice("There is no fixed file to carry on with. ctrl+f makes one."))
+
+    def back(self) -> bool:
+        if super().back():
+            return True
+        if not (self.repair and self._opened):
+            return False
+        self.show_repair(None)
+        self.refresh_report()
+        return True
 
     def on_compare_tab_compared(self, message: Compared) -> None:
         if isinstance(message.result, HaolineError):
@@ -189,6 +225,9 @@ class CompareTab(Tab):
             row = self.view.rows[self.view.cursor][0]
             facts = _row_facts(row, self.view.is_measured)
             return [*title, [], *look.prose(row.name, width, look.BOLD), *look.facts(facts, width)]
+        if self.repair:
+            keys: look.Page = [look.keys([("c", "carry on with the new file")])] if self.repair.written else []
+            return [*title, *keys, [], *fixes.result(self.repair, width)]
         rows = [
             (label, " → ".join(filter(None, (cells[0], cells[self.position]))))
             for label, *cells in comparisons.overview(found)
@@ -198,6 +237,8 @@ class CompareTab(Tab):
         return [*title, *bullets, [], *look.facts(rows, width)]
 
     def clipping(self) -> tuple[str, str]:
+        if self.repair:
+            return "the fix, as Markdown", markdown.render(describe_repair(self.repair))
         if self.comparison is None:
             return super().clipping()
         return "the comparison, as Markdown", markdown.render(comparisons.describe(self.comparison))

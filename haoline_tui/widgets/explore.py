@@ -15,6 +15,7 @@ from haoline_analysis.blocks.tree import Item
 from haoline_analysis.diagram.captions import name_of
 from haoline_analysis.diagram.cuts import Cut, cut_between, in_tree_order
 from haoline_analysis.diagram.wires import has_data_flow, wiring
+from haoline_analysis.risks.recipes import is_fixable
 from haoline_analysis.weights.survey import Survey, survey
 from haoline_tui import actions
 from haoline_tui.screens.edges import EdgeScreen
@@ -25,7 +26,7 @@ from haoline_tui.views.details import cut_details, details, weight_values
 from haoline_tui.widgets.diagram import DiagramView
 from haoline_tui.widgets.lines import Pager, Scrolling
 from haoline_tui.widgets.prompt import Ask
-from haoline_tui.widgets.tab import Notice, Tab
+from haoline_tui.widgets.tab import FixWanted, Notice, Tab
 from haoline_tui.widgets.tree import TreeView
 
 # While a key is held, redrawing the details on every row would multiply the bytes sent over SSH.
@@ -193,6 +194,16 @@ class ExploreTab(Tab):
         elif not self.details.region:
             self._focus(self.details)
 
+    def action_write_cut(self) -> None:
+        from haoline_analysis.jobs.fix.order import Order
+
+        if self.cut is None:
+            self.post_message(Notice("Mark both ends of the cut first, with x."))
+            return
+        names = self.report.model.graph.tensors
+        starts, ends = ([names[each.tensor] for each in side] for side in (self.cut.inputs, self.cut.outputs))
+        self.post_message(FixWanted(Order(cut_from=starts, cut_to=ends)))
+
     def _mark(self, items: list[Item], is_complete: bool = False) -> None:
         self.view.marked_items = in_tree_order(self.report.model, items)
         self.cut = None
@@ -206,7 +217,10 @@ class ExploreTab(Tab):
         if self.cut:
             ends = (self.view.marked_items[0], self.view.marked_items[-1])
             names = dict.fromkeys(name_of(self.report.model, item) or "Whole model" for item in ends)
-            return cut_details(self.report, self.cut, " → ".join(names), width)
+            page = cut_details(self.report, self.cut, " → ".join(names), width)
+            if is_fixable(self.report):
+                page += [[], look.keys([("X", "write it as a new model")])]
+            return page
         found = self.surveys.get(self.view.item)
         return (weight_values(found, width) if found else []) + details(self.report, self.view.item, width)
 

@@ -12,6 +12,7 @@ from haoline_analysis import Finding, HaolineError, Report
 from haoline_analysis.base import text
 from haoline_analysis.config.triage import State, TriageFile
 from haoline_analysis.exports import outline
+from haoline_analysis.risks.recipes import recipe_for
 from haoline_tui import actions
 from haoline_tui.state.triage import TriageState
 from haoline_tui.views import look
@@ -19,7 +20,7 @@ from haoline_tui.views.details import node_links
 from haoline_tui.widgets.explore import Details
 from haoline_tui.widgets.lines import Pager, RowList
 from haoline_tui.widgets.prompt import Ask
-from haoline_tui.widgets.tab import Notice, Tab
+from haoline_tui.widgets.tab import FixWanted, Notice, Tab
 
 _STATE_STYLES = {
     State.OPEN: look.PLAIN,
@@ -73,11 +74,14 @@ class RiskList(RowList):
         decision = self.tab.report.decision(finding)
         state = f"{decision.state}*" if decision.note else decision.state
         quiet = look.DIM if decision.state.settled else None
-        return [
+        recipe = recipe_for(self.tab.report, finding)
+        fix: look.Line = [(f" {recipe.name} ", quiet or look.ACCENT)] if recipe else []
+        line = [
             (f"{finding.severity:10}", quiet or look.SEVERITY[finding.severity]),
             (f"{state:10}", _STATE_STYLES[decision.state]),
-            (look.clip(finding.title, self.width - 20), quiet or look.PLAIN),
+            (look.clip(finding.title, self.width - 21 - look.width_of(fix)), quiet or look.PLAIN),
         ]
+        return look.spread(line, fix, self.width) if fix else line
 
     def action_choose(self) -> None:
         if self.finding and (node := self.tab.report.main_node(self.finding)) is not None:
@@ -117,9 +121,30 @@ class RisksTab(Tab):
             *look.prose(finding.title, width, look.BOLD),
             [(str(finding.severity), look.SEVERITY[finding.severity]), (f" · {finding.id}", look.DIM)],
             *look.prose(finding.description, width),
+            *self._recipe_lines(finding, width),
             *sections,
             *([[], look.heading("Nodes", width), *nodes] if nodes else []),
         ]
+
+    def _recipe_lines(self, finding: Finding, width: int) -> look.Page:
+        if (recipe := recipe_for(self.report, finding)) is None:
+            return []
+        keys = look.keys([("F", f"apply {recipe.name}"), ("A", "all marked")])
+        return [[], keys, *look.prose(f"{recipe.summary}.", width, look.DIM)]
+
+    def action_fix(self) -> None:
+        finding = self.list.finding
+        self._fix([finding] if finding else [], "No recipe mends this finding. ctrl+f lists those that would help.")
+
+    def action_fix_marked(self) -> None:
+        marked = [finding for finding in self.report.risks if self.report.decision(finding).state is State.TO_FIX]
+        self._fix(marked, "No recipe mends the marked findings." if marked else "Mark findings to fix first, with f.")
+
+    def _fix(self, findings: Sequence[Finding], excuse: str) -> None:
+        from haoline_analysis.jobs.fix.order import Order
+
+        names = {recipe.name for finding in findings if (recipe := recipe_for(self.report, finding))}
+        self.post_message(FixWanted(Order(recipes=sorted(names))) if names else Notice(excuse))
 
     def on_row_list_moved(self) -> None:
         self.details.redraw(rewind=True)

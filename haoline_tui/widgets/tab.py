@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 from textual.containers import Horizontal
 from textual.message import Message
 
 from haoline_analysis import Finding, Report
 from haoline_analysis.blocks.tree import Item
 from haoline_tui.widgets.lines import Scrolling
+
+if TYPE_CHECKING:
+    from haoline_analysis.jobs.fix.order import Order
 
 
 class Notice(Message):
@@ -16,6 +22,13 @@ class Notice(Message):
     def __init__(self, text: str, is_error: bool = False) -> None:
         super().__init__()
         self.text, self.is_error = text, is_error
+
+
+@dataclass
+class FixWanted(Message):
+    """The screen should write and check a fixed copy of the model."""
+
+    order: Order
 
 
 class Tab(Horizontal):

@@ -50,7 +50,13 @@ def _sides(change: Change) -> list[str]:
 def _ratio(change: Change) -> str:
     if not change.before or change.after is None:
         return ""
-    return "same" if change.after == change.before else f"{change.after / change.before - 1:+.0%}".replace("-", "−")
+    percent = round(100 * (change.after / change.before - 1))
+    return f"{percent:+}%".replace("-", "−") if percent else "0%"
+
+
+def change_rows(changes: Sequence[Change]) -> list[list[str]]:
+    """Give each figure's title, its two sides, and the change in percent."""
+    return [[_title(change), *_sides(change), _ratio(change)] for change in changes]
 
 
 def gain(change: Change) -> str:
@@ -133,7 +139,8 @@ def check_items(repair: Repair) -> Iterator[Item]:
         yield "Both ran in ONNX Runtime on the CPU. Agreement is not accuracy: evaluate on your own data.", ()
 
 
-def _finding_lines(repair: Repair) -> list[str]:
+def finding_lines(repair: Repair) -> list[str]:
+    """Say which findings went, and which came."""
     lines = [f"Gone: {finding.title} ({finding.id})." for finding in repair.gone]
     lines += [f"New: {finding.title} ({finding.id}, {finding.severity})." for finding in repair.new]
     return lines or ["None went, and none came."]
@@ -141,12 +148,11 @@ def _finding_lines(repair: Repair) -> list[str]:
 
 def describe(repair: Repair) -> Document:
     """Build the document that `fix --apply` prints and saves."""
-    rows = [[_title(change), *_sides(change), _ratio(change)] for change in repair.changes]
     sections = [
         Section("Done", items=list(map(step_item, repair.steps))),
         Section("Check", items=list(check_items(repair))),
-        Section("Change", header=["", "Before", "After", ""], rows=rows),
-        sentences("Findings", _finding_lines(repair)),
+        Section("Change", header=["", "Before", "After", ""], rows=change_rows(repair.changes)),
+        sentences("Findings", finding_lines(repair)),
     ]
     names = [report.model.graph.title for report in (repair.before, repair.after)]
     return Document(" → ".join(names), sections, outline.scenario_line(repair.before))

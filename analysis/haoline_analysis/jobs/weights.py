@@ -40,7 +40,7 @@ def write_variant(path: Path, request: Request, recipe: str, inputs: Path | None
     order = Order(prune=float(found[1])) if found[1] else Order(recipes=[Fix(found[0])])
     written, steps = write_unchecked(report, replace(order, inputs=inputs))
     remarks = [fixes.step_item(step)[0] for step in steps]
-    if Fix.INT8 in order.recipes:
+    if order.is_calibrated:
         remarks.append("It is the static Q/DQ that `haoline fix --apply int8` writes, which TensorRT imports.")
         remarks += [] if inputs else [fixes.NOISE_WARNING]
     return written, remarks

@@ -40,6 +40,11 @@ class Order:
         return bool(self.cut_from or self.cut_to)
 
     @property
+    def is_calibrated(self) -> bool:
+        """Whether the result depends on `inputs`, and not only its check."""
+        return Fix.INT8 in self.recipes
+
+    @property
     def steps(self) -> list[str]:
         """The names of its steps, in the order in which they are taken."""
         asked = {CUT: self.is_cut, PRUNE: self.prune} | {str(name): name in self.recipes for name in Fix}

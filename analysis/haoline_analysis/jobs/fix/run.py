@@ -18,7 +18,7 @@ from haoline_analysis.graph import Function, Shape
 from haoline_analysis.jobs.fix import offers
 from haoline_analysis.jobs.fix.order import Order, cut_tensors, data_file, refuse_unfit, target_of
 from haoline_analysis.report import Report
-from haoline_analysis.risks.recipes import Change, Fix
+from haoline_analysis.risks.recipes import Change
 from haoline_analysis.risks.repair import Check, Repair, Result, Step, Verification
 from haoline_analysis.scenario import Scenario
 from haoline_analysis.structure.stretching import own_shapes
@@ -27,6 +27,7 @@ Progress = Callable[[str, float | None], object]  # told the stage and the share
 Reply = Mapping[str, Any]
 
 _WORKER = f"{__package__}.worker"
+_FRUGAL = {"MALLOC_MMAP_THRESHOLD_": str(2**20)}  # glibc then gives each freed tensor back to the system
 
 
 def apply_fixes(report: Report, order: Order, progress: Progress = lambda stage, share: None) -> Repair:
@@ -60,7 +61,7 @@ def apply_fixes(report: Report, order: Order, progress: Progress = lambda stage,
         changes=changes,
         gone=[finding for finding in report.risks if finding.key not in new],
         new=[finding for finding in after.risks if finding.key not in old],
-        is_calibrated_on_noise=Fix.INT8 in order.recipes and order.inputs is None,
+        is_calibrated_on_noise=order.is_calibrated and order.inputs is None,
     )
 
 
@@ -94,7 +95,7 @@ def _drafted(report: Report, order: Order, progress: Progress) -> Iterator[tuple
         draft.parent.mkdir()
         request |= {"folder": str(folder), "target": str(draft)}
         try:
-            reply = child.run(_WORKER, request, order.timeout_s, lambda: progress(*_stage(folder)))
+            reply = child.run(_WORKER, request, order.timeout_s, lambda: progress(*_stage(folder)), _FRUGAL)
         except TimedOutError as error:
             raise HaolineError(f"Nothing was written: {error}. Raise --timeout.") from None
         except HaolineError as error:

@@ -147,12 +147,11 @@ class Runnable:
             options.add_session_config_entry("session.disable_quant_qdq", "1")
         if not is_optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        source: str | bytes = str(self.path)
-        if exposed:
-            # External weights stay on disk, so a model over 2 GB can be probed too.
-            folder = str(self.path.resolve().parent)
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-            self.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed)
-            source = self.model.SerializeToString()
-            del self.model.graph.output[len(self.outputs) :]
+        # The weights are mapped from where they lie, so a model over 2 GB can be probed, and none is held twice.
+        folder = str(self.path.resolve().parent)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        self.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed)
+        source = self.model.SerializeToString()
+        del self.model.graph.output[len(self.outputs) :]
         return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
