@@ -5,13 +5,13 @@ SOURCES := analysis llm haoline_tui
 INPUTS := pyproject.toml constraints.txt $(shell find profiles prompts -type f)
 FLOOR_TESTS := tests/costs tests/formats/test_other_formats.py tests/test_floors.py
 
-.PHONY: demo test test-frameworks test-floors test-install lint benchmarks screenshots
+.PHONY: demo test test-frameworks test-floors test-install lint benchmarks screenshots sbom
 
 demo: .venv/.app
 	$(BIN)/haoline tui --example
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 test-frameworks: .venv/.frameworks .venv/stubs
 	$(BIN)/pytest tests/frameworks
@@ -33,6 +33,15 @@ benchmarks: .venv/.dev
 
 screenshots: .venv/.dev
 	$(BIN)/python -m scripts.screenshots
+
+# The package is installed alone, so that neither the tools nor the extras are listed.
+sbom: | $(BIN)/python
+	$(PYTHON) -m venv --clear --without-pip .venv/sbom/package
+	$(PYTHON) -m venv .venv/sbom/tool
+	.venv/sbom/tool/bin/pip install --quiet 'cyclonedx-bom>=7'
+	.venv/sbom/tool/bin/pip --python .venv/sbom/package/bin/python install --quiet --no-compile -c constraints.txt .
+	mkdir -p dist
+	.venv/sbom/tool/bin/cyclonedx-py environment .venv/sbom/package --pyproject pyproject.toml -o dist/haoline.cdx.json
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "HaoLine needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -17,10 +17,25 @@ from haoline_analysis.scenario import Scenario
 
 if TYPE_CHECKING:
     from haoline_analysis.api import analyze, load
+    from haoline_analysis.formats.runtimes import Runner, Session
+    from haoline_analysis.gates.metrics import Metric
     from haoline_analysis.model import Model
     from haoline_analysis.report import Finding, Report, Severity
 
-__all__ = ["Finding", "HaolineError", "Model", "Report", "Scenario", "Severity", "__version__", "analyze", "load"]
+__all__ = [
+    "Finding",
+    "HaolineError",
+    "Metric",
+    "Model",
+    "Report",
+    "Runner",
+    "Scenario",
+    "Session",
+    "Severity",
+    "__version__",
+    "analyze",
+    "load",
+]
 
 # Imported on first use, so that the explorer can paint before numpy has loaded.
 _LAZY = {
@@ -30,6 +45,9 @@ _LAZY = {
     "Report": "report",
     "Finding": "report",
     "Severity": "report",
+    "Metric": "gates.metrics",
+    "Runner": "formats.runtimes",
+    "Session": "formats.runtimes",
 }
 
 

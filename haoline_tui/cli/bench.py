@@ -11,7 +11,7 @@ from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.base import files, text
 from haoline_analysis.jobs.request import Request
 from haoline_analysis.scenario import parse_sizes
-from haoline_tui.cli import options, output
+from haoline_tui.cli import options, output, processing
 
 if TYPE_CHECKING:
     from haoline_analysis.bench.plan import Plan
@@ -60,7 +60,9 @@ def _batches(sweep: str | None, scenario: Scenario, plan: Plan) -> list[int]:
 )
 @click.option("--sweep", metavar="1,8,32", help="Run each of these batch sizes.")
 @click.option("--inputs", type=options.PATH, multiple=True, metavar="PATH", help="An .npz, or images or their folder.")
-@click.option("--normalize", type=click.Choice(("imagenet", "unit", "signed", "raw"), False), help="Default: imagenet.")
+@processing.flags
+@click.option("--postprocess", metavar="NAME", help="How outputs become predictions: classes, or a plug-in's.")
+@click.option("--runner", metavar="NAME", help="A plug-in's runtime, in place of the format's own.")
 @click.option("--labels", type=options.PATH, metavar="FILE", help="Class names, one a line, for the top predictions.")
 @click.option("--out-trace", type=options.PATH, metavar="FILE", help="Keep the profiler's trace, for diagnose.")
 @options.recording
@@ -87,7 +89,10 @@ def command(model: Path | None, calibrate: bool, scenario: Scenario, targets: ou
     written = [*targets.paths, flags["out_trace"], flags["history"]]
     output.check_targets(written, [model, flags["labels"], *flags["inputs"]])
     plan = Plan(
-        **{name: flags[name] for name in ("provider", "threads", "runs", "seconds", "warm_up", "inputs", "normalize")},
+        **{name: flags[name] for name in ("provider", "threads", "runs", "seconds", "warm_up", "inputs")},
+        normalize=processing.preprocessor(flags["normalize"], flags["preprocess"]),
+        runner=flags["runner"],
+        postprocess=flags["postprocess"],
         timeout_s=flags["timeout"],
         allow_code=flags["allow_code"],
         labels=[text.clean(line).strip() for line in files.read_text(flags["labels"]).splitlines()]

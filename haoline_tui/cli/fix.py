@@ -11,13 +11,13 @@ import click
 
 from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.jobs.request import Request
-from haoline_tui.cli import options, output
+from haoline_tui.cli import options, output, processing
 
 if TYPE_CHECKING:
     from haoline_analysis import Report
     from haoline_analysis.jobs.fix.order import Order
 
-_FOR_APPLYING = ("output", "overwrite", "inputs", "normalize", "opset", "min_snr_db", "timeout_s")
+_FOR_APPLYING = ("output", "overwrite", "inputs", "normalize", "preprocess", "opset", "min_snr_db", "timeout_s")
 
 
 def _list(report: Report, targets: output.Targets) -> None:
@@ -53,6 +53,7 @@ def _order(names: Sequence[str], flags: dict[str, Any]) -> Order | None:
     from haoline_analysis.jobs.fix.order import Order
     from haoline_analysis.risks.recipes import Fix, named
 
+    flags["normalize"] = processing.preprocessor(flags["normalize"], flags.pop("preprocess"))
     order = Order(recipes=named(names), **{name: value for name, value in flags.items() if value is not None})
     given = options.given()
     if names and not order.recipes:
@@ -61,8 +62,8 @@ def _order(names: Sequence[str], flags: dict[str, Any]) -> Order | None:
         raise HaolineError(f"{options.spelled(idle[0])} is for --apply, --cut-from or --cut-to. Add one, or drop it.")
     if "opset" in given and Fix.OPSET not in order.recipes:
         raise HaolineError("--opset is for the opset recipe. Add it to --apply, or drop --opset.")
-    if "normalize" in given and (order.inputs is None or is_archive([order.inputs])):
-        raise HaolineError("--normalize is for images. Give those with --inputs, or drop it.")
+    if flags["normalize"] and (order.inputs is None or is_archive([order.inputs])):
+        raise HaolineError("--normalize and --preprocess are for images and other files. Add --inputs, or drop it.")
     if not (math.isfinite(order.target_db) and math.isfinite(order.timeout_s)):
         raise HaolineError("--min-snr and --timeout take a finite number, such as 30.")
     return order if order.steps else None
@@ -84,7 +85,7 @@ def _order(names: Sequence[str], flags: dict[str, Any]) -> Order | None:
 @click.option(
     "--inputs", type=options.PATH, metavar="PATH", help="An .npz file or a folder of images, to calibrate and check on."
 )
-@click.option("--normalize", type=click.Choice(("imagenet", "unit", "signed", "raw"), False), help="Default: imagenet.")
+@processing.flags
 @click.option("--opset", type=click.IntRange(7), metavar="N", help="For the opset recipe. Default: 17.")
 @click.option(
     "--min-snr", "min_snr_db", type=float, metavar="DB", help="The check's limit. Default: int8 20, fp16 30, others 60."

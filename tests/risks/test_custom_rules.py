@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from haoline_analysis import HaolineError, analyze, load
-from haoline_analysis.risks import custom
+from haoline_analysis.base import plugins
 from haoline_analysis.risks.custom import read_rules
 from tests.nets import Net
 
@@ -75,10 +75,10 @@ def plugin(tmp_path, monkeypatch):
         (tmp_path / "team-1.dist-info/METADATA").write_text("Name: team\nVersion: 1\n")
         (tmp_path / "team-1.dist-info/entry_points.txt").write_text(f"[haoline.rules]\nteam = {module}:rule\n")
         monkeypatch.syspath_prepend(tmp_path)
-        custom.plugin_rules.cache_clear()
+        plugins.installed.cache_clear()
 
     yield install
-    custom.plugin_rules.cache_clear()
+    plugins.installed.cache_clear()
 
 
 def test_an_entry_point_adds_a_rule(plugin, haoline, zoo):

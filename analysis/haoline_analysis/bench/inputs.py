@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from haoline_analysis.base import files, text
+from haoline_analysis.base import child, files, text
 from haoline_analysis.base.errors import FileError, HaolineError
+from haoline_analysis.bench import processing
 from haoline_analysis.graph import Shape
 from haoline_analysis.report import Report
 
@@ -19,8 +20,6 @@ Port = dict[str, Any]  # name, dtype and shape, as JSON
 
 _NUMPY = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "float32", "string": "str"}
 _IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff")
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_TOP, _MOST_SHOWN = 5, 8
 
 
 def ports_of(report: Report) -> list[Port]:
@@ -76,71 +75,55 @@ def archive_shapes(path: Path, names: Sequence[str]) -> dict[str, Shape]:
 
 
 def images_in(paths: Sequence[Path]) -> list[Path]:
+    return _files_in(paths, lambda path: path.suffix.lower() in _IMAGES, "images")
+
+
+def _files_in(paths: Sequence[Path], is_wanted: Callable[[Path], bool], noun: str) -> list[Path]:
     found = []
     for path in paths:
         if not path.exists():
             raise files.unreadable(path, FileNotFoundError())
-        found += sorted(p for p in path.iterdir() if p.suffix.lower() in _IMAGES) if path.is_dir() else [path]
+        found += sorted(filter(is_wanted, path.iterdir())) if path.is_dir() else [path]
     if not found:
-        raise HaolineError(f"{paths[0]} holds no images. Give --inputs an .npz file, images, or a folder of them.")
+        raise HaolineError(f"{paths[0]} holds no {noun}. Give --inputs an .npz file, {noun}, or a folder of them.")
     return found
 
 
+def _is_image(port: Port) -> bool:
+    shape = port["shape"] or []
+    return len(shape) == 4 and bool({shape[1], shape[3]} & {1, 3})
+
+
 def image_port(ports: Sequence[Port]) -> Port:
-    for port in ports:
-        if len(shape := port["shape"] or []) == 4 and {shape[1], shape[3]} & {1, 3}:
-            return port
+    if port := next(filter(_is_image, ports), None):
+        return port
     raise HaolineError("This model has no image input. Give --inputs an .npz file instead.")
 
 
-def _pixels(path: Path, port: Port, normalize: str) -> Any:
-    from PIL import Image, ImageOps
+def files_for(ports: Sequence[Port], paths: Sequence[Path], preprocessor: str) -> list[Path]:
+    """List the samples that these paths hold, once sure that the model can take them."""
+    if preprocessor in processing.PREPROCESSORS.built_in:
+        child.require("PIL", "bench")
+        image_port(ports)
+        return images_in(paths)
+    return _files_in(paths, lambda path: path.is_file() and not path.name.startswith("."), "files")
 
-    shape, dtype = port["shape"][1:], _dtype(port)
-    is_planar = shape[0] in (1, 3)
-    channels, height, width = shape if is_planar else (shape[2], *shape[:2])
-    try:
-        with Image.open(path) as image:
-            upright = ImageOps.exif_transpose(image).convert("RGB" if channels == 3 else "L")
-    except OSError:
-        raise FileError(path, "is not an image that can be read") from None
-    pixels: Any = np.asarray(ImageOps.fit(upright, (width, height)), np.float32).reshape(height, width, channels)
-    if dtype.kind != "f":
-        pixels = pixels - 128 * (dtype == np.int8)
-    elif normalize == "imagenet":
-        pixels = (pixels / 255 - _IMAGENET_MEAN[:channels]) / _IMAGENET_DEVIATION[:channels]
-    elif normalize != "raw":
-        pixels = pixels / 255 if normalize == "unit" else pixels / 127.5 - 1
-    return (pixels.transpose(2, 0, 1) if is_planar else pixels).astype(dtype)
+
+def _fed_port(ports: Sequence[Port]) -> Port:
+    """A plug-in's files need not be images."""
+    return next(filter(_is_image, ports), ports[0])
 
 
 def prepared(ports: Sequence[Port], paths: Sequence[Path], normalize: str) -> dict[str, Any]:
-    """Images are repeated to fill the batch."""
+    """Make a batch. `normalize` names the preprocessor of the files, which are repeated to fill it."""
     if is_archive(paths):
         given = from_archive(paths[0], [port["name"] for port in ports])
         return {port["name"]: np.array(given[port["name"]], _dtype(port), order="C") for port in ports}
     made = generated(ports)
     if paths:
-        port = image_port(ports)
-        images = [_pixels(path, port, normalize) for path in paths[: port["shape"][0]]]
-        batch = np.stack(list(itertools.islice(itertools.cycle(images), port["shape"][0])))
+        port = _fed_port(ports)
+        size, *shape = port["shape"]
+        samples = [processing.sample(normalize, path, shape, _dtype(port)) for path in paths[:size]]
+        batch = np.stack(list(itertools.islice(itertools.cycle(samples), size)))
         made[port["name"]] = np.ascontiguousarray(batch)
     return made
-
-
-def predictions(outputs: Sequence[Any], names: Sequence[str]) -> list[dict[str, Any]]:
-    """The top classes of the first output that is a row of scores for each sample."""
-    for output in outputs:
-        if isinstance(output, np.ndarray) and output.ndim > 1 and output.size and output.dtype.kind in "fiu":
-            rows = output.reshape(len(output), -1).astype(np.float64)
-            if rows.shape[1] > 1 and rows.shape[1] in output.shape[1:] and np.isfinite(rows).all():
-                pairs = zip(names[:_MOST_SHOWN], rows, strict=False)
-                return [{"input": name, "top": _top(row, output.dtype.kind == "f")} for name, row in pairs]
-    return []
-
-
-def _top(row: Any, is_float: bool) -> list[dict[str, Any]]:
-    if is_float and (row.min() < 0 or abs(row.sum() - 1) > 0.02):
-        row = np.exp(row - row.max())
-        row /= row.sum()
-    return [{"index": int(n), "score": float(row[n])} for n in np.argsort(-row, kind="stable")[:_TOP]]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    runner: str | None = None
     provider: str | None = None
     threads: int | None = None
     runs: int | None = None  # or else as many as fit in `seconds`
@@ -16,6 +17,7 @@ class Plan:
     warm_up: int | None = None
     timeout_s: float = 600.0
     inputs: Sequence[Path] = ()
-    normalize: str | None = None
+    normalize: str | None = None  # a preprocessor's name
+    postprocess: str | None = None
     labels: Sequence[str] = ()
     allow_code: bool = False

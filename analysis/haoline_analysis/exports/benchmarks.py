@@ -61,7 +61,8 @@ def _predictions(result: Benchmark) -> Section:
         score = text.percent(entry["score"]) if 0 <= entry["score"] < 1 else f"{entry['score']:g}"
         return f"{entry['label'] or 'class ' + str(entry['index'])} {score}"
 
-    return Section("Top predictions", facts=[(p["input"], ", ".join(map(shown, p["top"]))) for p in result.predictions])
+    facts = [(each["input"], each.get("text") or ", ".join(map(shown, each["top"]))) for each in result.predictions]
+    return Section("Top predictions", facts=facts)
 
 
 def sections(result: Benchmark) -> list[Section]:

@@ -10,6 +10,7 @@ from typing import Any
 from haoline_analysis.base.version import __version__
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.blocks.tree import Block, Item
+from haoline_analysis.gates import metrics
 from haoline_analysis.graph import ABSENT, PRODUCTS, Axis, Port, Weight
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
@@ -61,6 +62,8 @@ def to_document(report: Report) -> Json:
         "blocks": [_block(report, item, of_nodes, of_blocks) for item in model.tree.root.children],
         "nodes": [_node(report, index) | figures for index, figures in enumerate(of_nodes)],
     }
+    if added := metrics.added_readings(report):
+        document["metrics"] = {figure.key: {"value": value, "complete": whole} for figure, value, whole in added}
     if measured:
         document["measured"] = {
             "path": str(measured.path),

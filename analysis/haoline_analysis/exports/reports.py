@@ -11,6 +11,7 @@ from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.diagram.wires import has_data_flow
 from haoline_analysis.exports import diagrams, outline
 from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow, TreeTable, left_out, sentences
+from haoline_analysis.gates import metrics
 from haoline_analysis.report import Report
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def describe(report: Report, charts: Sequence[Chart] = ()) -> Document:
         Section("", paragraphs=[_verdict(report)]),
         _risks(report),
         Section(MODEL, facts=outline.total_facts(report) + outline.model_facts(report)),
+        Section("Your metrics", facts=list(_added_metrics(report))),
         Section("Estimate", outline.scenario_line(report), outline.estimate_facts(report)),
         Section("Measured", facts=outline.measured_facts(report) + outline.profile_facts(report)),
         *(replace(section, files_only=True) for section in outline.profile_sections(report)),
@@ -64,6 +66,11 @@ def _verdict(report: Report) -> str:
         needs.append(f"latency {outline.latency(estimate)}")
     estimated = f". Estimated: {', '.join(needs)}" if needs else ""
     return f"{opening}{estimated}. Risks: {outline.risk_counts(report)}."
+
+
+def _added_metrics(report: Report) -> Iterator[tuple[str, str]]:
+    for figure, value, is_complete in metrics.added_readings(report):
+        yield figure.title, text.at_least(figure.show(value), is_complete)
 
 
 def assumptions(report: Report) -> Iterator[Section]:

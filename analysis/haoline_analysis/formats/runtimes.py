@@ -9,11 +9,12 @@ from typing import Any
 
 from haoline_analysis.base import child
 from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.base.plugins import ExtensionPoint
 from haoline_analysis.graph import Graph
 
 
 class Session:
-    """A loaded model. It exists only in a child process."""
+    """A loaded model. It exists only in a child process, where `upload`, `compute` and `download` are timed."""
 
     runtime: str  # with its version
     provider: str
@@ -52,38 +53,54 @@ def chosen(provider: str | None, available: list[str], runtime: str) -> str:
 
 
 @dataclass(frozen=True)
-class Runtime:
-    session: str  # the module and class, inside this package
-    packages: tuple[str, ...]  # any one will do
-    extra: str
-    runs_code: bool
-    like: str  # the estimate's nearest runtime
+class Runner:
+    """A runtime that `bench` can use. Importing it must be cheap: its Session is imported only in a child process."""
+
+    format: str  # that it runs: onnx, tflite, pt2, tensorflow or tensorrt
+    session: str  # a Session, as `module:Class`
+    runs_code: bool = True  # loading a model can run code from the file, so it needs --allow-code
+    like: str = "compiled"  # the estimate's nearest runtime
+    packages: tuple[str, ...] = ()  # any one of these must be installed
+    extra: str = ""  # that installs them
 
 
-_RUNTIMES = {
-    "onnx": Runtime("onnx.session:OnnxSession", ("onnxruntime",), "bench", False, "onnxruntime"),
-    "tflite": Runtime(
-        "tflite.session:LiteSession",
-        ("tensorflow", "ai_edge_litert", "tflite_runtime"),
-        "tensorflow",
-        False,
-        "compiled",
-    ),
-    "pt2": Runtime("pytorch.session:TorchSession", ("torch",), "torch", True, "eager"),
-    "tensorflow": Runtime("tensorflow.session:TensorFlowSession", ("tensorflow",), "tensorflow", True, "eager"),
-    "tensorrt": Runtime("tensorrt.session:EngineSession", ("tensorrt",), "tensorrt", True, "tensorrt"),
-}
+onnxruntime = Runner("onnx", f"{__package__}.onnx.session:OnnxSession", False, "onnxruntime", ("onnxruntime",), "bench")
+tflite = Runner(
+    "tflite",
+    f"{__package__}.tflite.session:LiteSession",
+    runs_code=False,
+    packages=("tensorflow", "ai_edge_litert", "tflite_runtime"),
+    extra="tensorflow",
+)
+torch = Runner("pt2", f"{__package__}.pytorch.session:TorchSession", True, "eager", ("torch",), "torch")
+tensorflow = Runner(
+    "tensorflow", f"{__package__}.tensorflow.session:TensorFlowSession", True, "eager", ("tensorflow",), "tensorflow"
+)
+tensorrt = Runner(
+    "tensorrt", f"{__package__}.tensorrt.session:EngineSession", True, "tensorrt", ("tensorrt",), "tensorrt"
+)
+
+_BUILT_IN = ("onnxruntime", "tflite", "torch", "tensorflow", "tensorrt")
+RUNNERS = ExtensionPoint("haoline.runners", "runner", {name: f"{__name__}:{name}" for name in _BUILT_IN})
 
 
-def runtime_for(graph: Graph, allow_code: bool) -> Runtime:
-    runtime = _RUNTIMES.get(graph.format)
-    if runtime is None or not graph.is_runnable:
+def runner_for(graph: Graph, allow_code: bool, name: str | None = None) -> Runner:
+    """Find the runner of this name, or else the format's own, and check that it can run the model."""
+    own = next((each for each in RUNNERS.built_in if RUNNERS.load(each).format == graph.format), None)
+    name = name or own
+    if name is None or not graph.is_runnable:
         raise HaolineError(
             f"{graph.path.name} ({graph.label}) cannot be run. "
             "Export it as ONNX, TFLite, .pt2, a SavedModel or an engine."
         )
-    if runtime.runs_code and not allow_code:
+    runner = RUNNERS.load(name)
+    with RUNNERS.blame(name):
+        if not isinstance(runner, Runner):
+            raise TypeError("its entry point is not a Runner")
+    if runner.format != graph.format:
+        raise HaolineError(f"The runner {name} takes {runner.format} models, not {graph.label}. Drop --runner.")
+    if runner.runs_code and not allow_code:
         raise HaolineError(f"Loading {graph.path.name} can run code from the file. If you trust it, add --allow-code.")
-    if not any(map(child.is_installed, runtime.packages)):
-        child.require(runtime.packages[0], runtime.extra)
-    return runtime
+    if runner.packages and not any(map(child.is_installed, runner.packages)):
+        child.require(runner.packages[0], runner.extra or runner.packages[0])
+    return runner

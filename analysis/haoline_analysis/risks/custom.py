@@ -13,6 +13,7 @@ from typing import Any
 from haoline_analysis.base import stored, text
 from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.figures import FIGURES
+from haoline_analysis.base.plugins import ExtensionPoint
 from haoline_analysis.base.quantities import Limit, split_comparison
 from haoline_analysis.costs import products
 from haoline_analysis.graph import DTYPE_BITS, Kind
@@ -21,7 +22,7 @@ from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks.evidence import names, time_at_stake
 
 FORMAT_VERSION = 1
-ENTRY_POINTS = "haoline.rules"
+PLUGINS = ExtensionPoint("haoline.rules", "rule")
 
 Rule = Callable[[Report], Iterable[Finding]]
 
@@ -164,21 +165,15 @@ def _rule(entry: Any, file: Path) -> MatchRule:
     )
 
 
-@functools.cache
 def plugin_rules() -> list[Rule]:
-    from importlib import metadata
-
-    return [
-        functools.partial(_run_plugin, entry.name, entry.load) for entry in metadata.entry_points(group=ENTRY_POINTS)
-    ]
+    """List the rules that installed packages add."""
+    return [functools.partial(_run_plugin, name) for name in PLUGINS.added()]
 
 
-def _run_plugin(name: str, load: Callable[[], Rule], report: Report) -> list[Finding]:
-    """A broken rule must not pass for one that found nothing."""
-    try:
-        findings = [finding.cleaned() for finding in load()(report)]
+def _run_plugin(name: str, report: Report) -> list[Finding]:
+    rule = PLUGINS.load(name)
+    with PLUGINS.blame(name):
+        findings = [finding.cleaned() for finding in rule(report)]
         if any(not 0 <= index < len(report.model.graph.nodes) for finding in findings for index in finding.nodes):
             raise IndexError("a finding names a node that does not exist")
-    except Exception as error:
-        raise HaolineError(f"The installed rule {name} failed: {error!r}. Fix or uninstall it.") from None
     return findings

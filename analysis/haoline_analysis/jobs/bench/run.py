@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from haoline_analysis import api, formats
+from haoline_analysis import api
 from haoline_analysis.api.evidence import with_evidence
 from haoline_analysis.base import child, files, scratch, text
 from haoline_analysis.base.errors import HaolineError, TimedOutError
-from haoline_analysis.bench import inputs
+from haoline_analysis.bench import inputs, processing
 from haoline_analysis.bench.plan import Plan
 from haoline_analysis.bench.result import Benchmark, Host
 from haoline_analysis.formats import runtimes, traces
@@ -40,24 +40,28 @@ def benchmark(
     if not report.model.dimensions.fits_the_file(report.binding.shapes):
         raise HaolineError("Only the file as it is can be run, and it fixes other sizes. Turn the rebuild off.")
     graph = report.model.original.graph
-    runtime = runtimes.runtime_for(graph, plan.allow_code)
-    report, paths = _with_inputs(report, plan)
+    runtime = runtimes.runner_for(graph, plan.allow_code, plan.runner)
+    preprocessor = processing.PREPROCESSORS.known(plan.normalize or processing.DEFAULT_PREPROCESSOR)
+    report, paths = _with_inputs(report, plan, preprocessor)
     with scratch.folder() as folder:
         trace = Path(folder, "profile.json")
         request = {
             **{name: getattr(plan, name) for name in ("provider", "threads", "runs", "seconds", "warm_up")},
-            "session": f"{formats.__name__}.{runtime.session}",
+            "session": runtime.session,
             "path": str(graph.path),
             "ports": inputs.ports_of(report),
             "inputs": list(map(str, paths)),
-            "normalize": plan.normalize or "imagenet",
+            "normalize": preprocessor,
+            "postprocess": processing.POSTPROCESSORS.known(plan.postprocess or processing.DEFAULT_POSTPROCESSOR),
             "progress": str(Path(folder, "progress.json")),
             "trace": profile and str(trace),
         }
         answer, samples = _watched(request, plan, progress, graph.path.name)
         result = _result(answer, samples, report, plan)
         gpu = detect.best_gpu() if result.on_gpu else None
-        like = None if graph.engine else "tensorrt" if result.provider == "Tensorrt" else runtime.like
+        like: str | None = "tensorrt" if result.provider == "Tensorrt" else runtime.like
+        if graph.engine:
+            like = None
         here = replace(report.scenario, hardware=AUTO if gpu else LOCAL_CPU, precision=None, runtime=like)
         report, diagnosis = api.reanalyze(report, here), None
         if trace.exists():
@@ -76,14 +80,14 @@ def result_of(report: Report) -> Benchmark:
     return report.profiled.benchmark
 
 
-def _with_inputs(report: Report, plan: Plan) -> tuple[Report, Sequence[Path]]:
+def _with_inputs(report: Report, plan: Plan, preprocessor: str) -> tuple[Report, Sequence[Path]]:
     ports = report.model.graph.inputs
     if plan.inputs and not inputs.is_archive(plan.inputs):
-        child.require("PIL", "bench")
-        inputs.image_port(inputs.ports_of(report))
-        return report, inputs.images_in(plan.inputs)
-    if plan.normalize or (plan.labels and not plan.inputs):
-        raise HaolineError("--normalize is for images, and --labels for given inputs. Add --inputs, or drop it.")
+        return report, inputs.files_for(inputs.ports_of(report), plan.inputs, preprocessor)
+    if plan.normalize:
+        raise HaolineError("--normalize and --preprocess are for images and other files. Add --inputs, or drop it.")
+    if (plan.labels or plan.postprocess) and not plan.inputs:
+        raise HaolineError("--labels and --postprocess are for given inputs. Add --inputs, or drop it.")
     if not plan.inputs:
         return report, ()
     given = inputs.archive_shapes(plan.inputs[0], [port.name for port in report.model.original.graph.inputs])
@@ -110,7 +114,8 @@ def _watched(request: Json, plan: Plan, progress: Progress, name: str) -> tuple[
             remedy = "Check its weights, inputs and provider."
             if isinstance(error, TimedOutError):
                 remedy = "Raise --timeout."
-            raise HaolineError(f"{name} could not be run: {error}. {remedy}") from None
+            by = f" by the runner {plan.runner}" if plan.runner else ""
+            raise HaolineError(f"{name} could not be run{by}: {error}. {remedy}") from None
 
 
 def _host(before: Json, after: Json, runs: int) -> Host:
@@ -177,4 +182,4 @@ def _labelled(prediction: Json, labels: Sequence[str]) -> Json:
         entry | {"label": labels[entry["index"]] if entry["index"] < len(labels) else None}
         for entry in prediction["top"]
     ]
-    return {"input": text.clean(prediction["input"]), "top": top}
+    return prediction | {"input": text.clean(prediction["input"]), "top": top}

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.bench import inputs
+from haoline_analysis.bench import inputs, processing
 from haoline_analysis.formats.runtimes import Session
 from haoline_analysis.hardware.probes import file_text
 
@@ -114,7 +114,8 @@ def answer(request: Json) -> Json:
     times = _timed(session, feeds, request, progress)
     after, peak = _counters(), _peak_bytes()
     names = [f"sample {n}" for n in range(8)] if inputs.is_archive(paths) else [path.name for path in paths]
-    top, remarks = inputs.predictions(session.download(), names) if paths else [], [session.remark]
+    top = processing.predictions(request["postprocess"], session.download(), names) if paths else []
+    remarks = [session.remark]
     if request["trace"]:
         progress.tell("Profiling")
         remarks.append(_profile(session, sum(times[-1]) / 1e9, Path(request["trace"])))

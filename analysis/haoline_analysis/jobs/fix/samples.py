@@ -78,8 +78,7 @@ class Samples:
             count = self._rows()
             self._check(source, self.batch(0))
         elif source:
-            self.images = inputs.images_in([source])
-            inputs.image_port(self._ports(shapes))
+            self.images = inputs.files_for(self._ports(shapes), [source], normalize)
             count = math.ceil(len(self.images) / self.size)
         numbers = range(0, count, math.ceil(count / _MOST_BATCHES))
         held_out = numbers[_HELD_OUT - 1 :: _HELD_OUT] or numbers

@@ -11,7 +11,7 @@ from haoline_analysis.base.errors import FileError
 from haoline_analysis.config.settings import load_settings
 from haoline_analysis.exports import charts, html, reports
 from haoline_analysis.exports.json_text import dumps
-from haoline_analysis.gates import reading
+from haoline_analysis.gates.metrics import reading
 from haoline_analysis.jobs.request import Request
 from haoline_analysis.jobs.scan import index
 from haoline_analysis.jobs.scan.staleness import stamps_of

@@ -10,13 +10,12 @@ from haoline_analysis.base import figures, text
 from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.figures import Figure
 from haoline_analysis.base.quantities import Limit, split_comparison
+from haoline_analysis.gates import metrics
 
 if TYPE_CHECKING:
     from haoline_analysis.report import Report
 
 _LEVELS = ("info", "warning", "high")
-_COUNTED = figures.select("parameters", "macs", "flops", "nodes", "weight_bytes", "peak_activation_bytes")
-_ESTIMATED = figures.select("memory_bytes", "latency_ms", "throughput_per_s")
 
 
 class Gate(NamedTuple):
@@ -65,30 +64,16 @@ def _parse(rule: str) -> Gate:
                 f"The gate {rule!r} is not a level of risk. Write risk>=high, risk>=warning or risk>=info."
             )
         return Gate(rule.strip(), None, Limit(symbol, _LEVELS.index(level)))
-    figure = figures.named(name, _COUNTED + _ESTIMATED)
+    known = figures.select(*(key for key in metrics.METRICS.built_in if key != "risks"))
+    if figures.named(name, known) is None:
+        known += metrics.added_figures()
+    figure = figures.named(name, known)
     if figure is None:
-        words = ["risk", *(each.word for each in _COUNTED + _ESTIMATED)]
+        words = ["risk", *(each.word for each in known)]
         guess = nearest(name.lower(), words)
         remedy = f"Did you mean {guess}?" if guess else f"Use {', '.join(words)}."
         raise HaolineError(f"The gate {rule!r} names no known figure. {remedy}")
     return Gate(rule.strip(), figure, figure.limit(symbol, written))
-
-
-def reading(report: Report, figure: Figure) -> tuple[float | None, bool]:
-    """Give a figure of the whole model, and whether it is more than a lower bound."""
-    estimate = report.estimate
-    if figure.key == "nodes":
-        return report.model.graph.top_level_nodes, True
-    if figure.key == "risks":
-        return sum(finding.severity != "info" for finding in report.unsettled), True
-    if figure.key == "throughput_per_s":
-        # From a partial latency it would be an upper bound.
-        return estimate.throughput if estimate.complete else None, True
-    if figure.key == "memory_bytes":
-        return estimate.memory_bytes, estimate.memory_complete
-    if figure in _ESTIMATED:
-        return getattr(estimate, figure.key), estimate.complete
-    return getattr(report.totals, figure.key), figure.key not in report.totals.partial
 
 
 def judge(gate: Gate, report: Report) -> Verdict:
@@ -96,14 +81,14 @@ def judge(gate: Gate, report: Report) -> Verdict:
     figure = gate.figure
     if figure is None:
         return _judge_risk(gate, report)
-    value, complete = reading(report, figure)
+    value, complete = metrics.reading(report, figure)
     # A lower bound settles only that a figure is too large.
     if value is None or not (complete or (gate.limit.is_ceiling and gate.limit.holds(value))):
         known = "is unknown" if value is None else f"is only known to be at least {figure.show(value)}"
         raise HaolineError(
             f"The gate {gate.rule} cannot be judged: {figure.word} {known}. See the report's assumptions."
         )
-    basis = "estimated" if figure in _ESTIMATED else "counted"
+    basis = "estimated" if metrics.metric_of(figure.key).is_estimate else "counted"
     reason = f"{figure.word}: {text.at_least(figure.show(value), complete)}, {basis}"
     return Verdict(gate.rule, gate.limit.holds(value), reason)
 
