@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.measure import Result
 from benchmarks.models import fetch
 from scripts.pty_session import Terminal
+from tests.hub_files import TRILLION, write_folder
 from tests.large_graphs import write_graph
 
 _REPEATS_A_SECOND, _HELD_S, _QUIET_S = 30, 3, 0.5
@@ -79,6 +80,10 @@ def results(python: Path, folder: Path, scratch: Path) -> Iterator[Result]:
         yield Result("Slider step to a new device", _key_ms(session, [b"d"] * 9, b"Est. "), 50, " ms")
         held = [b"B"] * 7 + [b"T"] + [b"b"] * 7 + [b"T"]
         yield Result("Settling after a slider is held for 3 s", _hold(session, held)[1], 200, " ms")
+    with _opened(python, write_folder(scratch / "trillion", TRILLION, {}), "--hardware", "h200") as session:
+        _ready(session)
+        step_ms = _key_ms(session, [b"b", b"t"] * 7, b"Est. ")
+        yield Result("Slider step to a new size, a trillion parameters", step_ms, 50, " ms")
     yield Result(
         "Opening a diagram, Llama-7B", statistics.median(_diagram_ms(python, llama) for _ in range(5)), 100, " ms"
     )

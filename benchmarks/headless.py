@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.measure import Result, repeated
 from benchmarks.models import fetch, write_trace
 from tests.engines import engine_bytes
-from tests.hub_files import write_llama_70b
+from tests.hub_files import TRILLION, write_folder, write_llama_70b
 from tests.large_graphs import SHAPES, write_graph
 
 
@@ -30,6 +30,7 @@ def commands(haoline: Path, folder: Path, scratch: Path) -> Iterator[Result]:
     for name, path in {
         "Llama-7B": fetch("llama_7b", folder),
         "a 70B folder of 30 shards": write_llama_70b(scratch / "70b"),
+        "the config of a trillion parameters": write_folder(scratch / "1t", TRILLION, {}),
         "a 4 GB engine": write_large_engine(scratch / "large.engine"),
     }.items():
         cost = repeated([haoline, "inspect", path], 7)

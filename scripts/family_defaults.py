@@ -16,6 +16,8 @@ TOWERS = """clip_vision_model siglip_vision_model pixtral gemma4_vision gemma4_a
     qwen2_5_vl_vision qwen3_vl_vision qwen3_vl_moe_vision qwen3_5_vision qwen3_5_moe_vision kimi_k25_vision"""
 # Keys that the readers put together from parts.
 COMPOSED = re.compile(r"linear_\w+_(heads|dim)|(en|de)coder_(layers|attention_heads|ffn_dim)|pos_emb_(height|width)")
+# Defaults that a class sets after its fields.
+SET_LATER = {"t5": ["tie_word_embeddings"], "umt5": ["tie_word_embeddings"], "bart": ["num_labels"]}
 
 
 def defaults() -> dict[str, dict[str, object]]:
@@ -31,6 +33,8 @@ def defaults() -> dict[str, dict[str, object]]:
             for field in wanted
             if field.default is not None and field.default is not dataclasses.MISSING
         }
+        for key in SET_LATER.get(kind, ()):
+            found[kind][key] = getattr(transformers.CONFIG_MAPPING[kind](), key)
     return found
 
 

@@ -16,6 +16,15 @@ LLAMA_70B = {
     "torch_dtype": "bfloat16",
 }
 
+# Kimi K2's sizes, from Moonshot AI's config.json.
+TRILLION = {
+    "model_type": "kimi_k2", "hidden_size": 7168, "intermediate_size": 18432, "moe_intermediate_size": 2048,
+    "num_hidden_layers": 61, "first_k_dense_replace": 1, "num_attention_heads": 64, "q_lora_rank": 1536,
+    "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "n_routed_experts": 384,
+    "n_shared_experts": 1, "num_experts_per_tok": 8, "vocab_size": 163840, "max_position_embeddings": 131072,
+    "torch_dtype": "bfloat16", "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+}  # fmt: skip
+
 
 def write_safetensors(path, tensors):
     header, end = {}, 0

@@ -28,7 +28,10 @@ _TOWER = re.compile(
 )
 _SPARE = re.compile(r"mtp\b|pooler\.|cls\.|lm_head\.|embeddings\.mask_token|.*EncDecAttention\.relative_attention_bias")
 _LAYER = re.compile(r"(?:layers|blk)\.(\d+)\.")
+_ANY_LAYER = re.compile(r".*?\.\d+(?=\.)")
 _DISCARDED = re.compile(r"final_logits_bias|(en|de)coder\.version")
+# These wrap any language model. transformers ties Mistral's by default, though its checkpoints do not.
+_TIED_AS_ITS_TEXT = ("llava", "mistral3")
 _DRAFT_KEYS = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers", "num_mtp_modules")
 
 
@@ -58,7 +61,8 @@ def _multimodal(config: Config, store: Store) -> Built:
         raise MismatchError("its language model is not of a family that HaoLine knows")
     # Older files say it for the language model, newer ones for the whole.
     stated = [part.stated.get("tie_word_embeddings") for part in (config, inner)]
-    tied = inner.flag("tie_word_embeddings") if stated == [None, None] else any(stated)
+    deciding = inner if config.kind.startswith(_TIED_AS_ITS_TEXT) else config
+    tied = deciding.flag("tie_word_embeddings") if stated == [None, None] else any(stated)
     use = Use(config.architecture, _tied(store, tied, config, inner))
     built = build_decoder(FAMILIES[inner.kind], inner, store, use)
     if store.has_table:
@@ -130,7 +134,8 @@ def _add_idle(builder: Builder, weights: Mapping[str, Weight]) -> None:
     for name, weight in weights.items():
         tensor = builder.tensor(name, weight.dtype, weight.shape)
         builder.weights[tensor] = weight
-        modules.setdefault(name.rpartition(".")[0] or name, []).append(tensor)
+        layer = _ANY_LAYER.match(name)
+        modules.setdefault(layer[0] if layer else name.rpartition(".")[0] or name, []).append(tensor)
     for module, owned in modules.items():
         builder.node(module, "Idle", Kind.CONSTANT, owned, (), scope=scope_of(module), function=Function.MODULE)
 

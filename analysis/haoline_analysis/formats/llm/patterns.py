@@ -60,6 +60,7 @@ class Patterns:
                 self._names.add(_EXPERT_MEMBER.sub("", plain_name(entry)))
         if len(globs) + len(self._expressions) > _MOST_PATTERNS:
             raise PatternError("too many")
+        self._lengths = {name.count(".") + 1 for name in self._names}
         self._globs = re.compile("|".join(globs)) if globs else None
 
     def __bool__(self) -> bool:
@@ -68,8 +69,8 @@ class Patterns:
     def match(self, module: str) -> bool:
         """Tell whether an entry names this module, or one that holds it."""
         parts = module.split(".")
-        runs = (".".join(parts[start:end]) for start in range(len(parts)) for end in range(start + 1, len(parts) + 1))
-        if not self._names.isdisjoint(runs):
+        spans = ((start, start + length) for length in self._lengths for start in range(len(parts) - length + 1))
+        if any(".".join(parts[start:end]) in self._names for start, end in spans):
             return True
         spellings = _spellings(module)
         if self._globs and any(map(self._globs.match, spellings)):

@@ -20,7 +20,7 @@ _LAYERS = frozenset(WeightRole) - {
     WeightRole.TOWER,
     WeightRole.SPARE,
 }
-_WITH_TOWERS = _LAYERS | {WeightRole.TOWER}
+_WITH_TOWERS = _LAYERS | {WeightRole.TOWER}  # only bitsandbytes, which works on loading, reaches them as a rule
 _EVERY_MATRIX = frozenset(WeightRole)
 _SKIP_KEYS = (
     "modules_to_not_convert",
@@ -185,7 +185,7 @@ def _compressed_tensors(stated: Json) -> list[Rule]:
             named.append(Rule(scheme, _EVERY_MATRIX, modules))
         if "Linear" in targets:
             # The tool lists whatever it leaves out, the head included. A list that is missing says nothing.
-            general.append(Rule(scheme, _WITH_TOWERS | {WeightRole.HEAD} if "ignore" in stated else _LAYERS))
+            general.append(Rule(scheme, _LAYERS | {WeightRole.HEAD} if "ignore" in stated else _LAYERS))
         if "Embedding" in targets:
             general.append(Rule(scheme, {WeightRole.EMBEDDING}))
     return named + general
@@ -202,7 +202,7 @@ def modelopt_scheme(stated: Json) -> Scheme:
 def _modelopt(stated: Json) -> list[Rule]:
     if layers := stated.get("quantized_layers"):
         return _by_module([(name, modelopt_scheme(own)) for name, own in layers.items()])
-    return [Rule(modelopt_scheme(stated), _WITH_TOWERS)] if stated.get("quant_algo") else []
+    return [Rule(modelopt_scheme(stated))] if stated.get("quant_algo") else []
 
 
 def _mlx_scheme(stated: Json) -> Scheme:

@@ -42,7 +42,10 @@ class Sketch:
         return self.store.holds(f"{path}.weight") or self.store.holds(path)
 
     def path(self, slot: str) -> str:
-        paths = [self.prefix + name for name in self.names.get(slot, slot).split("|")]
+        names = self.names.get(slot, slot)
+        if "|" not in names:
+            return self.prefix + names
+        paths = [self.prefix + name for name in names.split("|")]
         return next(filter(self._stored, paths), paths[0])
 
     def has(self, slot: str) -> bool:

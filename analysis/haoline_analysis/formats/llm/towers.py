@@ -148,7 +148,7 @@ def gemma3(config: Config, width: int) -> Listing:
 def paligemma(config: Config, width: int) -> Listing:
     vision, encoder = _encoder(config, "siglip_vision_model")
     yield from encoder
-    yield from _linear("multi_modal_projector.linear", vision.size("hidden_size"), vision.size("projection_dim"))
+    yield from _linear("multi_modal_projector.linear", vision.size("hidden_size"), config.size("projection_dim"))
 
 
 def gemma4(config: Config, width: int) -> Listing:
