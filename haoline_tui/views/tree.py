@@ -27,6 +27,8 @@ _OUTPUT = "Output"
 _WIDEST_OUTPUT = 19
 _SAMPLED_ROWS = 100  # for the width of the output column
 _LEAST_NAME = 21
+_LEAST_INDENTED_NAME = 14
+_DEEPEST_WITH_ROOM = 6
 _AMPLE_NAME = 34
 _LEAST_BAR = 4
 _WIDEST_BAR = 16
@@ -68,7 +70,9 @@ def columns(state: TreeState, width: int) -> Columns:
     report = state.report
     gutter = max(state.gutter.width, len(_FLOW) + 1) + 1 if state.gutter.width else 0
     room = width - gutter - _MARK - _WIDTHS[state.figure] - _LEAST_BAR - _PERCENT - 1
-    if room < _LEAST_NAME and gutter:
+    deepest = max((row.depth for row in state.rows[:_SAMPLED_ROWS]), default=0)
+    least = max(_LEAST_NAME, 2 * min(deepest, _DEEPEST_WITH_ROOM) + _LEAST_INDENTED_NAME)
+    if room < least and gutter:
         # Beside a diagram, which has the figures, the names and the share say enough.
         return Columns(gutter, width - gutter - _MARK - _PERCENT - 1, 0, [], 0)
     shapes = [output_of(report, row.item) for row in state.rows[:_SAMPLED_ROWS]] if has_data_flow(report.model) else []
@@ -78,7 +82,7 @@ def columns(state: TreeState, width: int) -> Columns:
     shown = {state.figure}
     for column in wanted:
         needed = output if column == _OUTPUT else _WIDTHS[column]
-        if column not in shown and room - needed >= _LEAST_NAME:
+        if column not in shown and room - needed >= least:
             shown.add(column)
             room -= needed
     extra = min(max((room - _AMPLE_NAME) // 2, 0), _WIDEST_BAR - _LEAST_BAR)

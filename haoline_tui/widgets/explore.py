@@ -74,7 +74,10 @@ class ExploreTab(Tab):
         return [self.view, *drawn, self.details, *charted]
 
     def show_pane(self, position: int | None = None) -> None:
-        super().show_pane(min(self._current if position is None else position, len(self.panes) - 1))
+        position = min(self._current if position is None else position, len(self.panes) - 1)
+        if self.diagram.has_focus and self.panes[position] is self.details:
+            self.diagram.select(self.diagram.cursor)  # the tree may still be on the block that was opened
+        super().show_pane(position)
         self._arrange()
 
     def _focus(self, pane: Scrolling) -> None:
@@ -125,7 +128,7 @@ class ExploreTab(Tab):
             self._shown = self.view.item
             self.details.redraw(rewind=True)
             self.charts.redraw()
-            if self.is_drawing and not self.diagram.has_focus:
+            if self.is_drawing and self.view.has_focus:
                 self.diagram.show(self._shown)
             self._arrange()
 

@@ -125,8 +125,10 @@ def assert_drawn_exactly(report, level, truth, width, is_flat):
     parts = range(len(level.parts))
     drawn = {tuple(end if end in parts else None for end in edge) for edge in traced}
     assert drawn == {(source, target) for source, target in expected if source != target}
-    for (source, _), route in drawing.layout.routes.items():
-        assert route.is_backward or f" {drawing.captions[source].label}" in drawing.plain()
+    lines = drawing.plain().split("\n")
+    for source in {source for (source, _), route in drawing.layout.routes.items() if not route.is_backward}:
+        x, y = drawing.layout.labels[source]
+        assert lines[y][x:].startswith(drawing.captions[source].label)
 
 
 @given(graphs(), st.sampled_from([40, 80, 200]), st.booleans())

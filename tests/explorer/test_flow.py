@@ -34,6 +34,14 @@ async def test_walk_into_a_diagram_and_out(zoo):
         assert selected(driver) == "layer1"
 
 
+async def test_tab_gives_the_details_of_the_box_and_the_diagram_stays(zoo):
+    async with explore(zoo("unet"), (120, 36)) as driver:
+        await driver.press("v tab")
+        assert "module · 12 nodes" in driver.text()
+        await driver.press("escape")
+        assert selected(driver) == "down.0"
+
+
 async def test_the_sliders_change_a_diagram_and_it_is_drawn_in_ascii(zoo):
     async with explore(zoo("unet"), (80, 24), ascii_only=True, scenario=Scenario(hardware="t4")) as driver:
         await driver.press("v")
