@@ -80,7 +80,8 @@ def _simplified(report: Report, findings: Sequence[Finding]) -> Benefit | None:
     model = report.model
     nodes = model.graph.top_level_nodes
     needless = {index for finding in findings for index in finding.nodes}
-    needless.update(model.once(foldable_norms))
+    norms = set(model.once(foldable_norms))
+    needless |= norms
     needless.update(np.flatnonzero(model.flow.constant_node).tolist())
     if not model.as_stored.dimensions.slots:
         needless.update(index for index, origin in enumerate(model.flow.node_origin) if origin is Origin.SHAPE)
@@ -89,7 +90,8 @@ def _simplified(report: Report, findings: Sequence[Finding]) -> Benefit | None:
     gains = []
     if nodes == len(model.graph.nodes):  # else some lie inside branches or functions, which that count leaves out
         gains.append(Change("nodes", nodes, nodes - len(needless)))
-    saved_ms = float(np.nansum(report.estimate.node_ms[sorted(needless)]))
+    # A folded norm leaves a bias to add, which costs about as much where it is not fused.
+    saved_ms = float(np.nansum(report.estimate.node_ms[sorted(needless - norms)]))
     if saved_ms and report.estimate.complete and report.estimate.latency_ms:
         gains.append(Change("latency_ms", report.estimate.latency_ms, report.estimate.latency_ms - saved_ms))
     return tuple(gains), f"{text.plural(len(needless), 'node')} may be folded or dropped."

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from haoline_analysis.api import analyze, load
-from haoline_analysis.base import files
+from haoline_analysis.base import child, files
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.version import __version__
 from haoline_analysis.formats.onnx.judge.runnable import Runnable
@@ -257,10 +257,12 @@ def _int8(job: _Job) -> Step:
         raise HaolineError(f"int8 has to run the model to calibrate it, but {job.unrunnable}. Check --inputs")
     if draft.opset < int8.LEAST_OPSET:
         structure.upgrade(draft, int8.LEAST_OPSET)
+    if any(node.op_type == "BatchNormalization" for node in draft.graph.node) and child.is_installed("onnxslim"):
+        _simplify(job)  # once its convolution is quantized, a norm can no longer be folded
     int8.fold_transposes(draft)
     layers = int8.layers_of(draft.graph, quantizes_results=not job.request["is_for_tensorrt"])
     if not layers:
-        raise HaolineError("int8 finds no layer with stored float32 weights in the main graph. Apply simplify with it")
+        raise HaolineError("int8 finds no layer with stored weights outside branches and loops. Try it with simplify")
     tensors = {name for layer in layers for name in (layer.activation, layer.result) if name}
     thresholds = ranges.thresholds(draft, tensors, job.calibration("Calibrating"))
     quantizer = int8.Quantizer(draft, thresholds, job.request["is_for_tensorrt"])

@@ -77,6 +77,11 @@ def _slimmed(draft: Draft, shown: Collection[str]) -> onnx.ModelProto:
     slim: onnx.ModelProto = onnxslim.slim(model, size_threshold=max(largest, _MOST_FOLDED_BYTES))
     slim.graph.initializer.extend(hidden[port.name] for port in slim.graph.input if port.name in hidden)
     editing.refill(slim.graph.input, draft.graph.input)  # callers feed even the inputs that nothing reads
+    # onnxslim writes a sequence or a map as a tensor of no type.
+    editing.refill(slim.graph.value_info, (info for info in slim.graph.value_info if info.type.tensor_type.elem_type))
+    for port, old in zip(slim.graph.output, draft.graph.output, strict=True):
+        if not old.type.HasField("tensor_type"):
+            port.CopyFrom(old)
     _keep_header(draft.model, slim)
     return slim
 
