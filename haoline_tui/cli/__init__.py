@@ -31,6 +31,7 @@ COMMANDS = {
     "compare": "Show what changed between variants of a model.",
     "weights": "Read the weights' values, and what quantizing would cost.",
     "fix": "Write a fixed copy of an ONNX model, and check it against the original.",
+    "convert": "Convert a model to ONNX, TFLite or an engine, and check it.",
     "bench": "Run a model for real, and time it.",
     "diagnose": "Explain where a profiler's trace spent its time.",
     "guard": "Say whether the latest benchmarks have slowed down.",

@@ -51,6 +51,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 # Not `haoline-tui[extra]`: after an install from a wheel or a git URL there may be no source to ask for that.
 _PACKAGES = {
     "bench": "onnxruntime pillow",
+    "convert": "onnxruntime onnxscript tf2onnx pillow",
     "fix": "onnxruntime onnxslim pillow",
     "llm": "anthropic openai",
     "plots": "matplotlib",

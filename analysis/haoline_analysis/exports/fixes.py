@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from haoline_analysis.base import text
 from haoline_analysis.base.figures import FIGURES
@@ -16,6 +17,9 @@ from haoline_analysis.exports.surveys import finite
 from haoline_analysis.report import Finding, Report
 from haoline_analysis.risks.recipes import Change, Fix, Offer
 from haoline_analysis.risks.repair import CUT, PRUNE, Check, Repair, Result, Step, Verification
+
+if TYPE_CHECKING:
+    from haoline_analysis.formats.convert.result import Conversion
 
 NOISE_WARNING = "It was calibrated on random data, and is unfit to ship. Give real samples with --inputs."
 
@@ -129,17 +133,22 @@ def _check_item(check: Check) -> Item:
     return f"At {sizes}, on {run.inputs}:", [line for sentence, under in items for line in (sentence, *under)]
 
 
-def check_items(repair: Repair) -> Iterator[Item]:
+def verification_items(outcome: Repair | Conversion) -> Iterator[Item]:
     """Say how the check went, and then each output at each size."""
-    yield verdict(repair.verification), ()
-    if repair.is_calibrated_on_noise:
+    yield verdict(outcome.verification), ()
+    if outcome.is_calibrated_on_noise:
         yield NOISE_WARNING, ()
-    yield from map(_check_item, repair.verification.checks)
+    yield from map(_check_item, outcome.verification.checks)
+
+
+def check_items(repair: Repair) -> Iterator[Item]:
+    """Say how a fix's check went, and where it ran."""
+    yield from verification_items(repair)
     if repair.verification.checks:
         yield "Both ran in ONNX Runtime on the CPU. Agreement is not accuracy: evaluate on your own data.", ()
 
 
-def finding_lines(repair: Repair) -> list[str]:
+def finding_lines(repair: Repair | Conversion) -> list[str]:
     """Say which findings went, and which came."""
     lines = [f"Gone: {finding.title} ({finding.id})." for finding in repair.gone]
     lines += [f"New: {finding.title} ({finding.id}, {finding.severity})." for finding in repair.new]
@@ -164,12 +173,19 @@ def _findings(findings: Sequence[Finding]) -> list[Json]:
 
 def to_document(repair: Repair) -> Json:
     """Give what `fix --apply --json` prints."""
-    found = repair.verification
     return {
         "schema_version": SCHEMA_VERSION,
         "model": repair.before.model.graph.title,
         "written": list(map(str, repair.written)),
         "steps": [{"name": step.name, **step.facts, "names": list(step.names)} for step in repair.steps],
+        **outcome_document(repair),
+    }
+
+
+def outcome_document(repair: Repair | Conversion) -> Json:
+    """Give the JSON of the check, and of what changed."""
+    found = repair.verification
+    return {
         "unfit_to_ship": repair.is_calibrated_on_noise,
         "check": {
             "result": found.result,

@@ -140,7 +140,7 @@ class _Judge:
             scale = self.request["scales"][number] if self.request["scales"] else (0, 0)
             pairs = [(old[number], dequantized(new[partner], scale)) for old, new in zip(expected, got, strict=True)]
             if self.request["moves_axes"] and (order := _layout(pairs)):
-                self.layouts[text.clean(name)] = order
+                self.layouts[name] = order
                 pairs = [(ours.transpose(order), theirs) for ours, theirs in pairs]
             outputs.append(self._output(text.clean(name), self.model.outputs[partner], pairs, shapes))
         return Agreement(outputs, 0, None, self.request["described"])
@@ -169,7 +169,13 @@ class _Judge:
 def answer(request: Json) -> Json:
     """Judge the new model on each group of feeds."""
     kinds: dict[str, type[_Onnx | _Lite]] = {Target.ONNX: _Onnx, Target.TFLITE: _Lite, Target.ENGINE: _Engine}
-    model = kinds[request["target"]](request)
+    try:
+        model = kinds[request["target"]](request)
+    except Exception as error:  # whatever the runtime raises
+        if request["target"] != Target.ENGINE:
+            raise
+        # trtexec has loaded it. The Python package may be of another version, or see no GPU.
+        return {"unrunnable": f"TensorRT's Python package could not load the engine ({feeds.cause(error)})"}
     judge = _Judge(model, request)
     runs = [asdict(judge.group(group)) for group in request["groups"]]
-    return {"runtime": model.runtime, "runs": runs, "layouts": judge.layouts}
+    return {"runtime": model.runtime, "runs": runs, "layouts": judge.layouts, "unrunnable": None}

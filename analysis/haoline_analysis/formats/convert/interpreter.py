@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ class LiteFile:
         """Its ports are named as in its signature, or else as its tensors."""
         from haoline_analysis.formats.tflite.session import LiteSession  # which imports an interpreter
 
-        self._open = lambda: LiteSession(path, None, None)
+        self._open = functools.partial(LiteSession, path, None, None)
         session = self._open()
         self.runtime = session.runtime
         interpreter = session.interpreter

@@ -12,7 +12,7 @@ from pathlib import Path
 from haoline_analysis.base import folders
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.convert.feeds import Json
-from haoline_analysis.formats.convert.programs import Bench, failure
+from haoline_analysis.formats.convert.programs import Workshop, failure
 
 REQUIREMENT = "onnx2tf==1.29.24"
 
@@ -47,7 +47,7 @@ def find(named: Path | None) -> Path:
     return python.absolute()  # not resolved: an environment's Python is a link to the system's
 
 
-def install(bench: Bench) -> None:
+def install(workshop: Workshop) -> None:
     """Make our own environment with pip. One that was left unfinished is not used, and is made again."""
     home = own_environment()
     commands = (
@@ -56,7 +56,7 @@ def install(bench: Bench) -> None:
     )
     try:
         for command in commands:
-            status, lines = bench.run(command)
+            status, lines = workshop.run(command)
             if status:
                 raise failure("installing onnx2tf", status, lines, r"(?i)^error: (.*)")
         (home / _READY).touch()
@@ -72,20 +72,20 @@ def layout_of(shape: Sequence[int]) -> list[int] | None:
     return [0, 2, 3, 1]
 
 
-def convert(python: Path, request: Json, bench: Bench) -> str:
+def convert(python: Path, request: Json, workshop: Workshop) -> str:
     """Write the request's draft, and give the converter's name and version."""
-    (bench.folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
+    (workshop.folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
     variables = {
         "PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", "")]),  # it runs onnxsim by name
         "PYTHONPATH": "",
         "PIP_NO_INDEX": "1",  # onnxsim installs what it misses
         "ORT_DISABLE_TELEMETRY": "1",
-        "TMPDIR": str(bench.folder),
+        "TMPDIR": str(workshop.folder),
     }
-    status, lines = bench.run([str(python), "-I", str(Path(__file__).with_name("lite.py"))], variables)
+    status, lines = workshop.run([str(python), "-I", str(Path(__file__).with_name("lite.py"))], variables)
     if any(line.startswith("ModuleNotFoundError") for line in lines[-1:]):
         raise HaolineError(f"the environment of {python} lacks {lines[-1].split()[-1]}. Install {REQUIREMENT} in it")
-    version = bench.folder / "version"
+    version = workshop.folder / "version"
     if status or not version.exists():
         raise failure("onnx2tf", status, lines, r"^(?:ERROR: (?!The trace log)|\w+Error: )(.*)")
     return f"onnx2tf {version.read_text(encoding='utf-8')}"

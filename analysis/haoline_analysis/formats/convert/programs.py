@@ -33,7 +33,7 @@ def _guarded(process: subprocess.Popen[bytes]) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Bench:
+class Workshop:
     """Where programs work, and for how long."""
 
     folder: Path

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from haoline_analysis.base.errors import HaolineError
-from haoline_analysis.formats.convert.programs import Bench, failure
+from haoline_analysis.formats.convert.programs import Workshop, failure
 from haoline_analysis.formats.traces import trtexec_figures
 
 _PACKAGED = "/usr/src/tensorrt/bin/trtexec"  # where JetPack and NVIDIA's packages put it, off the PATH
@@ -32,18 +32,18 @@ def layer_file(engine: Path) -> Path:
     return engine.with_suffix(".layers.json")
 
 
-def version_of(program: Path, bench: Bench) -> str | None:
+def version_of(program: Path, workshop: Workshop) -> str | None:
     """Ask a trtexec for its TensorRT version, on which its flags depend."""
-    _, lines = bench.run([str(program), "--help"])
+    _, lines = workshop.run([str(program), "--help"])
     found = re.search(r"\[TensorRT v(\d{4,6})\]", "\n".join(lines))
     return trtexec_figures.version(found[1]) if found else None
 
 
-def build(program: Path, line: str, source: Path, draft: Path, bench: Bench) -> None:
+def build(program: Path, line: str, source: Path, draft: Path, workshop: Workshop) -> None:
     """Run a planned command line, with our own files in place of those that it names."""
     files = {"--onnx": source.absolute(), "--saveEngine": draft, "--exportLayerInfo": layer_file(draft)}
     flags = [flag for flag in shlex.split(line)[1:] if flag.partition("=")[0] not in files]
     flags += [f"{flag}={path}" for flag, path in files.items()]
-    status, lines = bench.run([str(program), *flags, "--skipInference"])
+    status, lines = workshop.run([str(program), *flags, "--skipInference"])
     if status or not draft.is_file() or not draft.stat().st_size:
         raise failure("trtexec", status, lines, r"(?:\[E\] (?:\[TRT\] )?|(?=error while loading))(.*)")

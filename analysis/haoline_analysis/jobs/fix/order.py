@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haoline_analysis.base import child, text
-from haoline_analysis.base.errors import HaolineError, WriteError, nearest
+from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.blocks.tree import Item
 from haoline_analysis.graph import ABSENT
+from haoline_analysis.jobs import writing
 from haoline_analysis.model import Model
 from haoline_analysis.report import Report
 from haoline_analysis.risks.recipes import DEFAULT_OPSET, EXACT_DB, RECIPES, Fix, is_fixable
@@ -90,16 +91,7 @@ def target_of(report: Report, order: Order) -> Path:
     target = order.output or _free_name(graph.path, order)
     if target.is_dir() or target.suffix.lower() != ".onnx":
         raise HaolineError(f"{target} is no name for an ONNX file. Give -o a file name that ends in .onnx.")
-    if not target.parent.is_dir():
-        raise WriteError(target, "its folder does not exist", "Create it, or choose another with -o.")
-    if not os.access(target.parent, os.W_OK):
-        raise WriteError(target, "the folder is read-only", "Choose another with -o.")
-    sources = [path for path in (graph.path, *graph.files, order.inputs) if path and path.exists()]
-    for path in filter(os.path.lexists, (target, data_file(target))):
-        if path.exists() and any(map(path.samefile, sources)):
-            raise HaolineError(f"{path} is an input of this command, and is left as it is. Choose another file.")
-        if not order.overwrite:
-            raise HaolineError(f"{path} exists already. Choose another file, or add --force to overwrite it.")
+    writing.refuse_unwritable([target, data_file(target)], [graph.path, *graph.files, order.inputs], order.overwrite)
     return target
 
 

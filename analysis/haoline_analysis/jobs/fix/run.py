@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.api import analyze, load, reanalyze
-from haoline_analysis.base import child, files, scratch, text
-from haoline_analysis.base.errors import HaolineError, TimedOutError, WriteError
+from haoline_analysis.base import child, scratch, text
+from haoline_analysis.base.errors import HaolineError, TimedOutError
 from haoline_analysis.compare.agreement import Agreement, in_words
-from haoline_analysis.graph import Function, Shape
+from haoline_analysis.graph import Function
+from haoline_analysis.jobs import writing
 from haoline_analysis.jobs.fix import offers
 from haoline_analysis.jobs.fix.order import Order, cut_tensors, data_file, refuse_unfit, target_of
 from haoline_analysis.report import Report
 from haoline_analysis.risks.recipes import Change
 from haoline_analysis.risks.repair import Check, Repair, Result, Step, Verification
-from haoline_analysis.scenario import Scenario
 from haoline_analysis.structure.stretching import own_shapes
 
 Progress = Callable[[str, float | None], object]  # told the stage and the share of it done; cancels by raising
@@ -38,16 +36,16 @@ def apply_fixes(report: Report, order: Order, progress: Progress = lambda stage,
     with _drafted(report, order, progress) as (target, draft, reply):
         verification = _verify(report, order, draft, reply, progress)
         progress("Analysing the new file", None)
-        size = _bytes_of([draft, data_file(draft)])
+        size = writing.bytes_of([draft, data_file(draft)])
         is_kept = verification.result is not Result.FAILED
         written = _publish(draft, target, order.overwrite) if is_kept else []
-        after = _analysed(written[0] if written else draft, report, reply["shapes"])
+        after = writing.analysed(written[0] if written else draft, report, reply["shapes"])
     steps = [Step(**step) for step in reply["steps"]]
     if report.model.is_redacted:
         steps = [replace(step, names=[f"name {n}" for n in range(len(step.names))]) for step in steps]
     ours, theirs = map(offers.at_own_precision, (report, after))
     changes = (
-        Change("file_bytes", _bytes_of(list(report.model.original.graph.files)), size),
+        Change("file_bytes", writing.bytes_of(list(report.model.original.graph.files)), size),
         Change("nodes", report.model.graph.top_level_nodes, after.model.graph.top_level_nodes),
         *offers.changes(ours, theirs),
     )
@@ -169,33 +167,5 @@ def _judged(
     return found.anonymous() if report.model.is_redacted else found
 
 
-def _bytes_of(paths: Sequence[Path]) -> int:
-    return sum(path.stat().st_size for path in paths if path.is_file())
-
-
 def _publish(draft: Path, target: Path, overwrite: bool) -> list[Path]:
-    """The data goes first, so that a model that can be seen is whole."""
-    written: list[Path] = []
-    try:
-        for source, path in ((data_file(draft), data_file(target)), (draft, target)):
-            if source.exists():
-                with source.open("r+b") as stream:
-                    os.fsync(stream.fileno())
-                written.insert(0, source.replace(path) if overwrite else files.publish_new(source, path))
-    except OSError as error:
-        raise WriteError(target, error.strerror, "Choose another file with -o.") from None
-    return written
-
-
-def _analysed(path: Path, before: Report, shapes: Mapping[str, Shape]) -> Report:
-    """Analyse the new file under the old scenario, at the sizes of its own inputs where those have changed."""
-    model = load(path, redact_names=before.model.is_redacted)
-    aliases = model.input_aliases
-    unsized = replace(before.scenario, batch_size=None, sequence=None, past=None, resolution=None, shapes={})
-    own = replace(unsized, shapes={aliases[name]: dims for name, dims in shapes.items() if name in aliases})
-    # A benchmark or a trace was of the old file, but the user's rules and decisions carry over.
-    blank = replace(analyze(model, Scenario(), settings=before.settings), rules=before.rules, triage=before.triage)
-    with contextlib.suppress(HaolineError):
-        if (found := reanalyze(blank, before.scenario)).binding.shapes == own.shapes or before.model.is_rebuilt:
-            return found
-    return reanalyze(blank, own)
+    return writing.publish([draft, data_file(draft)], [target, data_file(target)], overwrite)
