@@ -44,6 +44,7 @@ class Profile(NamedTuple):
     is_matrix: Mask  # by tensor
     narrow: Mask  # by tensor: an activation that quantizing would store in 8 bits
     experts: list[Experts]
+    expert_reads: list[list[int]]  # for each, the places of its weights among the kernels' reads
 
 
 class Workload(NamedTuple):
@@ -125,6 +126,11 @@ def profile_on(model: Model, runtime: str, device: Device) -> Profile:
     return model.once(profile_kernels, RUNTIME_NAMED[runtime].fusion_on(device))
 
 
+def _reads_of(kernels: Kernels, experts: Experts) -> list[int]:
+    places = np.flatnonzero(kernels.reader == experts.kernel).tolist()
+    return [place for place in places if kernels.read[place] in experts.weights]
+
+
 def profile_kernels(model: Model, fusion: Fusion) -> Profile:
     kernels = group_kernels(model, fusion)
     graph = model.graph
@@ -143,6 +149,7 @@ def profile_kernels(model: Model, fusion: Fusion) -> Profile:
     narrow = np.zeros(len(graph.tensors), dtype=bool)
     narrow[kernels.buffer[kernels.read[has_weights[kernels.reader]]]] = True
     narrow[kernels.written[np.isin(kernels.family, (Family.CONV, Family.DEPTHWISE))[kernels.writer]]] = True
+    experts = [_experts(kernel, node, *node.facts.experts) for kernel, node in enumerate(leads) if node.facts.experts]
     return Profile(
         kernels=kernels,
         lane=np.array(
@@ -157,9 +164,8 @@ def profile_kernels(model: Model, fusion: Fusion) -> Profile:
         constant_bytes=constant_bytes,
         is_matrix=is_matrix,
         narrow=narrow[kernels.buffer],
-        experts=[
-            _experts(kernel, node, *node.facts.experts) for kernel, node in enumerate(leads) if node.facts.experts
-        ],
+        experts=experts,
+        expert_reads=[_reads_of(kernels, own) for own in experts],
     )
 
 
@@ -205,10 +211,10 @@ def workload(model: Model, costs: Costs, runtime: str, device: Device, precision
     share = np.minimum(costs.elements[kernels.read_as], costs.elements[kernels.buffer[kernels.read]])
     whole = costs.elements[kernels.read]
     read = sizes[kernels.read] * np.divide(share, whole, out=np.zeros_like(whole), where=whole != 0)
-    for kernel, weights, chosen, inner_axes in profile.experts:
+    for (kernel, _, chosen, inner_axes), reads in zip(profile.experts, profile.expert_reads, strict=True):
         # Only the experts that some token chose are read, taking each choice as random.
         tokens = math.prod(size or 1 for size in (costs.types[profile.result[kernel]].shape or ())[:-inner_axes])
-        read[(kernels.reader == kernel) & np.isin(kernels.read, weights)] *= 1 - (1 - chosen) ** tokens
+        read[reads] *= 1 - (1 - chosen) ** tokens
     launches = costs.calls[kernels.lead]
     traffic = sum_by(kernels.reader, read, count) + sum_by(kernels.writer, sizes[kernels.written], count)
     runs = kernels.of_node != FREE
