@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from haoline_analysis import HaolineError, Scenario
-from haoline_tui.cli import options, output
+from haoline_tui.cli import options, output, processing
 
 if TYPE_CHECKING:
     from haoline_analysis.jobs.convert.order import ConversionOrder
@@ -19,9 +19,10 @@ def _order(to: str, flags: dict[str, Any]) -> ConversionOrder:
     from haoline_analysis.bench.inputs import is_archive
     from haoline_analysis.jobs.convert.order import ConversionOrder, Target
 
+    flags["normalize"] = processing.preprocessor(flags["normalize"], flags.pop("preprocess"))
     order = ConversionOrder(target=Target(to), **{name: value for name, value in flags.items() if value is not None})
-    if "normalize" in options.given() and (order.inputs is None or is_archive([order.inputs])):
-        raise HaolineError("--normalize is for images. Give those with --inputs, or drop it.")
+    if flags["normalize"] and (order.inputs is None or is_archive([order.inputs])):
+        raise HaolineError("--normalize and --preprocess are for images and other files. Add --inputs, or drop it.")
     if not (math.isfinite(order.min_snr_db or 0) and math.isfinite(order.timeout_s)):
         raise HaolineError("--min-snr and --timeout take a finite number, such as 30.")
     return order
@@ -36,7 +37,7 @@ def _order(to: str, flags: dict[str, Any]) -> ConversionOrder:
 @click.option(
     "--inputs", type=options.PATH, metavar="PATH", help="An .npz file or a folder of images, to calibrate and check on."
 )
-@click.option("--normalize", type=click.Choice(("imagenet", "unit", "signed", "raw"), False), help="Default: imagenet.")
+@processing.flags
 @click.option("--opset", type=click.IntRange(7), metavar="N", help="Of the ONNX that is written. Default: 18.")
 @click.option(
     "--min-snr",
