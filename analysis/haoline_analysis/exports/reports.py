@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from haoline_analysis.base import figures, text
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.diagram.wires import has_data_flow
-from haoline_analysis.exports import diagrams, outline
+from haoline_analysis.exports import outline
 from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow, TreeTable, left_out, sentences
 from haoline_analysis.gates import metrics
 from haoline_analysis.report import Report
 
 if TYPE_CHECKING:
     from haoline_analysis.exports.charts import Chart
+    from haoline_analysis.exports.diagrams import Flowchart
     from haoline_analysis.gates import Verdict
 
 MODEL = "Model"  # the title of the first section of detail
@@ -117,7 +118,13 @@ def _flow(report: Report) -> Section:
         return Section("Data flow")
     times = "measured" if report.measured else "estimated"
     detail = f"The top level, with {times} times"
-    return Section("Data flow", detail, flowchart=lambda: diagrams.flowchart(report), files_only=True)
+    return Section("Data flow", detail, flowchart=lambda: _flowchart(report), files_only=True)
+
+
+def _flowchart(report: Report) -> Flowchart:
+    from haoline_analysis.exports.diagrams import flowchart  # the terminal has no use for it
+
+    return flowchart(report)
 
 
 def _ops(report: Report) -> Section:
