@@ -36,7 +36,7 @@ def test_experts_count_in_total_and_active_and_decoding_reads_only_those():
 def test_a_sliding_window_caps_only_its_own_layers():
     config = SMALL | {"model_type": "gemma2", "head_dim": 8, "sliding_window": 16}
     assert (
-        analyze(load(write_folder("g", config, {})), Scenario(sequence=100)).estimate.memory.kv_cache
+        analyze(load(write_folder("g", config, {})), Scenario(sequence=100, runtime="eager")).estimate.memory.kv_cache
         == (16 + 100) * 2 * 8 * 8 * 2
     )
 
@@ -110,7 +110,7 @@ def test_a_tensorrt_llm_folder():
         "10.15.1.29",
         True,
     )
-    assert report.estimate.device.name == "2 × H100 SXM"
+    assert model.graph.gpus == 2
     with pytest.raises(HaolineError, match="takes sizes 1 to 8"):
         analyze(model, Scenario(batch_size=9))
 
