@@ -98,7 +98,9 @@ async def main(folder: Path, scratch: Path) -> None:
     for name, path, scenario, size, keys, palette in shots:
         async with explore(path, size, scenario=scenario, settings=Settings()) as driver:
             await driver.press(keys)
-            render(driver.strips(), palette).quantize(128).save(folder / f"{name}.png", optimize=True)
+            # The default method drops a colour that only one word has.
+            image = render(driver.strips(), palette).quantize(256, Image.Quantize.MAXCOVERAGE)
+            image.save(folder / f"{name}.png", optimize=True)
 
 
 if __name__ == "__main__":
