@@ -43,7 +43,7 @@ def left_out(rows: Sequence[Measurement], fit: Callable[[Sequence[Measurement]],
     return errors
 
 
-def _spread(errors: Floats) -> float:
+def spread(errors: Floats) -> float:
     return round(float(np.exp(np.nanpercentile(np.abs(errors), COVERAGE))), 2)
 
 
@@ -52,12 +52,12 @@ def spreads(rows: Sequence[Measurement], errors: Floats) -> dict[str, float]:
     is_plain = np.array([row.is_plain_transformer for row in rows])
     counts = np.array([row.group != SINGLE_LAYERS and row.device.is_gpu for row in rows]) & ~is_plain
     runtimes = np.array([row.runtime for row in rows])
-    found = {str(name): _spread(errors[1, counts & (runtimes == name)]) for name in np.unique(runtimes[counts])}
-    found["uncalibrated"] = max(_spread(errors[2, counts]), round(1.1 * max(found.values()), 2))
-    return found | {"unvalidated": _UNVALIDATED, "plain_build": _spread(errors[0, is_plain])}
+    found = {str(name): spread(errors[1, counts & (runtimes == name)]) for name in np.unique(runtimes[counts])}
+    found["uncalibrated"] = max(spread(errors[2, counts]), round(1.1 * max(found.values()), 2))
+    return found | {"unvalidated": _UNVALIDATED, "plain_build": spread(errors[0, is_plain])}
 
 
-def _cell(errors: Floats) -> str:
+def cell(errors: Floats) -> str:
     if np.isnan(errors).all():
         return "–"
     return " / ".join(f"{value:.0f}" for value in np.percentile(100 * np.abs(np.expm1(errors)), [50, 90]))
@@ -69,7 +69,7 @@ def latency_table(rows: Sequence[Measurement], errors: Floats) -> Iterator[str]:
     for group in sorted({row.group for row in rows}):
         members = [position for position, row in enumerate(rows) if row.group == group]
         counts = [len(members), *(len({getattr(rows[m], by) for m in members}) for by in ("family", "hardware"))]
-        yield f"| {' | '.join([group, *map(str, counts), *map(_cell, errors[:, members])])} |"
+        yield f"| {' | '.join([group, *map(str, counts), *map(cell, errors[:, members])])} |"
 
 
 def memory_table(measured: dict[str, list[allocators.Ratio]]) -> Iterator[str]:
@@ -82,7 +82,7 @@ def memory_table(measured: dict[str, list[allocators.Ratio]]) -> Iterator[str]:
         yield f"| {runtime} | {len(ratios)} | {spans[0]} | {allocators.factors(ratios)['usual']} | {spans[1]} |"
 
 
-def _with_table(page: str, lines: list[str]) -> str:
+def with_table(page: str, lines: list[str]) -> str:
     """Replace the table that has the same header."""
     return re.sub(rf"^{re.escape(lines[0])}\n(\|.*\n)+", lambda _: "\n".join(lines) + "\n", page, flags=re.MULTILINE)
 
@@ -105,7 +105,7 @@ def main() -> None:
     page = PAGE.read_text(encoding="utf-8")
     for lines in (list(latency_table(rows, errors)), list(memory_table(measured))):
         print(*lines, "", sep="\n")
-        page = _with_table(page, lines)
+        page = with_table(page, lines)
     if arguments.write:
         write_atomic(CONSTANTS, json.dumps({"format_version": 2, **table}, indent=2) + "\n")
         write_atomic(PAGE, page)

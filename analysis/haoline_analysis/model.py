@@ -31,7 +31,7 @@ class Model:
     """What `load` returns and `analyze` takes. Its attributes are not part of the public API."""
 
     def __init__(self, graph: Graph, progress: Callable[[str], object] = lambda stage: None) -> None:
-        self.graph = graph
+        self.graph: Graph = graph
         self.original = self  # with its real names, when this one is redacted
         self.as_stored = self  # the file as it is, when this one is as if rebuilt
         self._unquantized = self  # with the file's own weights, when this one is as if quantized
@@ -99,8 +99,9 @@ class Model:
 
     def without_rebuild(self, scenario: Scenario) -> Scenario:
         """Give the nearest scenario that the file takes as it is."""
-        precision = None if self.graph.engine else scenario.precision
-        return replace(self.as_stored.dimensions.nearest_taken(scenario), rebuild=None, precision=precision)
+        if self.graph.engine:
+            scenario = replace(scenario, precision=None, gpus=None, kv_precision=None)
+        return replace(self.as_stored.dimensions.nearest_taken(scenario), rebuild=None)
 
     def costs(self, shapes: Mapping[str, Shape]) -> Costs:
         return self._costs(tuple(sorted(shapes.items())))

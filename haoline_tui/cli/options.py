@@ -13,7 +13,18 @@ import click
 from haoline_analysis import HaolineError, Scenario
 from haoline_analysis.config.settings import LLM_PROVIDERS, load_settings
 from haoline_analysis.jobs.request import Options, Request
-from haoline_analysis.scenario import PRECISIONS, QUANTIZATIONS, RUNTIMES, parse_resolution, parse_sizes
+from haoline_analysis.scenario import (
+    INTERCONNECTS,
+    KV_PRECISIONS,
+    PRECISIONS,
+    QUANTIZATIONS,
+    RUNTIMES,
+    SERVING_KEYS,
+    parse_count,
+    parse_resolution,
+    parse_share,
+    parse_sizes,
+)
 from haoline_tui.cli.output import Targets
 
 Command = Callable[..., Any]
@@ -26,6 +37,22 @@ def _devices(context: click.Context, parameter: click.Parameter, typed: str) -> 
 
     return [name for name in ("auto", *built_in()) if name.startswith(typed)]
 
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg]  # it is generic only from click 8.4 on
+    """A value that the library reads, whose complaint click reports under the flag's name."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self.parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self.parse(str(value))
+        except HaolineError as error:
+            self.fail(str(error), param, ctx)
+
+
+COUNT = _Parsed("integer", parse_count)
 
 redact_names = click.option(
     "--redact-names", is_flag=True, help="Replace the names of the file, nodes, blocks and tensors."
@@ -48,7 +75,7 @@ _TARGET = [
     click.option(
         "--runtime",
         type=click.Choice(RUNTIMES, False),
-        help="Default: onnxruntime for ONNX, tensorrt for engines, else eager.",
+        help="Default: onnxruntime for ONNX, tensorrt for engines, vllm for decoders, llama.cpp for GGUF, else eager.",
     ),
     click.option(
         "--tensorrt",
@@ -61,11 +88,27 @@ _TARGET = [
         default=None,
         help="As if exported or built again: lifts a fixed batch or size, and an engine's precision and device.",
     ),
+    click.option(
+        "--gpus", type=COUNT, metavar="N", help="Split a served decoder across GPUs. Memory is then for each."
+    ),
+    click.option(
+        "--interconnect", type=click.Choice(INTERCONNECTS, False), help="Between the GPUs. Default: the device's own."
+    ),
+    click.option("--output-tokens", type=COUNT, metavar="N", help="The length of each answer. Default: 256."),
+    click.option("--kv-precision", type=click.Choice(KV_PRECISIONS, False), help="The type of a server's KV cache."),
+    click.option(
+        "--memory-utilization",
+        type=_Parsed("share", parse_share),
+        metavar="SHARE",
+        help="Of each GPU, that the server may take. Default: 0.9, or all for llama.cpp.",
+    ),
 ]
 _SIZES = [
-    click.option("--batch-size", type=int, metavar="N", help="Size of the batch dimension."),
-    click.option("--sequence", type=int, metavar="N", help="Tokens, frames or samples in each sequence."),
-    click.option("--past", type=int, metavar="N", help="Tokens already cached, for a model with past inputs."),
+    click.option("--batch-size", type=COUNT, metavar="N", help="Size of the batch, or a server's concurrent users."),
+    click.option(
+        "--sequence", type=COUNT, metavar="N", help="Tokens, frames or samples in each sequence, such as 32k."
+    ),
+    click.option("--past", type=COUNT, metavar="N", help="Tokens already cached, for a model with past inputs."),
     click.option("--resolution", metavar="HxW", help="Image height and width."),
     click.option("--shape", multiple=True, metavar="INPUT=1x3x224x224", help="One input's whole shape. Repeatable."),
 ]
@@ -126,6 +169,7 @@ _PLAIN_FLAGS = (
     "batch_size",
     "sequence",
     "past",
+    *SERVING_KEYS,
 )
 _LLM_FLAGS = {"llm_provider": "provider", "llm_model": "model", "llm_base_url": "base_url"}
 

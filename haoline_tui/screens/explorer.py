@@ -236,6 +236,8 @@ class ExplorerScreen(Screen[None]):
         if way := message.deployment:
             scenario = self.controls.deployed(message.device, way.point.precision, way.batch_size)
             self._request(self.controls.completed(scenario))
+        elif message.fleet:
+            self._request(self.controls.completed(self.controls.served(message.fleet.service.setup)))
         else:
             self._request(self.controls.on_device(message.device))
 

@@ -98,6 +98,9 @@ def estimate(report: Report, pinned: Report | None, width: int) -> Line:
     bound = [(f" · {now.bottleneck}-bound", PLAIN)] if now.bottleneck else []
     bar = [("Memory ", DIM), *gauges.memory_bar(now, 10), (" ", PLAIN)]
     estimates = [speed + doubt + rate + bound, speed + doubt + bound, speed + doubt, speed]
+    if now.service:
+        estimates = _served(report, pinned)
+        speed = estimates[-1]
     leads = _measured(report)
     if not leads:
         return _widest([(estimates[0], bar + memory), *((each, memory) for each in estimates)], width)
@@ -118,6 +121,23 @@ def estimate(report: Report, pinned: Report | None, width: int) -> Line:
         ],
         width,
     )
+
+
+def _served(report: Report, pinned: Report | None) -> list[Line]:
+    """What a server's users would see, from the fullest wording to the briefest."""
+    speed = gauges.served_speed(report)
+    if speed is None:
+        return [[("No speed, since it does not fit", DIM)], [("No speed", DIM)]]
+    before = pinned and gauges.served_speed(pinned)
+    each = " each" if speed.users > 1 else ""
+    rate = [("Est. ", DIM), (f"{text.rate(speed.per_user)} tokens/s{each}", BOLD)]
+    rate.append(gauges.change(speed.per_user, before.per_user if before else None, more_is_better=True))
+    if report.generation and report.generation.offload:
+        rate.append((" partly on CPU", look.SEVERITY["warning"]))
+    doubt = [(" uncalibrated", DIM)] if speed.doubt.remark else []
+    first = [(f" · first token {text.duration(speed.first_token_ms)}", PLAIN)]
+    total = [(f" · {text.rate(speed.total)} in all", PLAIN)] if each else []
+    return [rate + doubt + total + first, rate + total + first, rate + first, rate]
 
 
 def _measured(report: Report) -> tuple[Line, Line] | None:

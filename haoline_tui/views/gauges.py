@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from haoline_analysis import Report
 from haoline_analysis.base import text
 from haoline_analysis.exports import outline
 from haoline_analysis.hardware.estimate import Estimate
+from haoline_analysis.hardware.serving.speed import Speed
 from haoline_tui.views import look
 from haoline_tui.views.look import ACCENT, BAD, DIM, GOOD, PLAIN, Line
 
@@ -26,6 +28,11 @@ def change(now: float | None, before: float | None, more_is_better: bool = False
         return (" =", DIM)
     shown = f" ×{text.rate(ratio)}" if ratio >= 2 else f" {ratio - 1:+.0%}".replace("-100%", "-99%")
     return (shown, GOOD if (ratio > 1) == more_is_better else "red")
+
+
+def served_speed(report: Report) -> Speed | None:
+    """Give what a server's users would see, if the model is served and can run."""
+    return report.generation.running if report.estimate.service and report.generation else None
 
 
 def verdict(estimate: Estimate) -> look.Span:

@@ -8,18 +8,20 @@ from haoline_analysis.exports import outline, plans
 from haoline_analysis.hardware.estimate import Estimate
 from haoline_analysis.hardware.loading import Obstacle
 from haoline_analysis.planning.sweeps import Point, Sizing
-from haoline_tui.views import look
+from haoline_tui.views import look, serving
 from haoline_tui.views.details import assumptions
-from haoline_tui.views.gauges import PARTS, change, memory_bar, verdict
+from haoline_tui.views.gauges import PARTS, change, memory_bar, served_speed, verdict
 from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, SEVERITY, Line, Page
 
 _LABEL = 15
-_VERDICT_STYLES = {"NO": BAD, "tight": look.SEVERITY["warning"]}
+_VERDICT_STYLES = {"NO": BAD, "tight": look.SEVERITY["warning"], "+CPU": look.SEVERITY["warning"]}
 _WIDTHS = (9, 9, 10, 6, 9)
+_SERVED_WIDTHS = (10, 7, 8, 10, 6)
 
 
 def _memory(estimate: Estimate, width: int) -> Page:
-    page: Page = [[], look.heading("Memory", width, "estimated")]
+    is_split = estimate.service is not None and estimate.service.setup.layout.gpus > 1
+    page: Page = [[], look.heading("Memory on each GPU" if is_split else "Memory", width, "estimated")]
     needed = outline.memory(estimate)
     if estimate.usable_bytes:
         needed += " usable"
@@ -46,10 +48,20 @@ def _against(report: Report, pinned: Report, width: int) -> Page:
         ("Throughput", now.throughput, then.throughput, text.rate, True),
         ("Memory", now.memory_bytes, then.memory_bytes, text.size, False),
     ]
+    speed = served_speed(report)
+    before = served_speed(pinned)
+    if speed and before:
+        rows[:2] = [
+            ("First token", speed.first_token_ms, before.first_token_ms, text.duration, False),
+            ("Each user", speed.per_user, before.per_user, text.rate, True),
+            ("In all", speed.total, before.total, text.rate, True),
+        ]
+    elif now.service:
+        del rows[:2]
     page: Page = [[], look.heading("Against the pin", width), *look.prose(outline.scenario_line(pinned), width, DIM)]
-    for name, value, before, shown, more_is_better in rows:
-        figures = f"{shown(before)} → {shown(value)}"
-        page.append([(name.ljust(_LABEL + 2), DIM), (figures, PLAIN), change(value, before, more_is_better)])
+    for name, value, old, shown, more_is_better in rows:
+        figures = f"{shown(old)} → {shown(value)}"
+        page.append([(name.ljust(_LABEL + 2), DIM), (figures, PLAIN), change(value, old, more_is_better)])
     return page
 
 
@@ -61,11 +73,12 @@ def estimate_page(report: Report, plan: Sizing | None, pinned: Report | None, wi
         rows.append(("Products", ", ".join(f"{text.percent(share)} {lane}" for lane, share in shares.items())))
     answers = look.facts(plans.answers(plan), width, _LABEL) if plan else [[("Working it out…", DIM)]]
     return [
-        look.heading(estimate.device.name, width, "estimated"),
+        look.heading(outline.devices(estimate), width, "estimated"),
         *look.facts(rows, width, _LABEL),
         *(_against(report, pinned, width) if pinned else []),
         *_memory(estimate, width),
         *([[], look.heading("Limits", width), *answers] if answers else []),
+        *serving.command(plan, width),
         *([[], look.heading("Assumptions", width), *assumptions(report, width)] if report.assumptions else []),
     ]
 
@@ -74,7 +87,15 @@ def _name_width(width: int) -> int:
     return width - sum(_WIDTHS) - 2
 
 
-def device_header(pinned: bool, width: int) -> Line:
+def _served_header(width: int) -> Line:
+    titles = serving.brief(plans.SERVED_COLUMNS)
+    cells = "".join(title.rjust(size) for title, size in zip(titles, _SERVED_WIDTHS, strict=True))
+    return [(look.fit("  By tokens/s", width - len(cells)) + cells, DIM)]
+
+
+def device_header(report: Report, pinned: bool, width: int) -> Line:
+    if report.estimate.service:
+        return _served_header(width)
     titles = ("Latency", "Per sec", "Memory", "Fits", "vs pin" if pinned else "Bound")
     cells = "".join(title.rjust(size) for title, size in zip(titles, _WIDTHS, strict=True))
     label = "  Device (* uncalibrated)" if _name_width(width) > 22 else "  *uncalibrated"
@@ -84,7 +105,7 @@ def device_header(pinned: bool, width: int) -> Line:
 def _row_style(point: Point, is_current: bool) -> str:
     if is_current:
         return BOLD
-    if point.fits is False or point.loads is False:
+    if point.fits is False or point.loads is False or (point.service and not point.can_run):
         return DIM
     return PLAIN
 
@@ -96,13 +117,16 @@ def device_line(point: Point, report: Report, pinned: Report | None, width: int)
     if not point.calibrated:
         name += "*"
     style = _row_style(point, is_current)
-    line = [("● " if is_current else "  ", ACCENT), (look.fit(name, _name_width(width)), style)]
+    widths = _SERVED_WIDTHS if point.service else _WIDTHS
+    line = [("● " if is_current else "  ", ACCENT), (look.fit(name, width - sum(widths) - 2), style)]
     line += [
         (cell.rjust(size), _VERDICT_STYLES.get(cell, style))
-        for cell, size in zip(plans.cells(point), _WIDTHS, strict=True)
+        for cell, size in zip(plans.cells(point), widths, strict=True)
     ]
     if point.loads is False:
-        line[-2:] = [("cannot load".rjust(sum(_WIDTHS[-2:])), BAD if is_current else DIM)]
+        line[-2:] = [("cannot load".rjust(sum(widths[-2:])), BAD if is_current else DIM)]
+    elif point.service:
+        return line
     elif point.obstacle and point.obstacle is not Obstacle.UNKNOWN:
         line[-1] = ("may fail".rjust(_WIDTHS[-1]), SEVERITY["warning"])
     elif pinned:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from haoline_analysis import Report
 from haoline_analysis.base import text
-from haoline_analysis.exports.plans import SWEEP_TITLES
+from haoline_analysis.exports.plans import sweep_title
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.roofline import roofline
 from haoline_analysis.planning.sweeps import Point
@@ -48,6 +48,17 @@ class _Canvas:
     def put(self, x: float, y: float, glyph: str, style: str) -> None:
         if 0 <= x <= 1 and 0 <= y <= 1:
             self.cells[round((1 - y) * (self.height - 1))][round(x * (self.width - 1))] = (glyph, style)
+
+    def label(self, x: float, y: float, words: str) -> None:
+        """Write beside a point, on whichever side has no other point or label."""
+        row = self.cells[round((1 - y) * (self.height - 1))]
+        column = round(x * (self.width - 1))
+        for start in (column + 1, column - len(words)):
+            around = row[max(start - 1, 0) : start + len(words) + 1]
+            is_clear = sum(glyph != " " and style != DIM for glyph, style in around) == 1
+            if is_clear and 0 <= start <= self.width - len(words):
+                row[start : start + len(words)] = [(letter, PLAIN) for letter in words]
+                return
 
     def page(self, y_labels: Sequence[str], x_labels: Sequence[tuple[float, str]]) -> Page:
         """Draw the cells with their axes. `y_labels` are the bottom's and the top's."""
@@ -95,10 +106,32 @@ def roofline_plot(report: Report, width: int, height: int) -> Page:
     return [title, *canvas.page([f"{10**bottom:.1g}", text.rate(found.peak_tflops)], ticks), legend]
 
 
+def users_plot(report: Report, points: Sequence[Point], width: int, height: int) -> Page:
+    """Draw the total speed against each user's, as users are added. Only set-ups that run have a point."""
+    title = look.heading("Total against each user", width, "tokens/s")
+    speeds = [point.speed for point in points if point.speed]
+    if not speeds:
+        return [title, *look.prose("There is no curve, since it cannot run here for even one user.", width, DIM)]
+    fastest = max(speed.per_user for speed in speeds)
+    most = max(speed.total for speed in speeds)
+    xs = [speed.per_user / fastest for speed in speeds]
+    ys = [speed.total / most for speed in speeds]
+    canvas = _Canvas(width, height)
+    canvas.curve(zip(xs, ys, strict=True))
+    marks = sorted(zip(xs, ys, speeds, strict=True), key=lambda mark: mark[2].users == (report.estimate.batch or 1))
+    for x, y, speed in marks:
+        canvas.put(x, y, *(("◆", BOLD) if speed.users == (report.estimate.batch or 1) else ("●", ACCENT)))
+    for x, y, speed in reversed(marks):
+        canvas.label(x, y, f"{speed.users:,}")
+    ticks = [(share, text.rate(share * fastest) if share else "0") for share in (0, 0.25, 0.5, 0.75, 1)]
+    legend = [(" " * _GUTTER, PLAIN), ("◆", BOLD), (" now  ", DIM), ("●", ACCENT), (" users  ↑ in all  → each", DIM)]
+    return [title, *canvas.page(["0", text.rate(most)], ticks), legend]
+
+
 def sweep_plot(report: Report, axis: Axis, points: Sequence[tuple[str, Point]], width: int, height: int) -> Page:
     by_rate = axis is not Axis.SEQUENCE
-    name = SWEEP_TITLES[axis]
-    values = [(point.throughput if by_rate else point.latency_ms) or 0 for _, point in points]
+    name = sweep_title(report, axis)
+    values = [(point.rate if by_rate else point.wait_ms) or 0 for _, point in points]
     sizes = [math.log(point.sizes[axis]) if axis is not Axis.HEIGHT else point.sizes[axis] for _, point in points]
     xs = [(size - sizes[0]) / ((sizes[-1] - sizes[0]) or 1) for size in sizes]
     ys = [value / (max(values) or 1) for value in values]
@@ -111,9 +144,10 @@ def sweep_plot(report: Report, axis: Axis, points: Sequence[tuple[str, Point]], 
             canvas.put(x, y, "◆", BOLD)
         else:
             canvas.put(x, y, "●", ACCENT)
+    units = ("tokens a second", "first token") if report.estimate.service else ("samples a second", "latency")
     top = text.rate(max(values)) if by_rate else text.duration(max(values))
     return [
-        look.heading(f"{name} sweep", width, "samples a second" if by_rate else "latency"),
+        look.heading(f"{name} sweep", width, units[0] if by_rate else units[1]),
         *canvas.page(["0", top], [(x, label) for x, (label, _) in zip(xs, points, strict=True)]),
         [(" " * _GUTTER, PLAIN), ("◆", BOLD), (" now  ", DIM), ("×", BAD), (" does not fit", DIM)],
     ]

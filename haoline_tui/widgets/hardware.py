@@ -11,14 +11,23 @@ from textual.message import Message
 
 from haoline_analysis import HaolineError, Report
 from haoline_analysis.exports import plans
+from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.jobs.plan import check_prices, plan
-from haoline_analysis.planning.demand import EXAMPLE, Demand, parse_demand
+from haoline_analysis.planning.demand import (
+    EXAMPLE,
+    SERVING_EXAMPLE,
+    Demand,
+    parse_demand,
+    parse_serving,
+    serving_words,
+)
 from haoline_analysis.planning.deployments import Deployment
+from haoline_analysis.planning.serving import Fleet
 from haoline_analysis.planning.sweeps import Point, Sizing
 from haoline_tui import actions
 from haoline_tui.state.background import Latest, SupersededError
-from haoline_tui.views import deployments, hardware, look, plots
+from haoline_tui.views import deployments, hardware, look, plots, serving
 from haoline_tui.widgets.lines import Pager, RowList
 from haoline_tui.widgets.prompt import Ask
 from haoline_tui.widgets.tab import Notice, Tab
@@ -33,6 +42,7 @@ class DeviceTable(RowList):
     class Picked(Message):
         device: Device
         deployment: Deployment | None = None
+        fleet: Fleet | None = None
 
     def __init__(self, tab: HardwareTab) -> None:
         super().__init__()
@@ -45,25 +55,43 @@ class DeviceTable(RowList):
         """They take the devices' place while there are any."""
         return self.tab.plan.deployments if self.tab.plan else ()
 
+    @property
+    def fleets(self) -> Sequence[Fleet]:
+        """So do these, once a load has been asked about."""
+        return self.tab.plan.fleets if self.tab.plan and self.tab.is_asked else ()
+
     def count(self) -> int:
-        return len(self.deployments or self.points)
+        return len(self.deployments or self.fleets or self.points)
 
     def header(self) -> look.Line:
         if self.tab.plan and self.deployments:
             return deployments.header(self.tab.plan, self.width)
-        return hardware.device_header(self.tab.pinned is not None, self.width)
+        if self.tab.plan and self.fleets:
+            return serving.header(self.tab.plan, self.width)
+        return hardware.device_header(self.tab.report, self.tab.pinned is not None, self.width)
 
     def row(self, index: int) -> look.Line:
         if self.tab.plan and self.deployments:
             return deployments.line(self.tab.plan, self.deployments[index], self.width)
+        if self.tab.plan and self.fleets:
+            return serving.line(self.tab.plan, self.fleets[index], self.width)
         return hardware.device_line(self.points[index], self.tab.report, self.tab.pinned, self.width)
 
     def show(self, points: Sequence[Point]) -> None:
         self.points = points
         if self.by_speed:
-            self.points = sorted(points, key=lambda point: (point.loads is False, point.latency_ms or 0))
+            self.points = sorted(
+                points,
+                key=lambda point: (
+                    point.loads is False,
+                    bool(point.service) and not point.speed,
+                    point.latency_ms or 0,
+                ),
+            )
         ids = [point.device.id for point in self.points]
-        self.redraw(ids.index(self.tab.report.estimate.device.id) if ids and not self.deployments else 0)
+        self.redraw(
+            ids.index(self.tab.report.estimate.device.id) if ids and not (self.deployments or self.fleets) else 0
+        )
 
     def action_sort(self) -> None:
         self.by_speed = not self.by_speed
@@ -74,6 +102,9 @@ class DeviceTable(RowList):
         if self.deployments:
             way = self.deployments[self.cursor]
             self.post_message(self.Picked(way.point.device, way))
+        elif self.fleets:
+            fleet = self.fleets[self.cursor]
+            self.post_message(self.Picked(fleet.device, fleet=fleet))
         elif self.points:
             self.post_message(self.Picked(self.points[self.cursor].device))
 
@@ -106,14 +137,30 @@ class HardwareTab(Tab):
     def busy(self) -> bool:
         return self.planner.busy
 
+    @property
+    def is_served(self) -> bool:
+        return self.report.estimate.service is not None
+
+    @property
+    def is_asked(self) -> bool:
+        return not self.demand.keeps_choices and bool(serving_words(self.demand))
+
     def _summary(self, width: int, height: int) -> look.Page:
-        answer = deployments.answer(self.demand, self.plan, width)
+        if self.is_served:
+            answer = serving.answer(self.plan, width) if self.is_asked else []
+        else:
+            answer = deployments.answer(self.demand, self.plan, width)
         return [*answer, *hardware.estimate_page(self.report, self.plan, self.pinned, width)]
 
     def _plot(self, width: int, height: int) -> look.Page:
         sweeps = list(plans.sweeps(self.plan).items()) if self.plan else []
-        if self.plot_number and not self.plan:
+        if (self.plot_number or self.is_served) and not self.plan:
             return [[("Working it out…", look.DIM)]]
+        if self.plan and self.is_served:
+            # The curve stands for the batch sweep and comes first, so the roofline comes last.
+            if self.plot_number == 0:
+                return plots.users_plot(self.report, self.plan.batches, width, height)
+            sweeps = [sweep for sweep in sweeps if sweep[0] is not Axis.BATCH]
         if not 0 < self.plot_number <= len(sweeps):
             return plots.roofline_plot(self.report, width, height)
         return plots.sweep_plot(self.report, *sweeps[self.plot_number - 1], width, height)
@@ -126,11 +173,17 @@ class HardwareTab(Tab):
         self.plot.redraw()
 
     def action_demand(self) -> None:
-        self.post_message(Ask("Streams, rate, p99, prices: ", EXAMPLE, str(self.demand), on_submit=self._ask))
+        if self.is_served:
+            ask = Ask(
+                "Users, tokens/s, first token: ", SERVING_EXAMPLE, serving_words(self.demand), on_submit=self._ask
+            )
+        else:
+            ask = Ask("Streams, rate, p99, prices: ", EXAMPLE, str(self.demand), on_submit=self._ask)
+        self.post_message(ask)
 
     def _ask(self, written: str) -> None:
         try:
-            demand = parse_demand(written)
+            demand = parse_serving(written) if self.is_served else parse_demand(written)
             check_prices(self.report, demand)
         except HaolineError as error:
             self.post_message(Notice(str(error), is_error=True))

@@ -40,7 +40,7 @@ def test_products_run_in_the_type_that_the_scheme_runs_them_in(scheme, lane):
 
 
 def test_every_scheme_keeps_the_counts_and_can_be_undone():
-    plain = analyze(load(write_folder("m", SMALL | {"torch_dtype": "float32"}, {})))
+    plain = analyze(load(write_folder("m", SMALL | {"torch_dtype": "float32"}, {})), Scenario(runtime="eager"))
     report = plain
     for scheme in QUANTIZATIONS:
         report = reanalyze(report, Scenario(quantization=scheme))

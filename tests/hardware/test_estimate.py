@@ -5,14 +5,15 @@ from hypothesis import strategies as st
 
 from haoline_analysis import Scenario, analyze
 from haoline_analysis.hardware.catalog import built_in
-from haoline_analysis.scenario import PRECISIONS, RUNTIMES
+from haoline_analysis.hardware.runtimes import RUNTIME_NAMED
+from haoline_analysis.scenario import PRECISIONS
 from tests.nets import CONTRIB, INT64, Net
 
 targets = st.fixed_dictionaries(
     {
         "hardware": st.sampled_from(sorted(built_in())),
         "precision": st.sampled_from([None, *PRECISIONS]),
-        "runtime": st.sampled_from(RUNTIMES),
+        "runtime": st.sampled_from([name for name, runtime in RUNTIME_NAMED.items() if runtime.server is None]),
     }
 )
 

@@ -15,6 +15,7 @@ from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.config.settings import Settings
 from haoline_analysis.config.triage import Triage, TriageFile
 from haoline_analysis.formats.options import Options
+from haoline_analysis.hardware.serving.choice import check_serving
 from haoline_analysis.model import Model
 from haoline_analysis.report import Report
 from haoline_analysis.risks.custom import read_rules
@@ -76,7 +77,7 @@ def analyze(
     if not isinstance(triage, Triage | None):
         triage = TriageFile(model.graph.path, Path(triage)).read(model.is_redacted)
     settings = settings or Settings()
-    scenario = settings.fill(_as_shown(scenario or Scenario(), model), model)
+    scenario = settings.fill(_as_shown(scenario or Scenario(), model), model, check_serving)
     own = [rule for path in rules for rule in read_rules(Path(path))]
     report = first_report(model, scenario, settings, own, triage or Triage())
     if profile is None:

@@ -21,6 +21,7 @@ from haoline_analysis.hardware.choice import choose_device, choose_logged
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.estimate import Estimate, estimate
 from haoline_analysis.hardware.runtimes import choose_runtime
+from haoline_analysis.hardware.serving.choice import check_serving
 from haoline_analysis.hardware.tensorrt import choose_tensorrt, reads_in_tensorrt
 from haoline_analysis.model import Model
 from haoline_analysis.report import Measured, Profiled, Report
@@ -93,9 +94,10 @@ def _report(
     log: Log | None = None,
 ) -> Report:
     model = model.under(scenario)
+    check_serving(model, scenario)
     device, target_notes = _device(model, scenario, log)
     runtime = choose_runtime(model.graph, scenario)
-    if runtime == "tensorrt" and reads_in_tensorrt(model.graph):
+    if (runtime == "tensorrt" or model.graph.engine) and reads_in_tensorrt(model.graph):
         target_notes += choose_tensorrt(scenario, settings, model.graph.engine).notes()
     if model.graph.engine and scenario.precision and not model.is_rebuilt:
         raise HaolineError("An engine's precision is fixed when it is built. Drop --precision, or add --rebuild.")
@@ -163,12 +165,7 @@ def _device(model: Model, scenario: Scenario, log: Log | None) -> tuple[Device, 
         device, remarks = choose_logged(logged, model.graph.engine)
     else:
         device, remarks = choose_device(scenario.hardware, model.graph.engine)
-    notes = [Note(About.DEVICE, remark) for remark in remarks]
-    gpus = model.graph.gpus
-    if gpus == 1:
-        return device, notes
-    split = Note(About.DEVICE, f"It is split across {gpus} GPUs, taken as one with no time lost between them.")
-    return device.times(gpus), [*notes, split]
+    return device, [Note(About.DEVICE, remark) for remark in remarks]
 
 
 def _check_tensorrt(model: Model, scenario: Scenario) -> None:

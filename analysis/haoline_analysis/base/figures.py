@@ -38,6 +38,17 @@ _TABLE = (
     Figure("memory_bytes", "memory", "Memory, estimated", "Est. mem", "bytes", text.size),
     Figure("latency_ms", "latency", "Latency, estimated", "Est. time", "time", text.duration),
     Figure("throughput_per_s", "throughput", "Throughput, estimated", "Per second", "count", text.rate),
+    Figure("time_to_first_token_ms", "ttft", "First token, estimated", "First token", "time", text.duration),
+    Figure(
+        "tokens_per_second_per_user",
+        "tokens_per_second_per_user",
+        "Tokens/s for each user",
+        "Each user",
+        "count",
+        text.rate,
+    ),
+    Figure("tokens_per_second", "tokens_per_second", "Tokens/s in all", "In all", "count", text.rate),
+    Figure("max_users", "max_users", "Most users, estimated", "Most users", "count", text.count),
     Figure("risks", "risks", "Risks", "Risks", "count", text.count),
 )
 FIGURES = {figure.key: figure for figure in _TABLE}

@@ -15,7 +15,18 @@ from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.notes import About, Note
 from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.config.thresholds import THRESHOLDS
-from haoline_analysis.scenario import PRECISIONS, QUANTIZATIONS, RUNTIMES, Scenario, parse_resolution
+from haoline_analysis.scenario import (
+    INTERCONNECTS,
+    KV_PRECISIONS,
+    PRECISIONS,
+    QUANTIZATIONS,
+    RUNTIMES,
+    SERVING_KEYS,
+    Scenario,
+    parse_count,
+    parse_resolution,
+    parse_share,
+)
 
 if TYPE_CHECKING:
     from haoline_analysis.model import Model
@@ -39,6 +50,7 @@ _FILLED_KEYS = (
     "batch_size",
     "sequence",
     "resolution",
+    *SERVING_KEYS,
 )
 # The tensorrt setting is not copied into a scenario, where it would choose the runtime too.
 SCENARIO_KEYS = (*_FILLED_KEYS, "tensorrt")
@@ -65,6 +77,10 @@ def _count(value: str) -> int:
     return int(value)
 
 
+def _size(example: str) -> Option:
+    return Option(None, lambda value: _count(str(parse_count(value))), f"a positive whole number, such as {example}")
+
+
 OPTIONS: dict[str, Option] = {
     "hardware": Option(None, str, "a device"),
     "precision": _choice(PRECISIONS),
@@ -73,8 +89,13 @@ OPTIONS: dict[str, Option] = {
     "tensorrt": Option(None, releases.parse_version, releases.EXPECTED),
     "cuda_graphs": _switch(False),
     "rebuild": _switch(False),
-    "batch_size": Option(None, _count, "a positive whole number"),
-    "sequence": Option(None, _count, "a positive whole number"),
+    "batch_size": _size("8"),
+    "sequence": _size('512 or "32k"'),
+    "gpus": _size("2"),
+    "interconnect": _choice(INTERCONNECTS),
+    "output_tokens": _size("256"),
+    "kv_precision": _choice(KV_PRECISIONS),
+    "memory_utilization": Option(None, parse_share, "a share, such as 0.9"),
     "resolution": Option(None, parse_resolution, 'a height and a width, such as "480x640"'),
     "ascii": _switch(False),
     "mouse": _switch(True),
@@ -100,7 +121,7 @@ def variable(key: str) -> str:
 
 def shown(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if value >= 1 else f"{100 * value:g}%"
+        return f"{value:,.0f}" if value > 1 else f"{100 * value:g}%"
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     if isinstance(value, bool):
@@ -127,8 +148,11 @@ class Settings:
         """Override some settings."""
         return Settings({**self.values, **values}, {**self.origins, **dict.fromkeys(values, origin)})
 
-    def fill(self, scenario: Scenario, model: Model) -> Scenario:
-        """A setting is a preference for any model, so unlike a flag it is passed over where it cannot apply."""
+    def fill(self, scenario: Scenario, model: Model, check: Callable[[Model, Scenario], object]) -> Scenario:
+        """A setting is a preference for any model, so unlike a flag it is passed over where it cannot apply.
+
+        `check` raises for a scenario that the model's runtime refuses.
+        """
         for key in _FILLED_KEYS:
             built_in = model.graph.engine and (key == "runtime" or (key == "precision" and not scenario.rebuild))
             is_settled = key in ("precision", "quantization") and (scenario.precision or scenario.quantization)
@@ -136,6 +160,7 @@ class Settings:
                 try:
                     filled = replace(scenario, **{key: self[key]})
                     model.under(filled).dimensions.bind(filled)
+                    check(model.under(filled), filled)
                 except HaolineError:
                     continue
                 scenario = filled

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import asdict
-from typing import Any
 
 from haoline_analysis.base.version import __version__
 from haoline_analysis.blocks.attention import Attention
 from haoline_analysis.blocks.tree import Block, Item
+from haoline_analysis.exports import serving
+from haoline_analysis.exports.numbers import Json as Json
+from haoline_analysis.exports.numbers import rounded as rounded
 from haoline_analysis.gates import metrics
 from haoline_analysis.graph import ABSENT, PRODUCTS, Axis, Port, Weight
 from haoline_analysis.hardware.estimate import Estimate
@@ -20,12 +21,6 @@ from haoline_analysis.report import Report, whole
 
 SCHEMA_VERSION = 1
 _COUNTS = ("parameters", "macs", "flops", "weight_bytes", "activation_bytes")
-
-Json = dict[str, Any]
-
-
-def rounded(value: float | None) -> float | None:
-    return None if value is None or not math.isfinite(value) else float(f"{value:.6g}")
 
 
 def to_document(report: Report) -> Json:
@@ -105,7 +100,7 @@ def _model(report: Report) -> Json:
 
 def _tensorrt(report: Report) -> str | None:
     graph = report.model.graph
-    if report.estimate.runtime != "tensorrt" or not reads_in_tensorrt(graph):
+    if not (report.estimate.runtime == "tensorrt" or graph.engine) or not reads_in_tensorrt(graph):
         return None
     return str(choose_tensorrt(report.scenario, report.settings, graph.engine))
 
@@ -122,6 +117,7 @@ def scenario_document(report: Report) -> Json:
         "cuda_graphs": bool(report.scenario.cuda_graphs),
         "rebuild": bool(report.scenario.rebuild),
         "quantization": report.scenario.quantization,
+        **serving.scenario_document(estimate.service.setup if estimate.service else None),
         "batch_size": sizes.get(Axis.BATCH),
         "sequence": sizes.get(Axis.SEQUENCE),
         "past": sizes.get(Axis.PAST),
@@ -162,16 +158,7 @@ def estimate_document(estimate: Estimate) -> Json:
 
 
 def generation_document(report: Report) -> Json | None:
-    if (found := report.generation) is None:
-        return None
-    return {
-        "context": found.context,
-        "kv_bytes_per_token": found.kv_bytes_per_token,
-        "time_to_first_token_ms": rounded(found.prefill_ms),
-        "decode_step_ms": rounded(found.decode_ms),
-        "decode_bottleneck": found.decode_bound and str(found.decode_bound),
-        "tokens_per_second": rounded(found.tokens_per_second),
-    }
+    return report.generation and serving.to_document(report.generation)
 
 
 def _columns(report: Report, of_blocks: bool) -> list[Json]:

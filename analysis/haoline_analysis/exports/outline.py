@@ -12,7 +12,7 @@ from haoline_analysis.base import text
 from haoline_analysis.base.figures import FIGURES
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.config.triage import State
-from haoline_analysis.exports import rebuilds
+from haoline_analysis.exports import rebuilds, serving
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.graph import Axis, Dim, Port
 from haoline_analysis.hardware.estimate import Estimate
@@ -142,15 +142,24 @@ def total_facts(report: Report) -> Facts:
 def scenario_parts(report: Report) -> list[str]:
     """List the precision, the runtime and the sizes."""
     sizes = report.binding.sizes
-    parts = [report.estimate.precision or "file's precision", report.estimate.runtime]
+    weights = report.estimate.precision or report.scenario.quantization or "file's precision"
+    parts = [weights, report.estimate.runtime]
+    if service := report.estimate.service:
+        return parts + serving.scenario_parts(service.setup)
     parts += [f"{axis} {sizes[axis]:,}" for axis in (Axis.BATCH, Axis.SEQUENCE, Axis.PAST) if axis in sizes]
     if Axis.HEIGHT in sizes and Axis.WIDTH in sizes:
         parts.append(f"{sizes[Axis.HEIGHT]}×{sizes[Axis.WIDTH]}")
     return parts
 
 
+def devices(estimate: Estimate) -> str:
+    """Name the device, with how many of it there are."""
+    gpus = estimate.service.setup.layout.gpus if estimate.service else 1
+    return f"{gpus} × {estimate.device.name}" if gpus > 1 else estimate.device.name
+
+
 def scenario_line(report: Report) -> str:
-    return " · ".join([report.estimate.device.name, *scenario_parts(report)])
+    return " · ".join([devices(report.estimate), *scenario_parts(report)])
 
 
 def latency(estimate: Estimate) -> str:
@@ -189,14 +198,7 @@ def memory_parts(estimate: Estimate) -> Facts:
 
 
 def generation_facts(report: Report) -> Facts:
-    if (found := report.generation) is None:
-        return []
-    bound = f", {found.decode_bound}-bound" if found.decode_bound else ""
-    return [
-        ("KV cache", f"{text.size(found.kv_bytes_per_token)} a token"),
-        ("First token", text.duration(found.prefill_ms)),
-        ("Decode", f"{text.rate(found.tokens_per_second)} tokens/s at context {found.context:,}{bound}"),
-    ]
+    return serving.facts(report.generation) if report.generation else []
 
 
 def estimate_facts(report: Report) -> Facts:
@@ -208,6 +210,8 @@ def estimate_facts(report: Report) -> Facts:
         ("Throughput", throughput(estimate)),
         ("Memory", f"{memory(estimate)}, {verdict(estimate)}" + (f" ({parts})" if parts else "")),
     ]
+    if estimate.service:
+        del facts[:2]  # a server's users see tokens, not passes
     if span := memory_range(estimate):
         facts.append(("Memory range", span + (", which includes the limit" if estimate.tight else "")))
     return facts + rebuilds.facts(report) + generation_facts(report)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from haoline_analysis.base import text
-from haoline_analysis.exports import deployments, document, markdown, outline, reports
+from haoline_analysis.exports import deployments, document, fleets, markdown, outline, reports, serving
 from haoline_analysis.exports.document import Json, rounded
 from haoline_analysis.exports.sections import Section
 from haoline_analysis.graph import Axis
@@ -13,8 +13,11 @@ from haoline_analysis.hardware.loading import Obstacle
 from haoline_analysis.planning.building import BuildCommand
 from haoline_analysis.planning.points import Point
 from haoline_analysis.planning.sweeps import KNEE_SHARE, LARGEST_BATCH, LONGEST_CONTEXT, Sizing
+from haoline_analysis.report import Report
 
 COLUMNS = ("Latency", "Per second", "Memory", "Fits", "Bound")
+SERVED_COLUMNS = ("First token", "Each user", "In all", "Memory", "Fits")
+_SERVED_TITLES = {Axis.BATCH: "Users", Axis.SEQUENCE: "Prompt"}
 
 
 SWEEP_TITLES = {Axis.BATCH: "Batch", Axis.SEQUENCE: "Sequence", Axis.HEIGHT: "Resolution"}
@@ -24,12 +27,40 @@ def resolution(point: Point) -> str:
     return f"{point.sizes[Axis.HEIGHT]}×{point.sizes[Axis.WIDTH]}"
 
 
+def columns(report: Report) -> tuple[str, ...]:
+    """Name the columns of `cells`."""
+    return SERVED_COLUMNS if report.estimate.service else COLUMNS
+
+
+def sweep_title(report: Report, axis: Axis) -> str:
+    """Name a swept size."""
+    return (SWEEP_TITLES | _SERVED_TITLES if report.estimate.service else SWEEP_TITLES)[axis]
+
+
+def _fits(point: Point) -> str:
+    if point.service and not point.can_run:
+        return "n/a"
+    if point.service and point.service.offload:
+        return "+CPU"
+    return "tight" if point.tight else {True: "yes", False: "NO", None: text.UNKNOWN}[point.fits]
+
+
+def _served_cells(point: Point) -> list[str]:
+    speeds = ["–" if point.complete else text.UNKNOWN] * 3
+    if speed := point.speed:
+        speeds = [text.duration(speed.first_token_ms), text.rate(speed.per_user), text.rate(speed.total)]
+    return [*speeds, text.at_least(text.size(point.memory_bytes), point.memory_complete, "≥"), _fits(point)]
+
+
 def cells(point: Point) -> list[str]:
+    """Give a point's row. A server that cannot run has no speed."""
+    if point.service:
+        return _served_cells(point)
     return [
         text.at_least(text.duration(point.latency_ms), point.complete, "≥"),
         text.at_least(text.rate(point.throughput), point.complete, "≤"),
         text.at_least(text.size(point.memory_bytes), point.memory_complete, "≥"),
-        "tight" if point.tight else {True: "yes", False: "NO", None: text.UNKNOWN}[point.fits],
+        _fits(point),
         str(point.bottleneck or text.UNKNOWN),
     ]
 
@@ -60,17 +91,17 @@ def answers(plan: Sizing) -> Iterator[tuple[str, str]]:
         yield "Loads here", f"{verdict}: {plan.obstacle.reason}"
     if Axis.BATCH in fixed:
         yield "Batch", f"fixed at {fixed[Axis.BATCH]:,} by the model; --rebuild lifts that"
-    if plan.largest_batch is not None:
+    if plan.largest_batch is not None and plan.goal is None:
         yield "Largest batch", _batch_answer(plan, plan.largest_batch)
     if plan.knee is not None:
-        yield "Knee", f"batch {plan.knee:,} reaches {KNEE_SHARE:.0%} of the best throughput"
+        yield "Knee", f"{_at(plan, plan.knee)} reaches {KNEE_SHARE:.0%} of the best throughput"
     if plan.longest_context is not None:
         yield "Longest context", _context_answer(plan, plan.longest_context)
     if plan.gpus_needed is not None:
-        yield "GPUs needed", f"{plan.gpus_needed}, tensor-parallel" if plan.gpus_needed > 1 else "1"
+        yield "GPUs needed", f"{plan.gpus_needed}, to hold it as one copy" if plan.gpus_needed > 1 else "1"
     if plan.demand.rate is not None and plan.resolutions:
         yield f"{plan.demand.rate:g} per second", _resolution_answer(plan)
-    if plan.demand.latency_ms is not None and plan.demand.fps is None:
+    if plan.demand.latency_ms is not None and plan.demand.fps is None and plan.goal is None:
         yield f"Within {text.duration(plan.demand.latency_ms)}", _device_answer(plan, plan.demand.latency_ms)
     if remark := scaling_remark(plan):
         yield "Basis", remark
@@ -98,12 +129,19 @@ def _batch_answer(plan: Sizing, largest: int) -> str:
     return f"{largest:,}"
 
 
+def _at(plan: Sizing, batch: int) -> str:
+    return f"a load of {text.plural(batch, 'user')}" if plan.goal else f"batch {batch:,}"
+
+
 def _context_answer(plan: Sizing, longest: int) -> str:
     if longest == 0:
         return "none fits"
     if longest == LONGEST_CONTEXT:
         return "not limited by memory"
-    return f"{longest:,} tokens at batch {plan.report.estimate.batch or 1:,}, by memory"
+    language = plan.report.model.graph.language
+    limit = language.context if language else None
+    own = f"; the model's own limit is {limit:,}" if limit and limit < longest else ""
+    return f"{longest:,} tokens at {_at(plan, plan.report.estimate.batch or 1)}, by memory{own}"
 
 
 def _resolution_answer(plan: Sizing) -> str:
@@ -160,6 +198,7 @@ def _point(point: Point) -> Json:
         "memory_complete": point.memory_complete,
         "loads": point.loads,
         "obstacle": point.obstacle and str(point.obstacle),
+        "generation": point.speed and serving.speed_document(point.speed),
     }
 
 
@@ -187,7 +226,10 @@ def to_document(plan: Sizing) -> Json:
         "remedies": list(plan.remedies),
         "streams": plan.demand.streams,
         "headroom": plan.demand.headroom,
-        "deployments": [deployments.to_document(plan, way) for way in plan.deployments],
+        "deployments": [
+            *(deployments.to_document(plan, way) for way in plan.deployments),
+            *(fleets.to_document(plan, fleet) for fleet in plan.fleets),
+        ],
         "target_fps": plan.demand.fps,
         "best_resolution": plan.best_resolution and _point(plan.best_resolution),
         "target_latency_ms": plan.demand.latency_ms,
@@ -197,6 +239,7 @@ def to_document(plan: Sizing) -> Json:
         "resolution_sweep": _points(plan.resolutions),
         "devices": _points(plan.devices),
         "trtexec": plan.command and _command(plan.command),
+        "serve": plan.to_launch and fleets.command_document(plan, plan.to_launch),
     }
 
 
@@ -221,10 +264,11 @@ def _device_section(plan: Sizing) -> Section:
     for point in plan.devices:
         row = [point.device.id if point.calibrated else f"{point.device.id} *", *cells(point)]
         rows.append([*row, loads(point)] if obstacles else row)
-    header = ["Device", *COLUMNS]
+    header = ["Device", *columns(plan.report)]
     if obstacles:
         header.append("Loads")
-    return Section("Devices", "* uncalibrated", header=header, rows=rows, ends_in_text=not obstacles)
+    detail = "by tokens/s; * uncalibrated; n/a: the server does not run there" if plan.goal else "* uncalibrated"
+    return Section("Devices", detail, header=header, rows=rows, ends_in_text=not obstacles)
 
 
 def _obstacle_section(plan: Sizing) -> Section:
@@ -243,15 +287,19 @@ def sections(plan: Sizing) -> list[Section]:
     """Build the document that the terminal and Markdown both show."""
     report = plan.report
     found = [Section("Estimate", outline.scenario_line(report), [*outline.estimate_facts(report), *answers(plan)])]
-    if plan.demand.fps is not None:
+    if plan.goal:
+        found += fleets.sections(plan, plan.goal)
+    elif plan.demand.fps is not None:
         found += deployments.sections(plan)
     for axis, points in sweeps(plan).items():
-        name = SWEEP_TITLES[axis]
+        name = sweep_title(report, axis)
         rows = [[label, *cells(point)] for label, point in points]
-        found.append(Section(f"By {name.lower()}", header=[name, *COLUMNS], rows=rows, ends_in_text=True))
+        found.append(Section(f"By {name.lower()}", header=[name, *columns(report)], rows=rows, ends_in_text=True))
     found += [_device_section(plan), _obstacle_section(plan), *reports.assumptions(report)]
     if plan.command:
         found.append(command_section(plan.command))
+    if plan.to_launch:
+        found.append(fleets.command_section(plan, plan.to_launch))
     return found
 
 

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from haoline_analysis.base import text
+from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.figures import FIGURES, Figure
 from haoline_analysis.base.plugins import ExtensionPoint
 
 if TYPE_CHECKING:
+    from haoline_analysis.hardware.generation import Generation
+    from haoline_analysis.hardware.serving.speed import Speed
     from haoline_analysis.report import Report
 
 _SHOW = {"count": text.count, "bytes": text.size, "time": text.duration, "share": text.percent}
@@ -47,6 +50,24 @@ def _throughput(report: Report) -> float | None:
     return report.estimate.throughput if report.estimate.complete else None
 
 
+def _generation(report: Report) -> Generation:
+    if report.generation is None:
+        raise HaolineError("A gate on tokens or users cannot be judged: this is no decoder. Gate its latency instead.")
+    return report.generation
+
+
+def _speed(report: Report) -> Speed:
+    speed = _generation(report).running
+    if speed is None:
+        raise HaolineError("A gate on its speed cannot be judged: it does not fit. `haoline plan` says what would.")
+    return speed
+
+
+def _max_users(report: Report) -> int | None:
+    room = _generation(report).room
+    return room.users if room else None
+
+
 # Each is named as its key in the table of figures, which has its title and unit.
 parameters = _total("parameters")
 macs = _total("macs")
@@ -63,6 +84,10 @@ latency_ms = Metric(
     lambda report: report.estimate.latency_ms, is_estimate=True, is_complete=lambda report: report.estimate.complete
 )
 throughput_per_s = Metric(_throughput, is_estimate=True)
+time_to_first_token_ms = Metric(lambda report: _speed(report).first_token_ms, is_estimate=True)
+tokens_per_second_per_user = Metric(lambda report: _speed(report).per_user, is_estimate=True)
+tokens_per_second = Metric(lambda report: _speed(report).total, is_estimate=True)
+max_users = Metric(_max_users, is_estimate=True)
 risks = Metric(lambda report: sum(finding.severity != "info" for finding in report.unsettled))
 
 METRICS = ExtensionPoint(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from haoline_analysis.base import stored
@@ -81,12 +81,6 @@ class Device:
     def runs_as(self, dtype: str) -> str:
         """The type that this device computes in when asked for another."""
         return next(other for other in _SUBSTITUTES[dtype] if other in self.peak_tops)
-
-    def times(self, count: int) -> Device:
-        """Several of it, as one device."""
-        fields = {name: (value := getattr(self, name)) and value * count for name in (*_NUMBERS, "free_bytes")}
-        peaks = {dtype: peak * count for dtype, peak in self.peak_tops.items()}
-        return replace(self, name=f"{count} × {self.name}", peak_tops=peaks, calibrate_like=self.id, **fields)
 
     def to_dict(self) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,9 @@ from haoline_analysis.hardware.kernels import FREE, Family
 from haoline_analysis.hardware.latency import Bound, Timing, time_kernels
 from haoline_analysis.hardware.memory import Memory, activations, engine_memory, estimate_memory, usable_bytes
 from haoline_analysis.hardware.runtimes import RUNTIME_NAMED, Runtime, choose_runtime
+from haoline_analysis.hardware.serving.choice import service_for, serving_notes
+from haoline_analysis.hardware.serving.service import Service
+from haoline_analysis.hardware.serving.speed import head_ms
 from haoline_analysis.hardware.unknowns import limit_notes, only_plugins_are_unknown, plugin_notes
 from haoline_analysis.hardware.workload import LANES, Workload, activation_type, profile_on, runs_fp32_as_tf32, workload
 from haoline_analysis.model import Model
@@ -52,12 +55,15 @@ class Estimate:
     notes: Sequence[Note]
     plain_build: float = 1.0  # how much slower it may be if it is built without attention plugins
     is_at_limits: bool = False  # sizes that depend on the data are taken as large as they can be
+    service: Service | None = None  # of a decoder in a server. Latency is then for every user's prompt at once
 
     @property
     def latency_range_ms(self) -> tuple[float, float] | None:
         spread = self.calibration.spread
         if self.latency_ms is None:
             return None
+        if self.service:
+            return self.service.speed.prefill_span(self.latency_ms)
         fastest = max(self.timing.device_ms, self.timing.host_ms / _FAST_HOST)
         return fastest / spread, self.latency_ms * max(spread, self.plain_build)
 
@@ -82,7 +88,7 @@ class Estimate:
 
     @property
     def usable_bytes(self) -> int | None:
-        return usable_bytes(self.device)
+        return self.service.budget if self.service else usable_bytes(self.device)
 
     @property
     def fits(self) -> bool | None:
@@ -136,6 +142,47 @@ def _kv_bits(decoder: Decoder, device: Device, precision: str | None) -> int:
 
 def estimate(model: Model, binding: Binding, costs: Costs, device: Device, scenario: Scenario) -> Estimate:
     """Estimate latency and memory. `binding` and `device` stand for the scenario's own sizes and hardware."""
+    service = service_for(model, binding.sizes, device, scenario)
+    if service is None:
+        return _by_kernels(model, binding, costs, device, scenario)
+    return _served(
+        model, _by_kernels(model, binding, costs, device, replace(scenario, cuda_graphs=True)), service, scenario
+    )
+
+
+def _served(model: Model, plain: Estimate, service: Service, scenario: Scenario) -> Estimate:
+    """Take the server's own times and memory. The kernels only share the time out among the nodes."""
+    speed = service.speed
+    stack = service.setup.stack
+    runtime = RUNTIME_NAMED[plain.runtime]
+    node_ms = plain.node_ms.copy()
+    heads = np.array(stack.head_nodes, dtype=np.intp)
+    last_ms = head_ms(service.setup, service.shares)
+    node_ms[heads] = 0
+    node_ms *= (speed.all_prompts_ms - last_ms) / (np.nansum(node_ms) or 1)
+    node_ms[heads[:1]] = last_ms
+    remark = speed.doubt.remark
+    notes = [
+        *([Note(About.DEVICE, remark)] if remark else []),
+        *_precision_notes(model, plain.work, plain.device, plain.precision, runtime),
+        *serving_notes(model, service, runtime, scenario),
+    ]
+    is_complete = stack.is_known and (model.graph.language is not None or plain.complete)
+    return replace(
+        plain,
+        calibration=plain.calibration._replace(calibrated=not remark, spread=speed.doubt.prefill, remark=remark),
+        latency_ms=speed.all_prompts_ms,
+        node_ms=node_ms,
+        memory=service.memory,
+        complete=is_complete,
+        memory_complete=stack.is_known,
+        notes=notes,
+        plain_build=1.0,
+        service=service,
+    )
+
+
+def _by_kernels(model: Model, binding: Binding, costs: Costs, device: Device, scenario: Scenario) -> Estimate:
     precision = scenario.precision
     runtime = RUNTIME_NAMED[choose_runtime(model.graph, scenario)]
     largest = costs.at_most or costs

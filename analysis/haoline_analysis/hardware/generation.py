@@ -14,6 +14,11 @@ from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.decoder import Decoder, find_decoder
 from haoline_analysis.hardware.estimate import Estimate, context_of
 from haoline_analysis.hardware.latency import Bound, time_kernels
+from haoline_analysis.hardware.serving.choice import OUTPUT_TOKENS
+from haoline_analysis.hardware.serving.constants import Doubt
+from haoline_analysis.hardware.serving.offload import Offload
+from haoline_analysis.hardware.serving.room import Room
+from haoline_analysis.hardware.serving.speed import Speed
 from haoline_analysis.hardware.workload import Workload, workload
 from haoline_analysis.model import Model
 from haoline_analysis.scenario import Scenario
@@ -21,28 +26,58 @@ from haoline_analysis.structure.dimensions import Binding
 
 
 class Generation(NamedTuple):
-    context: int  # tokens of each sequence
-    kv_bytes_per_token: int
-    prefill_ms: float | None  # the time to the first token
-    decode_ms: float | None  # one more token for every sequence in the batch
-    decode_bound: Bound | None
-    tokens_per_second: float | None  # over the whole batch
+    context: int  # tokens of each sequence, when its prompt is read
+    held_tokens: int  # the same at the end of its answer, in a server
+    kv_bytes_per_token: int  # of the whole model
+    speed: Speed  # with the whole model on the GPUs, whether or not it fits. NaN where unknown
+    fits: bool | None
+    room: Room | None = None  # only a server has a pool
+    offload: Offload | None = None
+
+    @property
+    def running(self) -> Speed | None:
+        """Give the speed that users would see. None if the set-up cannot run."""
+        if self.offload:
+            return self.offload.speed
+        return None if self.fits is False else self.speed
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Give the rate over all users, if it is known and the whole model fits."""
+        return None if self.fits is False or math.isnan(self.speed.total) else self.speed.total
 
 
 def generation(model: Model, binding: Binding, estimate: Estimate) -> Generation | None:
+    """Give a decoder's speeds and cache: a server's own, or else from the graph's kernels."""
     decoder = model.once(find_decoder)
     if decoder is None or estimate.kv_bits is None:
         return None
     context = context_of(binding.sizes)
-    step_ms, bound = _decode_step(model, decoder, estimate, context, estimate.kv_bits)
-    return Generation(
-        context=context,
-        kv_bytes_per_token=decoder.elements(1) * estimate.kv_bits // 8,
-        prefill_ms=estimate.latency_ms if estimate.complete else None,
-        decode_ms=step_ms,
-        decode_bound=bound,
-        tokens_per_second=1000 * (estimate.batch or 1) / step_ms if step_ms else None,
-    )
+    service = estimate.service
+    if service is None:
+        return _in_a_loop(model, binding, decoder, estimate, estimate.kv_bits)
+    token_bytes = math.ceil(decoder.elements(1) * service.setup.kv_bits / 8)
+    speed = service.speed
+    if not estimate.complete:
+        speed = _static_batch(speed.users, math.nan, math.nan, None, speed.doubt)
+    return Generation(context, service.setup.context, token_bytes, speed, estimate.fits, service.room, service.offload)
+
+
+def _static_batch(users: int, prefill_ms: float, step_ms: float, bound: Bound | None, doubt: Doubt) -> Speed:
+    batch_ms = prefill_ms + (OUTPUT_TOKENS - 1) * step_ms
+    return Speed(users, prefill_ms, prefill_ms, step_ms, step_ms, batch_ms, bound, doubt)
+
+
+def _in_a_loop(model: Model, binding: Binding, decoder: Decoder, estimate: Estimate, kv_bits: int) -> Generation:
+    """With no server, one batch reads its prompts together and then decodes together."""
+    context = context_of(binding.sizes)
+    step_ms, bound = _decode_step(model, decoder, estimate, context, kv_bits)
+    prefill_ms = estimate.latency_ms if estimate.complete else None
+    calibration = estimate.calibration
+    doubt = Doubt(calibration.spread, calibration.spread, calibration.remark)
+    speed = _static_batch(estimate.batch or 1, prefill_ms or math.nan, step_ms or math.nan, bound, doubt)
+    token_bytes = decoder.elements(1) * kv_bits // 8
+    return Generation(context, context, token_bytes, speed, estimate.fits)
 
 
 def _decode_step(

@@ -76,11 +76,8 @@ def _is_nvidia(device: Device) -> bool:
     return device.vendor == "NVIDIA" or (not device.vendor and device.kind not in ("cpu", "edge_npu"))
 
 
-def obstacle_on(device: Device, engine: Engine | None, target: TensorRT, gpus: int = 1) -> Obstacle | None:
-    """Find what keeps an engine from loading on a device, or with no engine, the target from building there.
-
-    `gpus` is how many GPUs the device stands for.
-    """
+def obstacle_on(device: Device, engine: Engine | None, target: TensorRT) -> Obstacle | None:
+    """Find what keeps an engine from loading on a device, or with no engine, the target from building there."""
     if not _is_nvidia(device):
         return Obstacle.VENDOR
     capability = releases.numbers(device.compute_capability or "")
@@ -91,7 +88,7 @@ def obstacle_on(device: Device, engine: Engine | None, target: TensorRT, gpus: i
     level = compatibility_level(engine)
     if device.compute_capability == engine.compute_capability:
         is_portable = level in (AMPERE_PLUS, SAME_CAPABILITY)
-        return None if is_portable or _is_same_model(device, engine, gpus) else Obstacle.OTHER_MODEL
+        return None if is_portable or _is_same_model(device, engine) else Obstacle.OTHER_MODEL
     if level != AMPERE_PLUS or capability < _AMPERE:
         return Obstacle.CAPABILITY
     if is_jetson(device) or engine.compute_capability in _JETSON_CAPABILITIES:
@@ -110,11 +107,11 @@ def _unsupported(capability: Release, release: Release) -> Obstacle | None:
     return None
 
 
-def _is_same_model(device: Device, engine: Engine, gpus: int) -> bool:
-    if device.sm_count and engine.sm_count and device.sm_count != engine.sm_count * gpus:
+def _is_same_model(device: Device, engine: Engine) -> bool:
+    if device.sm_count and engine.sm_count and device.sm_count != engine.sm_count:
         return False
     if device.memory_bytes and engine.gpu_memory_bytes:
-        smaller, larger = sorted((device.memory_bytes, engine.gpu_memory_bytes * gpus))
+        smaller, larger = sorted((device.memory_bytes, engine.gpu_memory_bytes))
         return smaller >= _SAME_MEMORY * larger
     return True
 

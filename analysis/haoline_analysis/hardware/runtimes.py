@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.graph import Graph
 from haoline_analysis.hardware.device import Device
-from haoline_analysis.scenario import Scenario
+from haoline_analysis.hardware.serving.servers import Server
+from haoline_analysis.scenario import GGUF_MIXES, Scenario
 
 MIB = 2**20
 
@@ -68,6 +69,7 @@ class Runtime:
     has_attention_plugins: bool = False  # it is fitted to builds that use them, and a plain build is slower
     allocates_blocks: bool = False  # tensors take turns in blocks, each as large as its largest
     stores_scores_in: tuple[str, ...] = ()  # the types in which spelled-out attention may write its scores
+    server: Server | None = None  # how it generates a decoder's tokens. Any other model is timed by its kernels
 
     def fusion_on(self, device: Device) -> Fusion:
         return self.cpu_fusion if self.cpu_fusion and device.kind == "cpu" else self.fusion
@@ -116,16 +118,64 @@ ONNXRUNTIME = Runtime(
     defaults_to_tf32=True,
     has_8_bit_gpu_kernels=False,
 )
-RUNTIME_NAMED: Mapping[str, Runtime] = {runtime.name: runtime for runtime in (EAGER, COMPILED, TENSORRT, ONNXRUNTIME)}
-_USUAL = {"onnx": ONNXRUNTIME}  # by format
+_PAGED = Server(
+    is_paged=True,
+    memory_share=0.9,
+    kv_types=("fp16", "bf16", "fp8"),
+    oldest_nvidia=7.5,
+    amd_targets=("gfx9", "gfx11", "gfx12"),
+)
+VLLM = replace(
+    COMPILED,
+    name="vllm",
+    title="vLLM",
+    server=replace(_PAGED, other_kinds=("datacenter_tpu", "cpu"), oldest_nvidia=7.0),
+)
+SGLANG = replace(COMPILED, name="sglang", title="SGLang", server=replace(_PAGED, amd_targets=("gfx94", "gfx95")))
+TENSORRT_LLM = replace(
+    TENSORRT,
+    name="tensorrt-llm",
+    title="TensorRT-LLM",
+    server=replace(_PAGED, kv_types=("fp16", "bf16", "fp8", "int8", "fp4"), oldest_nvidia=8.0, amd_targets=()),
+)
+LLAMA_CPP = Runtime(
+    name="llama.cpp",
+    title="llama.cpp",
+    fusion=Fusion(epilogue=Epilogue.NONE, conv_bias=Bias.SEPARATE, views=Views.UNTIL_NEEDED),
+    fitted_as="eager",
+    host_us=8.0,
+    overhead_bytes=400 * MIB,
+    accumulates_in_fp16=True,
+    server=Server(
+        is_paged=False,
+        memory_share=1.0,
+        kv_types=("fp16", "bf16", "fp32", "q8_0", "q5_0", "q4_0"),
+        other_kinds=("apple_soc", "cpu"),
+    ),
+)
+RUNTIME_NAMED: Mapping[str, Runtime] = {
+    runtime.name: runtime for runtime in (EAGER, COMPILED, TENSORRT, ONNXRUNTIME, VLLM, SGLANG, TENSORRT_LLM, LLAMA_CPP)
+}
+_USUAL = {"onnx": ONNXRUNTIME, "gguf": LLAMA_CPP}  # by format
+
+
+def _usual(graph: Graph, scenario: Scenario) -> Runtime:
+    if scenario.quantization in GGUF_MIXES:
+        return LLAMA_CPP
+    if graph.format in _USUAL:
+        return _USUAL[graph.format]
+    is_decoder = graph.language is not None and not graph.language.prompt_nodes
+    # What only a server can honour asks for one, as for a decoder that was traced.
+    return VLLM if is_decoder or (scenario.serves and graph.format == "huggingface") else EAGER
 
 
 def choose_runtime(graph: Graph, scenario: Scenario) -> str:
     """Give the runtime that was asked for, or the one in which this kind of file is run."""
     if graph.engine is None:
-        return scenario.runtime or _USUAL.get(graph.format, EAGER).name
-    if scenario.runtime not in (None, TENSORRT.name):
+        return scenario.runtime or _usual(graph, scenario).name
+    own = TENSORRT_LLM if graph.language else TENSORRT
+    if scenario.runtime not in (None, TENSORRT.name, own.name):
         raise HaolineError(
             "An engine's runtime is fixed when it is built. Drop --runtime, or open the ONNX model it came from."
         )
-    return TENSORRT.name
+    return own.name

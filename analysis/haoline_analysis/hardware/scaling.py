@@ -103,7 +103,7 @@ def _largest(model: Model, tensor_bytes: Floats) -> float:
 def as_rebuilt(found: Estimate, model: Model) -> Estimate:
     """Scale the activation memory that an engine states, as its largest tensor scales."""
     engine = model.graph.engine
-    if not (model.is_rebuilt and engine and engine.activation_bytes and found.memory):
+    if not (model.is_rebuilt and engine and engine.activation_bytes and found.memory) or found.service:
         return found
     before = model.once(_largest_activation)
     if not before:

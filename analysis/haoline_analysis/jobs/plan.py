@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from haoline_analysis.api.analysis import reanalyze
 from haoline_analysis.base.errors import HaolineError, nearest
+from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.catalog import devices
 from haoline_analysis.planning import sweeps
 from haoline_analysis.planning.demand import Demand
@@ -18,6 +20,19 @@ def check_prices(report: Report, demand: Demand) -> None:
         guess = nearest(name, known)
         remedy = f"Did you mean {guess}?" if guess else "`haoline list-hardware` gives the ids."
         raise HaolineError(f"There is a price for {name}, which is no known device. {remedy}")
+
+
+def for_users(report: Report, users: int) -> Report:
+    """Give a served decoder's report for that many users, unless its scenario names a batch of its own."""
+    if (
+        report.estimate.service is None
+        or report.scenario.batch_size
+        or not report.model.dimensions.admits({Axis.BATCH: users})
+    ):
+        return report
+    if Axis.BATCH not in report.model.dimensions.dynamic:
+        return report
+    return reanalyze(report, report.model.dimensions.resized(report.scenario, {Axis.BATCH: users}))
 
 
 def plan(report: Report, demand: Demand, checkpoint: Callable[[], object] = lambda: None) -> sweeps.Sizing:

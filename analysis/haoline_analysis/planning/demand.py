@@ -10,11 +10,18 @@ from dataclasses import dataclass, field
 from haoline_analysis.base import numbers
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.quantities import parse_quantity
+from haoline_analysis.scenario import parse_count
 
 HEADROOM = 0.2
 _MOST_STREAMS = 10**7
 _FPS_RANGE = (1e-6, 1e9)
 EXAMPLE = "40 x 30fps 50ms t4=0.35"
+SERVING_EXAMPLE = "64 users 30 tok/s 500ms"
+_SERVING_PARTS = {
+    "users": r"(\d[\d,]*)\s*(?:users?\b|[x×*@]|$)",
+    "rate": r"(\d+(?:\.\d+)?)\s*(?:tok(?:ens?)?\s*/\s*s(?:ec)?|t/s|tps|/s)\b",
+    "time": r"(\d+(?:\.\d+)?\s*m?s)\b",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +56,35 @@ class Demand:
         if self.headroom != HEADROOM:
             words.append(f"{100 * self.headroom:g}%")
         return " ".join([*words, *(f"{name}={price:g}" for name, price in self.prices.items())])
+
+
+def serving_words(demand: Demand) -> str:
+    """Write a demand on a language model as `parse_serving` reads it."""
+    words = [f"{demand.streams} users"] if demand.streams > 1 else []
+    if demand.fps is not None:
+        words.append(f"{demand.fps:g} tok/s")
+    if demand.latency_ms is not None:
+        words.append(f"{demand.latency_ms:g}ms")
+    return " ".join([*words, *(f"{name}={price:g}" for name, price in demand.prices.items())])
+
+
+def parse_serving(written: str) -> Demand:
+    """Read users, tokens a second for each, a first token's time and prices, in any order. Each is optional."""
+    words = re.sub(r"\s*=\s*", "=", written.lower().replace(", ", " ")).split()
+    rest = " ".join(word for word in words if "=" not in word and word not in ("at", "within", "in", "each"))
+    parts = {}
+    for name in ("rate", "time", "users"):
+        if found := re.search(rf"(?<![\w.,-]){_SERVING_PARTS[name]}", rest):
+            parts[name] = found[1]
+            rest = rest.replace(found[0], "", 1).strip()
+    if rest:
+        raise HaolineError(f"{rest!r} is no number of users, rate or time. Write it like {SERVING_EXAMPLE}.")
+    return Demand(
+        streams=parse_count(parts.get("users", "1")),
+        fps=float(parts["rate"]) if "rate" in parts else None,
+        latency_ms=parse_latency(parts["time"]) if "time" in parts else None,
+        prices=parse_prices(word for word in words if "=" in word),
+    )
 
 
 def parse_latency(written: str) -> float:

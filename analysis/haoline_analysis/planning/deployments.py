@@ -62,7 +62,7 @@ def deployments(points: Points, table: Sequence[Point], demand: Demand) -> list[
             if best and best.gpus < fewest:
                 found.append(best)
                 fewest = best.gpus
-            if fewest == points.model.graph.gpus:
+            if fewest == 1:
                 break
     return sorted(found, key=_rank)
 
@@ -112,7 +112,7 @@ class _Search:
             way = self._fewest(point, point.latency_ms)
             if way:
                 yield way
-            if way and way.gpus == self.points.model.graph.gpus:
+            if way and way.gpus == 1:
                 return  # a larger batch would only wait longer
 
     def _spreads(self, capacity: float) -> Iterator[tuple[int, int, float]]:
@@ -134,9 +134,8 @@ class _Search:
         capacity = 1000 * batch / (latency_ms + copies)
         slowest_ms = (point.latency_range_ms or (0, latency_ms))[1] + copies
         for count, streams, fps in self._spreads(capacity * (1 - self.demand.headroom)):
-            gpus = count * self.points.model.graph.gpus
             p99_ms = queueing.p99_ms(streams, fps, batch, latency_ms + copies)
-            if gpus > MOST_DEVICES:
+            if count > MOST_DEVICES:
                 break
             if p99_ms > self.limit_ms or math.isinf(p99_ms):
                 continue
@@ -144,13 +143,13 @@ class _Search:
             return Deployment(
                 point=point,
                 batch_size=batch,
-                gpus=gpus,
+                gpus=count,
                 copy_ms=copies,
                 p99_ms=p99_ms,
                 p99_high_ms=queueing.p99_ms(streams, fps, batch, slowest_ms),
                 throughput=count * capacity,
                 load=streams * fps / capacity,
                 power_w=point.device.tdp_w and count * point.device.tdp_w,
-                price=None if price is None else gpus * price,
+                price=None if price is None else count * price,
             )
         return None

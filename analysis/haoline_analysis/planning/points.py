@@ -14,6 +14,8 @@ from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.estimate import estimate
 from haoline_analysis.hardware.latency import Bound
 from haoline_analysis.hardware.loading import Obstacle, obstacle_on
+from haoline_analysis.hardware.serving.service import Service
+from haoline_analysis.hardware.serving.speed import Speed
 from haoline_analysis.hardware.tensorrt import choose_tensorrt
 from haoline_analysis.report import Report
 
@@ -37,6 +39,7 @@ class Point:
     memory_complete: bool
     copied_bytes: float  # the inputs and outputs of one run
     obstacle: Obstacle | None = None  # to TensorRT, or to the engine, on this device
+    service: Service | None = None
 
     @property
     def loads(self) -> bool | None:
@@ -52,7 +55,33 @@ class Point:
     @property
     def can_run(self) -> bool:
         """An NPU takes only what its own compiler maps."""
-        return self.device.kind != "edge_npu" and self.loads is not False
+        is_supported = self.service.runs if self.service else self.device.kind != "edge_npu"
+        return is_supported and self.loads is not False
+
+    @property
+    def speed(self) -> Speed | None:
+        """Give what a server's users would see. None if it is not known, or the set-up cannot run."""
+        if self.service is None or not (self.complete and self.can_run):
+            return None
+        if self.service.offload:
+            return self.service.offload.speed
+        return None if self.fits is False else self.service.speed
+
+    @property
+    def wait_ms(self) -> float | None:
+        """Give a server's time to the first token, or the latency of anything else."""
+        return self.service.speed.first_token_ms if self.service else self.latency_ms
+
+    @property
+    def rate(self) -> float | None:
+        """Give the tokens a second of a server that fits, or the samples a second of anything else."""
+        if self.service:
+            return self.speed.total if self.speed and self.fits is not False else None
+        return self.throughput
+
+
+def _by_tokens(point: Point) -> tuple[bool, bool, bool, float]:
+    return not point.can_run, point.speed is None, point.fits is None, -point.speed.total if point.speed else 0
 
 
 class Points:
@@ -104,19 +133,20 @@ class Points:
             memory_complete=found.memory_complete,
             copied_bytes=float(np.nansum(costs.elements[ends] * costs.bits[ends])) / 8,
             obstacle=self.obstacle_on(device),
+            service=found.service,
         )
 
     def on_every_device(self) -> list[Point]:
-        """Estimate the scenario on each known device. Those where it cannot load come last."""
-        gpus = self.model.graph.gpus
-        known = {name: device.times(gpus) if gpus > 1 else device for name, device in devices().items()}
-        known[self.base.device.id] = self.base.device
+        """Estimate the scenario on each known device. Those that cannot run it come last, and servers go by speed."""
+        known = {**devices(), self.base.device.id: self.base.device}
         points = [self.at({}, device) for device in known.values()]
+        if self.base.service:
+            return sorted(points, key=_by_tokens)
         return sorted(points, key=lambda point: point.loads is False)
 
     def obstacle_on(self, device: Device) -> Obstacle | None:
         """Find what keeps TensorRT, or the engine as it was built, from a device."""
-        if self.base.runtime != "tensorrt":
+        if self.base.runtime != "tensorrt" and not self.is_built:
             return None
         engine = self.model.graph.engine if self.is_built else None
-        return obstacle_on(device, engine, self._tensorrt, self.model.graph.gpus)
+        return obstacle_on(device, engine, self._tensorrt)

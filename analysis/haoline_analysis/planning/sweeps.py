@@ -6,14 +6,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from haoline_analysis.base import text
+from haoline_analysis.base.searching import last_true
+from haoline_analysis.costs.requantize import can_requantize
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.decoder import Decoder, find_decoder
 from haoline_analysis.hardware.estimate import context_of
 from haoline_analysis.hardware.loading import Obstacle
+from haoline_analysis.hardware.runtimes import VLLM
+from haoline_analysis.hardware.serving.choice import service_for
+from haoline_analysis.hardware.serving.service import Service
 from haoline_analysis.planning.building import BuildCommand, build_command
 from haoline_analysis.planning.demand import Demand
 from haoline_analysis.planning.deployments import Deployment, deployments
 from haoline_analysis.planning.points import Point, Points
+from haoline_analysis.planning.serving import Fleet, Goal, fewest_gpus, fleets, goal_of
 from haoline_analysis.report import Report
 
 __all__ = ["KNEE_SHARE", "LARGEST_BATCH", "LONGEST_CONTEXT", "Point", "Sizing", "plan"]
@@ -23,7 +29,8 @@ LONGEST_CONTEXT = 2**24
 KNEE_SHARE = 0.9  # of the best throughput
 _SWEPT_BATCH = 1024
 _SWEPT_SEQUENCE = 32_768
-_MOST_GPUS = 64
+_SCHEMES = ("fp8", "awq")
+_MIXES = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m")
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,25 @@ class Sizing:
     smallest_device: Point | None
     obstacle: Obstacle | None  # on the scenario's own device
     command: BuildCommand | None
+    goal: Goal | None = None  # the rest is for a decoder in a server
+    fleets: Sequence[Fleet] = ()  # best first
+
+    @property
+    def to_launch(self) -> Service | None:
+        """Give the server to start: on the user's own device if one was named or found, else the best."""
+        estimate = self.report.estimate
+        is_own = self.report.scenario.hardware is not None or estimate.device.free_bytes is not None
+        has_target = self.demand.fps is not None or self.demand.latency_ms is not None
+        if is_own and estimate.service and estimate.service.offload and not has_target:
+            return estimate.service
+        if is_own and self.own_fleet:
+            return self.own_fleet.service
+        return self.fleets[0].service if self.fleets else None
+
+    @property
+    def own_fleet(self) -> Fleet | None:
+        """Give the fleet of the scenario's own device."""
+        return next((fleet for fleet in self.fleets if fleet.device.id == self.report.estimate.device.id), None)
 
 
 def plan(
@@ -63,8 +89,8 @@ def plan(
     largest = planner.largest(Axis.BATCH, LARGEST_BATCH)
     batches = planner.batch_sweep(largest)
     resolutions = planner.resolution_sweep()
-    fitting = [point for point in batches if point.usable and point.throughput]
-    best = max((point.throughput or 0 for point in fitting), default=0)
+    fitting = [point for point in batches if point.usable and point.rate]
+    best = max((point.rate or 0 for point in fitting), default=0)
     fast_enough = [p for p in resolutions if demand.fps and p.usable and _meets(p, demand)]
     candidates = [point for point in table if point.usable and point.can_run]
     quick = [p for p in candidates if demand.latency_ms and _meets(p, demand)]
@@ -74,10 +100,11 @@ def plan(
     if report.estimate.fits is False:
         remedies = list(planner.remedies(largest, resolutions, roomy, gpus))
     is_for_nvidia = report.estimate.runtime == "tensorrt" or report.estimate.device.vendor == "NVIDIA"
+    goal = goal_of(report.estimate.service, demand) if report.estimate.service else None
     return Sizing(
         report=report,
         batches=batches,
-        knee=next((p.sizes[Axis.BATCH] for p in fitting if (p.throughput or 0) >= KNEE_SHARE * best), None),
+        knee=next((p.sizes[Axis.BATCH] for p in fitting if (p.rate or 0) >= KNEE_SHARE * best), None),
         largest_batch=largest,
         sequences=planner.sequence_sweep(),
         resolutions=resolutions,
@@ -86,16 +113,20 @@ def plan(
         gpus_needed=gpus,
         remedies=remedies,
         demand=demand,
-        deployments=deployments(planner, table, demand),
+        deployments=[] if goal else deployments(planner, table, demand),
         best_resolution=fast_enough[-1] if fast_enough else None,
         smallest_device=min(quick, key=_smallness, default=None),
         obstacle=planner.obstacle_on(report.estimate.device),
-        command=build_command(report) if is_for_nvidia else None,
+        command=build_command(report) if is_for_nvidia and not goal else None,
+        goal=goal,
+        fleets=fleets(planner, table, goal, demand) if goal else (),
     )
 
 
 def _meets(point: Point, demand: Demand) -> bool:
     """Whether one device, running flat out, meets both targets."""
+    if point.service:
+        return goal_of(point.service, demand).is_met(point.service)
     is_quick = demand.latency_ms is None or (point.latency_ms or 0) <= demand.latency_ms
     return is_quick and (point.throughput or 0) >= (demand.rate or 0)
 
@@ -103,24 +134,6 @@ def _meets(point: Point, demand: Demand) -> bool:
 def _smallness(point: Point) -> tuple[bool, float, float]:
     """Those that surely load come first. Then by power, as the nearest thing to cost that a datasheet states."""
     return not point.loads, point.device.tdp_w or float("inf"), point.device.memory_bytes or 0
-
-
-def _last_true(holds: Callable[[int], bool], low: int, high: int) -> int:
-    """The largest size in low..high for which something holds that stops holding as sizes grow; low - 1 if none."""
-    good = low - 1
-    probe = low
-    while holds(probe):
-        if probe == high:
-            return high
-        good = probe
-        probe = min(2 * probe, high)
-    while probe - good > 1:
-        middle = (good + probe) // 2
-        if holds(middle):
-            good = middle
-        else:
-            probe = middle
-    return good
 
 
 class _Planner(Points):
@@ -132,7 +145,7 @@ class _Planner(Points):
         if axis not in self.dimensions.dynamic or self.base.fits is None or not self.base.memory_complete:
             return None
         low, high = self.dimensions.limits(axis) or (1, ceiling)
-        found = _last_true(lambda size: self.at({axis: size}).fits is True, max(low, 1), high)
+        found = last_true(lambda size: self.at({axis: size}).fits is True, max(low, 1), high)
         return found if found >= low else 0
 
     def _sweep(self, axis: Axis, sizes: Iterable[int]) -> list[Point]:
@@ -171,6 +184,8 @@ class _Planner(Points):
 
     def longest_context(self) -> int | None:
         """By memory, with a long prompt fed in pieces of the scenario's length."""
+        if self.base.service:
+            return self.base.service.longest_context(LONGEST_CONTEXT) if self.base.fits is not None else None
         decoder = self.decoder
         memory = self.base.memory
         usable = self.base.usable_bytes
@@ -179,32 +194,51 @@ class _Planner(Points):
             return None
         types = self.report.costs.types
         room = (usable - replace(memory, kv_cache=0).total) / (self.base.batch or 1)
-        return _last_true(lambda tokens: decoder.sequence_bytes(tokens, bits, types) <= room, 1, LONGEST_CONTEXT)
+        return last_true(lambda tokens: decoder.sequence_bytes(tokens, bits, types) <= room, 1, LONGEST_CONTEXT)
 
     def gpus_needed(self) -> int | None:
-        """Tensor parallelism splits weights and heads; each GPU keeps its own activations and overhead."""
-        decoder = self.decoder
-        memory = self.base.memory
-        usable = self.base.usable_bytes
-        if not (decoder and memory and usable and self.base.memory_complete):
+        """Give the fewest GPUs that hold it. With no server, as the usual one would split it."""
+        service = self.base.service
+        if service is None and self.decoder and self.model.graph.engine is None:
+            scenario = replace(self.report.scenario, runtime=VLLM.name)
+            service = service_for(self.model, self.report.binding.sizes, self.base.device, scenario)
+        if service is None or not self.base.memory_complete:
             return None
-        heads = next((layer.attention.heads or 1 for layer in decoder.layers), 1)
-        shards = next((layer.cache.shards for layer in decoder.layers), 1)
-        own = memory.activations + memory.workspace + memory.overhead
-        for gpus in (count for count in range(1, _MOST_GPUS + 1) if heads % count == 0):
-            if memory.weights / gpus + memory.kv_cache / min(gpus, shards) + own <= usable:
-                return gpus
-        return None
+        if self.base.service is None and self.base.fits:
+            return 1
+        counts = [count for count in service.counts_on(self.base.device) if count > 1 or self.base.service]
+        return fewest_gpus(service, counts, self.report.scenario.interconnect)
+
+    def _narrower(self) -> Iterator[str]:
+        """The mildest way to store the weights, and then the cache, that is enough."""
+        service = self.base.service
+        scenario = self.report.scenario
+        if self.is_built:
+            return
+        if service and can_requantize(self.model.graph):
+            for scheme in _SCHEMES if service.setup.server.is_paged else _MIXES:
+                other = replace(scenario, quantization=scheme, precision=None, runtime=self.base.runtime)
+                found = service_for(self.model.under(other), self.report.binding.sizes, self.base.device, other)
+                if found and found.fits:
+                    yield f"Quantize it to {scheme} (--quantization), which needs {text.size(found.memory.total)}."
+                    break
+        elif not scenario.quantization:
+            for precision in ("fp16", "int8", "int4"):
+                if (point := self.at({}, precision=precision)).fits:
+                    yield f"Use {precision}, which needs {text.size(point.memory_bytes)}."
+                    break
+        kv_type = "fp8" if service and service.setup.server.is_paged else "q8_0"
+        if service and service.changed(kv_type=kv_type).fits:
+            yield f"Keep the KV cache in {kv_type} (--kv-precision)."
 
     def remedies(
         self, largest_batch: int | None, resolutions: Sequence[Point], roomy: Sequence[Point], gpus: int | None
     ) -> Iterator[str]:
         """Changes of which each is enough by itself."""
-        for precision in () if self.is_built or self.report.scenario.quantization else ("fp16", "int8", "int4"):
-            if (point := self.at({}, precision=precision)).fits:
-                yield f"Use {precision}, which needs {text.size(point.memory_bytes)}."
-                break
-        if largest_batch:
+        yield from self._narrower()
+        if largest_batch and self.base.service:
+            yield f"Serve {text.plural(largest_batch, 'user')} at a time."
+        elif largest_batch:
             yield f"Lower the batch to {largest_batch:,}."
         if longest := self.largest(Axis.SEQUENCE, context_of(self.report.binding.sizes)):
             yield f"Shorten the sequence to {longest:,}."
@@ -212,8 +246,10 @@ class _Planner(Points):
             yield f"Lower the resolution to {fitting[-1][Axis.HEIGHT]}×{fitting[-1][Axis.WIDTH]}."
         if gpus and self.model.graph.engine:
             yield f"Build it again for {gpus} of these GPUs, with tensor parallelism."
+        elif gpus and self.base.service:
+            yield f"Split it across {gpus} of these GPUs (--gpus)."
         elif gpus:
-            yield f"Split it across {gpus} of these GPUs with tensor parallelism."
+            yield f"Split it across {gpus} of these GPUs with tensor parallelism, in a server such as vLLM."
         if roomy:
             alike = [point for point in roomy if point.device.vendor == self.base.device.vendor]
             best = min(alike or roomy, key=lambda p: (not p.loads, p.device.memory_bytes or 0, p.latency_ms or 0))

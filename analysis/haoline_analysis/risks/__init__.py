@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from haoline_analysis.report import Finding, Report
-from haoline_analysis.risks import custom, fit, measured, numerics, portability, sizes, speed, structure
+from haoline_analysis.risks import custom, fit, measured, numerics, portability, serving, sizes, speed, structure
 
 _BUILT_IN: Sequence[custom.Rule] = (
     *sizes.RULES,
     *fit.RULES,
+    *serving.RULES,
     *numerics.RULES,
     *portability.RULES,
     *structure.RULES,

@@ -13,6 +13,10 @@ _SHRINK = {
     "activations": "Lower the batch or the input size",
     "kv_cache": "Lower the batch or the context, or quantize the cache",
 }
+_SHRINK_SERVED = _SHRINK | {
+    "weights": "Quantize it with --quantization, or split it with --gpus",
+    "kv_cache": "Serve fewer users or a shorter context, or quantize the cache with --kv-precision",
+}
 
 
 def over_memory(report: Report) -> Iterator[Finding]:
@@ -21,7 +25,8 @@ def over_memory(report: Report) -> Iterator[Finding]:
         parts = estimate.memory.parts()
         largest = max(_SHRINK, key=parts.__getitem__)
         needed = text.at_least(text.size(estimate.memory.total), estimate.memory_complete)
-        peak = report.footprint.peak_node
+        peak = None if estimate.service else report.footprint.peak_node
+        remedy = (_SHRINK_SERVED if estimate.service else _SHRINK)[largest]
         verdict = "does not fit"
         if estimate.tight:
             verdict = "may not fit"
@@ -32,7 +37,7 @@ def over_memory(report: Report) -> Iterator[Finding]:
             f"It {verdict} on the {estimate.device.name}",
             f"It needs an estimated {needed}, and {text.size(estimate.usable_bytes)} is usable. The largest part is "
             f"{text.size(parts[largest])} of {largest.replace('kv_', 'KV ')}.",
-            f"{_SHRINK[largest]}. `haoline plan` lists each change that would be enough.",
+            f"{remedy}. `haoline plan` lists each change that would be enough.",
             (peak,) if largest == "activations" and peak is not None else (),
             f"{text.size(estimate.memory.total - estimate.usable_bytes)} too much",
             subject=estimate.device.id,

@@ -31,8 +31,6 @@ def wrong_machine(report: Report) -> Iterator[Finding]:
 
 def _local_gpus(model: Model) -> list[Device]:
     found = [detect.as_device(gpu) for gpu in detect.gpus() if gpu.vendor == "NVIDIA" and gpu.compute_capability]
-    if model.graph.gpus > 1:
-        found = [device.times(model.graph.gpus) for device in found]
     # The SM count of a GPU with no profile is only scaled from a relative's.
     return [replace(device, sm_count=None) if device.id == "local-gpu" else device for device in found]
 
@@ -49,7 +47,7 @@ def _destinations(report: Report) -> Sequence[Device]:
 def _wrong_gpu(report: Report, engine: Engine, target: TensorRT) -> Iterator[Finding]:
     problems = []
     for device in _destinations(report):
-        obstacle = obstacle_on(device, engine, target, report.model.graph.gpus)
+        obstacle = obstacle_on(device, engine, target)
         if obstacle is None or obstacle is Obstacle.UNKNOWN:
             return
         problems.append((obstacle, device))

@@ -14,6 +14,7 @@ from haoline_analysis.graph import Axis
 from haoline_analysis.jobs.bench.run import Progress, benchmark, result_of
 from haoline_analysis.jobs.request import Request, under
 from haoline_analysis.report import Report
+from haoline_analysis.scenario import SERVING_KEYS
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def bench_file(
     """Run a model. A batch after the first that fails, for want of memory say, ends the sweep."""
     # The file runs as it is, on this machine, whatever the settings would have an estimate assume.
     settings = request.settings.without(
-        "hardware", "precision", "quantization", "runtime", "tensorrt", "cuda_graphs", "rebuild"
+        "hardware", "precision", "quantization", "runtime", "tensorrt", "cuda_graphs", "rebuild", *SERVING_KEYS
     )
     report = replace(request, settings=settings).report(path)
     if not batches:

@@ -1,0 +1,59 @@
+"""The Hardware tab's answer for a language model: the fewest GPUs, and a row for each set."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from haoline_analysis.exports import fleets
+from haoline_analysis.planning.serving import Fleet
+from haoline_analysis.planning.sweeps import Sizing
+from haoline_tui.views import look
+from haoline_tui.views.look import ACCENT, BOLD, DIM, PLAIN, Line, Page
+
+_WIDTHS = (5, 8, 10, 7, 8, 9)
+_TITLES = {"First token": "1st token", "Each user": "Each"}
+_LEAST_NAME = 16
+_DROPPED_FIRST = (4, 5)  # the total and the cost, in a narrow pane
+_LABEL = 15
+
+
+def answer(plan: Sizing | None, width: int) -> Page:
+    """Show the best set of GPUs for the load that was asked about."""
+    title = look.heading("To serve", width, "estimated")
+    if plan is None or plan.goal is None:
+        return [title, [("Working it out…", DIM)], []]
+    asked = look.prose(fleets.question(plan.goal), width, DIM)
+    return [title, *asked, *look.facts(fleets.answers(plan), width, _LABEL), []]
+
+
+def command(plan: Sizing | None, width: int) -> Page:
+    """Show the command that starts the server."""
+    if plan is None or plan.to_launch is None:
+        return []
+    section = fleets.command_section(plan, plan.to_launch)
+    remarks = [line for remark, _ in section.items for line in look.prose(remark, width, DIM)]
+    where = look.prose(f"{section.detail}; y copies it with the plan", width, DIM)
+    return [[], look.heading("Serve", width), *where, *look.prose(section.command, width), *remarks]
+
+
+def brief(titles: Sequence[str]) -> list[str]:
+    """Shorten the titles of columns."""
+    return [_TITLES.get(title, title) for title in titles]
+
+
+def _columns(cells: Sequence[str], width: int) -> str:
+    is_narrow = width - 2 - sum(_WIDTHS) < _LEAST_NAME
+    sized = enumerate(zip(cells[1:], _WIDTHS, strict=True))
+    rest = "".join(cell.rjust(size) for n, (cell, size) in sized if not (is_narrow and n in _DROPPED_FIRST))
+    return look.fit(cells[0], width - 2 - len(rest)) + rest
+
+
+def header(plan: Sizing, width: int) -> Line:
+    """Name the columns."""
+    return [("  " + _columns(brief(fleets.header(plan)), width), DIM)]
+
+
+def line(plan: Sizing, fleet: Fleet, width: int) -> Line:
+    """Show one set of GPUs, marked if the sliders stand at its device."""
+    cells = _columns(fleets.cells(plan, fleet), width)
+    return [("● ", ACCENT), (cells, BOLD)] if fleet is plan.own_fleet else [("  " + cells, PLAIN)]
