@@ -232,3 +232,17 @@ def test_gguf_windows(architecture, pattern, windows):
 def test_gguf_sizes_by_layer_behind_a_tokenizer_of_several_chunks():
     tokens = {"tokenizer.ggml.tokens": [f"token {n}" for n in range(250_000)]}
     assert gguf_cache("llama", {}, (4, 2, 1, 2), tokens)[1] == [64, 32, 16, 32]
+
+
+def test_a_class_of_its_own_is_not_taken_for_its_family():
+    with pytest.raises(HaolineError, match="other parts"):
+        load(write_folder("m", SMALL | {"architectures": ["LlavaLlamaForCausalLM"]}, {}))
+
+
+def test_the_dense_layers_of_a_sentence_transformer():
+    folder = write_folder("m", SMALL | {"architectures": ["LlamaModel"]}, {})
+    bare = totals(folder)
+    (folder / "modules.json").write_text('[{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}]')
+    write_folder("m/2_Dense", {"in_features": 256, "out_features": 100, "bias": True}, {})
+    whole = totals(folder)
+    assert (whole.parameters - bare.parameters, whole.macs - bare.macs) == (257 * 100, 256 * 100)

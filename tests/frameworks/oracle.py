@@ -76,8 +76,8 @@ def _adjust(kind, stated, rng, unit):
         stated["index_topk_freq"] = rng.choice([1, 3])
     if kind == "phimoe":
         stated["num_experts_per_tok"] = 2  # its router picks two whatever this says
-    if kind in ENCODERS:
-        stated["tie_word_embeddings"] = True  # untied, transformers keeps a second bias that it never uses
+    if kind in (*ENCODERS, "bart"):
+        stated["tie_word_embeddings"] = True  # untied, transformers keeps tensors that it never uses
     if kind == "mamba2":
         stated["head_dim"] = 2 * width // stated["num_heads"]
     if kind == "nemotron_h":

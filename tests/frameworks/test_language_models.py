@@ -1,6 +1,7 @@
 """Real folders written by transformers, and files written by gguf, against their own counts."""
 
 import json
+import re
 from pathlib import Path
 
 import gguf
@@ -12,6 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from haoline_analysis import Scenario, analyze, load
 from haoline_analysis.costs.schemes import BLOCKS
+from tests.frameworks import oracle
+from tests.gguf_files import write_gguf
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -100,3 +103,60 @@ def test_a_split_quantized_gguf(family, name):
     last = max(Path().glob("*.gguf"))
     assert counts(last) == truth(model, input_ids=IDS)
     assert analyze(load(last)).totals.weight_bytes == stored
+
+
+GGUF_KEYS = {
+    "block_count": "num_hidden_layers",
+    "embedding_length": "hidden_size",
+    "feed_forward_length": "intermediate_size",
+    "context_length": "max_position_embeddings",
+    "attention.head_count": "num_attention_heads",
+    "attention.head_count_kv": "num_key_value_heads",
+    "attention.key_length": "head_dim",
+    "attention.sliding_window": "sliding_window",
+    "expert_count": "num_local_experts",
+    "expert_used_count": "num_experts_per_tok",
+    "ssm.conv_kernel": "conv_kernel",
+    "ssm.state_size": "state_size",
+    "ssm.group_count": "n_groups",
+    "ssm.time_step_rank": "num_heads",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "architecture"),
+    [
+        ("bert", "BertModel", "bert"),
+        ("gpt_oss", "GptOssForCausalLM", "gpt-oss"),
+        ("qwen3_moe", "Qwen3MoeForCausalLM", "qwen3moe"),
+        ("glm4", "Glm4ForCausalLM", "glm4"),
+        ("olmo2", "Olmo2ForCausalLM", "olmo2"),
+        ("cohere2", "Cohere2ForCausalLM", "cohere2"),
+        ("starcoder2", "Starcoder2ForCausalLM", "starcoder2"),
+        ("mamba2", "Mamba2ForCausalLM", "mamba2"),
+    ],
+)
+def test_a_gguf_under_the_names_of_its_library_is_the_same_model(kind, name, architecture):
+    model = oracle.build(oracle.random_config(kind, 0) | {"architectures": [name]}, "meta")
+    model.config.architectures = [name]
+    model.config.save_pretrained("model")
+    names = gguf.get_tensor_name_map(next(a for a, n in gguf.MODEL_ARCH_NAMES.items() if n == architecture), 8)
+    shapes = {}
+    for key, parameter in model.named_parameters():
+        # The converter renames these, and splits or leaves out those.
+        key = re.sub(r"(_proj|dt)_bias$", r"\1.bias", key).replace(".dt.", ".dt_proj.")
+        key = re.sub(r"(experts\.\w+_proj|sinks)$", r"\1.weight", key)
+        if "pooler" in key:
+            continue
+        halves = [key.replace("gate_up", half) for half in ("gate", "up")] if "experts.gate_up" in key else [key]
+        for part in halves:
+            shape = list(parameter.shape)
+            if "experts" in key:
+                shape = [shape[0], *(shape[:0:-1] if kind == "gpt_oss" else shape[1:])]
+                shape[1] //= len(halves)
+            shapes[names.get_name(part, (".weight", ".bias"))] = shape
+    keys = {key: getattr(model.config, own, None) for key, own in GGUF_KEYS.items()}
+    if kind == "mamba2":
+        keys["ssm.inner_size"] = 2 * model.config.hidden_size
+    pooler = model.config.hidden_size**2 if kind == "bert" else 0
+    assert counts(write_gguf("model.gguf", architecture, keys, shapes))[0] == counts("model")[0] - 2 * pooler

@@ -53,6 +53,7 @@ _PACKAGES = {
     "bench": "onnxruntime pillow",
     "convert": "onnxruntime onnxscript tf2onnx pillow",
     "fix": "onnxruntime onnxslim pillow",
+    "hub": "huggingface_hub",
     "llm": "anthropic openai",
     "plots": "matplotlib",
     "torch": "torch transformers",

@@ -100,7 +100,11 @@ class _Settler:
         for symbol, size in self.dimensions.bind(Scenario()).named.items():
             is_free = any(s.symbol == symbol and s.axis is Axis.LENGTH for s in self.dimensions.slots)
             if is_free and symbol not in self.dimensions.settled and size == self._sequence() and self.tries > 0:
-                apart = self.dimensions.with_named(Scenario(), symbol, size + _APART)
+                limits = [s.limits for s in self.dimensions.slots if s.symbol == symbol and s.limits]
+                other = min([size + _APART, *(high for _, high in limits)])
+                if other == size:
+                    other = max([size - _APART, *(low for low, _ in limits)])
+                apart = self.dimensions.with_named(Scenario(), symbol, other)
                 if _first_conflict(self._resolve(self.dimensions, apart)) < _first_conflict(self.resolution):
                     tied.add(symbol)
         return tied

@@ -92,10 +92,19 @@ BUILDERS: Mapping[str, Callable[[Config, Store], Built]] = {
 }
 
 
+def _is_standard(architecture: str) -> bool:
+    """Tell whether a class is named for a known model type, as LlamaForCausalLM is and LlavaLlamaForCausalLM is not."""
+    stem = re.split(r"(?:Text|Vision|Encoder|LMHead|WithLMHead)?(?:For[A-Z]|Model)", architecture)[0]
+    known = {re.sub(r"_text|_vision|_model|[-_]", "", kind) for kind in BUILDERS} | {"", "minimaxtext01", "minimaxm1"}
+    return stem.replace("_", "").lower() in known
+
+
 def build(config: Config, store: Store) -> Built:
     """Build the model that a configuration describes, or raise MismatchError."""
     if config.kind not in BUILDERS:
         raise MismatchError("its model type is not a family that HaoLine knows")
+    if not store.has_table and not _is_standard(config.architecture):
+        raise MismatchError("its class is not one of transformers' own, so it may have other parts than its family")
     return with_the_rest(BUILDERS[config.kind](config, store), config)
 
 

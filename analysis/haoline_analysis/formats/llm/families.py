@@ -226,7 +226,7 @@ FAMILIES = {
         specs.one_part(_nemotron_parts),
         None,
         _MAMBA_BIASES | {"mlp_bias": "up down shared_up shared_down latent_down latent_up"},
-        depth=lambda config: len(specs.kinds_of_layers(config)),
+        depth=specs.listed_depth,
     ),
     "mamba2": ModelFamily(_MAMBA2, specs.mamba2, None, _MAMBA_BIASES),
     "olmo2": ModelFamily(_OLMO2, attention(norms_all_heads=True), biases=_QKVO),

@@ -17,6 +17,7 @@ from haoline_analysis.formats.llm import architectures, gguf_families, shards
 from haoline_analysis.formats.llm.adapters import find_adapter
 from haoline_analysis.formats.llm.config import MismatchError
 from haoline_analysis.formats.llm.decoder import Use, build_decoder
+from haoline_analysis.formats.llm.encoders import build_encoder
 from haoline_analysis.formats.llm.gguf_header import read_header
 from haoline_analysis.formats.llm.layers import Built
 from haoline_analysis.formats.llm.packing import Tensors
@@ -82,13 +83,15 @@ def _metadata(fields: Mapping[str, Any], kind: str, table: Table) -> dict[str, s
 
 
 def _build(fields: Mapping[str, Any], kind: str, table: dict[str, Weight]) -> Built:
-    family, config = gguf_families.describe(kind, fields, table)
     table = _with_scales(table, kind)
     mix = fields.get("general.file_type")
     store = Store("fp16", Quantization(_FILE_TYPES.get(mix) if isinstance(mix, int) else None), Tensors(table))
-    return architectures.with_the_rest(
-        build_decoder(family, config, store, Use(config.architecture, tied=None)), config
-    )
+    if kind in gguf_families.ENCODERS:
+        encoder, config = gguf_families.describe_encoder(kind, fields, table)
+        return architectures.with_the_rest(build_encoder(encoder, config, store), config)
+    family, config = gguf_families.describe(kind, fields, table)
+    built = build_decoder(family, config, store, Use(config.architecture, tied=None))
+    return architectures.with_the_rest(built, config)
 
 
 def _with_scales(table: Table, kind: str) -> dict[str, Weight]:

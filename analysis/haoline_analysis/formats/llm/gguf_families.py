@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from haoline_analysis.formats.llm.config import Config, Json, MismatchError
+from haoline_analysis.formats.llm.encoders import EncoderFamily
 from haoline_analysis.formats.llm.families import FAMILIES, ModelFamily
 from haoline_analysis.formats.table import Table
 
@@ -61,6 +62,11 @@ _STATE_KEYS = {
     "ssm.group_count": "n_groups linear_num_key_heads",
     "ssm.time_step_rank": "num_heads linear_num_value_heads",
 }
+_ENCODER_NAMES = _NAMES | {
+    "types": "token_types", "embed_norm": "token_embd_norm", "closing1": "attn_output_norm",
+    "closing2": "layer_output_norm", "summary": "cls", "summary_norm": "cls.norm", "classifier": "cls.output",
+}  # fmt: skip
+ENCODERS = ("bert", "modern-bert", "nomic-bert")
 # Windows that llama.cpp knows by the architecture, and that a header may leave out.
 _USUAL_WINDOWS = {"gemma2": 4096, "llama4": 8192}
 
@@ -165,3 +171,20 @@ def describe(architecture: str, fields: Mapping[str, Any], table: Table) -> tupl
     if own.get("pooling_type"):
         stated["architectures"] = ["Model"]  # an embedding model
     return family, Config(stated, kind, {})
+
+
+def describe_encoder(architecture: str, fields: Mapping[str, Any], table: Table) -> tuple[EncoderFamily, Config]:
+    """Give the family and configuration of an embedding model or a reranker of BERT's kind."""
+    stated = {name: fields.get(f"{architecture}.{key}") for key, name in _KEYS.items()}
+    labels = table.get("cls.output.weight")
+    stated |= {
+        "architectures": ["ForSequenceClassification" if labels else "Model"],
+        "num_labels": max(_rows(table, "cls.output", 0), 1),
+        "num_hidden_layers": fields.get(f"{architecture}.block_count"),
+        "vocab_size": _rows(table, "token_embd", 0),
+        "type_vocab_size": max(_rows(table, "token_types", 0), 1),
+        "max_position_embeddings": _rows(table, "position_embd", 0) or stated["max_position_embeddings"],
+        "local_attention": stated["sliding_window"],
+        "global_attn_every_n_layers": fields.get(f"{architecture}.attention.sliding_window_pattern"),
+    }
+    return EncoderFamily(_ENCODER_NAMES), Config(stated, architecture, {})

@@ -17,6 +17,7 @@ from haoline_analysis.formats.llm.config import Config, Json, MismatchError, typ
 from haoline_analysis.formats.llm.layers import Built
 from haoline_analysis.formats.llm.packing import Tensors, unpacked
 from haoline_analysis.formats.llm.quantization import Quantization, read_quantization
+from haoline_analysis.formats.llm.sentences import with_dense_layers
 from haoline_analysis.formats.llm.sources import Folder, LocalFile, LocalFolder, Source, read_each, read_head, read_json
 from haoline_analysis.formats.llm.store import Store
 from haoline_analysis.formats.options import Options
@@ -149,7 +150,7 @@ def graph_of(found: Checkpoint) -> Graph:
         store = Store(
             _activation_type(found.config, tensors, quantization), quantization, tensors if header.table else None
         )
-        built = architectures.build(Config(found.config, kind), store)
+        built = with_dense_layers(architectures.build(Config(found.config, kind), store), found.folder)
     except MismatchError as error:
         if not header.table:
             raise FileError(found.path, f"has no weights with it, and {error}. Add the weights, or --trace.") from None

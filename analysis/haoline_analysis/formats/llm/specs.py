@@ -203,6 +203,10 @@ def kinds_of_layers(config: Config) -> list[str]:
     return list(map(str, kinds))
 
 
+def listed_depth(config: Config) -> int:
+    return Config({"layers": len(kinds_of_layers(config))}, "").depth("layers")
+
+
 def one_part(specs: Mapping[str, Spec]) -> Spec:
     def read(config: Config, layer: int) -> Part:
         kind = kinds_of_layers(config)[layer]
