@@ -40,7 +40,7 @@ def sample(name: str, path: Path, shape: Sequence[int], dtype: np.dtype[Any]) ->
 def predictions(name: str, outputs: Sequence[Any], samples: Sequence[str]) -> list[dict[str, Any]]:
     """Describe the first samples' results, each as a text or as its top classes."""
     describe = POSTPROCESSORS.load(name)
-    found = []
+    found: list[dict[str, Any]] = []
     with POSTPROCESSORS.blame(name):
         for source, result in zip(samples[:_MOST_SHOWN], describe(list(outputs)), strict=False):
             if isinstance(result, str):

@@ -45,6 +45,10 @@ def _total(key: str) -> Metric:
     )
 
 
+def _top_level_nodes(report: Report) -> int | None:
+    return report.model.graph.top_level_nodes
+
+
 def _throughput(report: Report) -> float | None:
     """From a partial latency it would be an upper bound."""
     return report.estimate.throughput if report.estimate.complete else None
@@ -74,7 +78,7 @@ macs = _total("macs")
 flops = _total("flops")
 weight_bytes = _total("weight_bytes")
 peak_activation_bytes = _total("peak_activation_bytes")
-nodes = Metric(lambda report: report.model.graph.top_level_nodes)
+nodes = Metric(_top_level_nodes)
 memory_bytes = Metric(
     lambda report: report.estimate.memory_bytes,
     is_estimate=True,
