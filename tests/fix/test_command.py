@@ -130,7 +130,7 @@ def test_weights_written_as_lists_of_numbers_survive(tmp_path, dtype):
     net = Net()
     net.initializers.append(onnx.helper.make_tensor("w", code, values.shape, values.flatten()))
     net.Add(net.input([64, 64], "x", code), "w")
-    draft.Draft(net.save(), tmp_path).save(Path("out.onnx"), Path("out.data"), is_external=False)
+    draft.WorkingCopy(net.save(), tmp_path).save(Path("out.onnx"), Path("out.data"), is_external=False)
     assert (onnx.numpy_helper.to_array(onnx.load("out.onnx").graph.initializer[0]) == values).all()
 
 

@@ -16,7 +16,7 @@ from haoline_analysis.exports.sections import Document, Section, sentences
 from haoline_analysis.exports.surveys import finite
 from haoline_analysis.report import Finding, Report
 from haoline_analysis.risks.recipes import Change, Fix, Offer
-from haoline_analysis.risks.repair import CUT, PRUNE, Check, Repair, Result, Step, Verification
+from haoline_analysis.risks.repair import CUT, PRUNE, Applied, Check, Repair, Result, Verification
 
 if TYPE_CHECKING:
     from haoline_analysis.formats.convert.result import Conversion
@@ -119,7 +119,7 @@ def verdict(found: Verification) -> str:
     return f"Passed: every output and slice agrees to {found.min_snr_db:g} dB or better, at {sizes}."
 
 
-def step_item(step: Step) -> Item:
+def step_item(step: Applied) -> Item:
     named = [f"{_NAMED[step.name]} ({len(step.names):,}): {text.listing(step.names, 4)}."] if step.names else []
     return f"{step.name}: {_DONE[step.name].format_map(step.facts)}", named
 

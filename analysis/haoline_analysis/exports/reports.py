@@ -12,7 +12,8 @@ from haoline_analysis.diagram.wires import has_data_flow
 from haoline_analysis.exports import outline
 from haoline_analysis.exports.sections import Alert, Document, Section, TreeRow, TreeTable, left_out, sentences
 from haoline_analysis.gates import metrics
-from haoline_analysis.report import Report
+from haoline_analysis.report import Finding, Report
+from haoline_analysis.risks.recipes import recipe_for
 
 if TYPE_CHECKING:
     from haoline_analysis.exports.charts import Chart
@@ -136,6 +137,11 @@ def _ops(report: Report) -> Section:
     return Section("Cost by op", header=header, rows=rows, files_only=True)
 
 
+def _recipe(report: Report, finding: Finding) -> list[tuple[str, str]]:
+    recipe = recipe_for(report, finding)
+    return [("Recipe", f"haoline fix MODEL --apply {recipe.name}")] if recipe else []
+
+
 def _risks(report: Report) -> Section:
     alerts = [
         Alert(
@@ -143,7 +149,7 @@ def _risks(report: Report) -> Section:
             severity=finding.severity,
             title=finding.title,
             description=finding.description,
-            facts=outline.finding_facts(report, finding),
+            facts=[*outline.finding_facts(report, finding), *_recipe(report, finding)],
             is_settled=report.decision(finding).state.settled,
         )
         for finding in sorted(report.risks, key=lambda finding: report.decision(finding).state.settled)

@@ -26,7 +26,7 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Step:
+class Applied:
     name: str  # of a recipe, or CUT or PRUNE
     facts: Mapping[str, int] = field(default_factory=dict)
     names: Sequence[str] = ()  # the layers that were left in float, or the old inputs that a cut still needs
@@ -54,7 +54,7 @@ class Repair:
     before: Report  # both at their files' own precision
     after: Report
     written: Sequence[Path]  # the model, then its data file if it has one; none if the check failed
-    steps: Sequence[Step]
+    steps: Sequence[Applied]
     verification: Verification
     changes: Sequence[Change]
     gone: Sequence[Finding]

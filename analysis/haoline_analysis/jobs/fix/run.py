@@ -18,7 +18,7 @@ from haoline_analysis.jobs.fix import offers
 from haoline_analysis.jobs.fix.order import Order, cut_tensors, data_file, refuse_unfit, target_of
 from haoline_analysis.report import Report
 from haoline_analysis.risks.recipes import Change
-from haoline_analysis.risks.repair import Check, Repair, Result, Step, Verification
+from haoline_analysis.risks.repair import Applied, Check, Repair, Result, Verification
 from haoline_analysis.structure.stretching import own_shapes
 
 Progress = Callable[[str, float | None], object]  # told the stage and the share of it done; cancels by raising
@@ -40,7 +40,7 @@ def apply_fixes(report: Report, order: Order, progress: Progress = lambda stage,
         is_kept = verification.result is not Result.FAILED
         written = _publish(draft, target, order.overwrite) if is_kept else []
         after = writing.analysed(written[0] if written else draft, report, reply["shapes"])
-    steps = [Step(**step) for step in reply["steps"]]
+    steps = [Applied(**step) for step in reply["steps"]]
     if report.model.is_redacted:
         steps = [replace(step, names=[f"name {n}" for n in range(len(step.names))]) for step in steps]
     ours, theirs = map(offers.at_own_precision, (report, after))
@@ -63,10 +63,10 @@ def apply_fixes(report: Report, order: Order, progress: Progress = lambda stage,
     )
 
 
-def write_unchecked(report: Report, order: Order) -> tuple[Path, list[Step]]:
+def write_unchecked(report: Report, order: Order) -> tuple[Path, list[Applied]]:
     """Write a fixed copy of a model, for a caller that will judge it itself."""
     with _drafted(report, order, lambda stage, share: None) as (target, draft, reply):
-        return _publish(draft, target, order.overwrite)[0], [Step(**step) for step in reply["steps"]]
+        return _publish(draft, target, order.overwrite)[0], [Applied(**step) for step in reply["steps"]]
 
 
 @contextlib.contextmanager

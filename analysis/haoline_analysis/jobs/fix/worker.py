@@ -18,7 +18,7 @@ from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.version import __version__
 from haoline_analysis.formats.onnx.judge.runnable import Runnable
 from haoline_analysis.formats.onnx.rewrite import floats, int8, ranges, sizes, structure
-from haoline_analysis.formats.onnx.rewrite.draft import Draft
+from haoline_analysis.formats.onnx.rewrite.draft import WorkingCopy
 from haoline_analysis.formats.onnx.rewrite.sensitivity import Search
 from haoline_analysis.graph import ABSENT, FP16_MAX, Axis, Dim
 from haoline_analysis.jobs.fix.order import data_file
@@ -26,7 +26,7 @@ from haoline_analysis.jobs.fix.samples import Samples, Shapes, Values, at_batch,
 from haoline_analysis.model import Model
 from haoline_analysis.risks.fragile import fragile_nodes
 from haoline_analysis.risks.recipes import Fix
-from haoline_analysis.risks.repair import CUT, PRUNE, Step
+from haoline_analysis.risks.repair import CUT, PRUNE, Applied
 from haoline_analysis.scenario import Scenario
 
 _MARGIN_DB = 0.2  # the check runs larger batches, which are summed in another order
@@ -76,7 +76,7 @@ class _Job:
         self.source = self.baseline = Path(request["source"])
         self.shapes: Shapes = {name: tuple(dims) for name, dims in request["shapes"].items()}  # of the draft's inputs
         self.tell("Reading the weights")
-        self.draft = Draft(self.source, self.folder)
+        self.draft = WorkingCopy(self.source, self.folder)
         self.opens_batch = Fix.DYNAMIC_BATCH in request["steps"]
         model = self.model()
         if self.opens_batch and Axis.BATCH in model.dimensions.dynamic:
@@ -182,7 +182,7 @@ def _runs(run: Callable[[Values], object], batch: Values) -> bool:
     return False
 
 
-def _cut(job: _Job) -> Step:
+def _cut(job: _Job) -> Applied:
     model = load(job.source)
     usual = model.costs(job.shapes).types
     others = [shapes for shapes in other_sizes(model, job.shapes, False) if not model.costs(shapes).conflicts]
@@ -209,28 +209,28 @@ def _cut(job: _Job) -> Step:
     known = _shapes_of_tensors(model, job.shapes)
     shapes = {port.name: known.get(port.name) for port in job.model().graph.inputs}
     job.shapes = {name: tuple(size or 1 for size in dims) for name, dims in shapes.items() if dims is not None}
-    return Step(CUT, {"inputs": len(job.draft.graph.input), "outputs": len(job.draft.graph.output)}, still_needed)
+    return Applied(CUT, {"inputs": len(job.draft.graph.input), "outputs": len(job.draft.graph.output)}, still_needed)
 
 
-def _prune(job: _Job) -> Step:
+def _prune(job: _Job) -> Applied:
     floats.prune_weights(job.draft, job.request["prune"])
-    return Step(PRUNE, {"percent": round(100 * job.request["prune"])})
+    return Applied(PRUNE, {"percent": round(100 * job.request["prune"])})
 
 
-def _opset(job: _Job) -> Step:
+def _opset(job: _Job) -> Applied:
     before = job.draft.opset
     if not 0 < before < job.request["opset"]:
         raise HaolineError(f"opset does not apply, since the model is at opset {before} already. Give a newer --opset")
     structure.upgrade(job.draft, job.request["opset"])
-    return Step(Fix.OPSET, {"opset_before": before, "opset": job.draft.opset})
+    return Applied(Fix.OPSET, {"opset_before": before, "opset": job.draft.opset})
 
 
-def _float32(job: _Job) -> Step:
+def _float32(job: _Job) -> Applied:
     floats.to_float32(job.draft)
-    return Step(Fix.FLOAT32)
+    return Applied(Fix.FLOAT32)
 
 
-def _dynamic_batch(job: _Job) -> Step:
+def _dynamic_batch(job: _Job) -> Applied:
     model = job.model()
     positions = batch_positions(model)
     if not positions:
@@ -238,20 +238,20 @@ def _dynamic_batch(job: _Job) -> Step:
     batch = next(job.shapes[name][position] for name, position in positions.items())
     old = _shapes_of_tensors(model, job.shapes)
     new = _shapes_of_tensors(model, at_batch(job.shapes, positions, batch * _PROBE_BATCH))
-    return Step(Fix.DYNAMIC_BATCH, {"mended": sizes.BatchOpener(job.draft, positions, batch, old, new).open()})
+    return Applied(Fix.DYNAMIC_BATCH, {"mended": sizes.BatchOpener(job.draft, positions, batch, old, new).open()})
 
 
-def _pin_shapes(job: _Job) -> Step:
+def _pin_shapes(job: _Job) -> Applied:
     sizes.pin(job.draft, _shapes_of_tensors(job.model(), job.shapes))
-    return Step(Fix.PIN_SHAPES)
+    return Applied(Fix.PIN_SHAPES)
 
 
-def _simplify(job: _Job) -> Step:
+def _simplify(job: _Job) -> Applied:
     structure.simplify(job.draft, functools.partial(job.tell, "Simplifying"))
-    return Step(Fix.SIMPLIFY, {"nodes": len(job.draft.graph.node)})
+    return Applied(Fix.SIMPLIFY, {"nodes": len(job.draft.graph.node)})
 
 
-def _int8(job: _Job) -> Step:
+def _int8(job: _Job) -> Applied:
     draft = job.draft
     if job.unrunnable:
         raise HaolineError(f"int8 has to run the model to calibrate it, but {job.unrunnable}. Check --inputs")
@@ -275,10 +275,10 @@ def _int8(job: _Job) -> Step:
     facts = {"layers": len(layers), "quantized": len(layers) - len(sensitive), "opset": draft.opset}
     facts["weight_bits"] = quantizer.weight_bits
     facts["samples"] = len(job.samples.calibrated) * job.samples.size
-    return Step(Fix.INT8, facts, [layer.name for layer in sensitive])
+    return Applied(Fix.INT8, facts, [layer.name for layer in sensitive])
 
 
-def _fp16(job: _Job) -> Step:
+def _fp16(job: _Job) -> Applied:
     model = job.model()
     report = analyze(model, Scenario(hardware=_WITH_FP16, precision="fp16", shapes=job.shapes))
     outputs = [tensor for index in fragile_nodes(report) for tensor in model.graph.nodes[index].outputs]
@@ -288,10 +288,10 @@ def _fp16(job: _Job) -> Step:
     halver.convert()
     if not halver.converted:
         raise HaolineError("fp16 does not apply, since no node of this model can run in it")
-    return Step(Fix.FP16, {"converted": halver.converted, "clamped": halver.clamped}, halver.left)
+    return Applied(Fix.FP16, {"converted": halver.converted, "clamped": halver.clamped}, halver.left)
 
 
-_STEPS: dict[str, Callable[[_Job], Step]] = {
+_STEPS: dict[str, Callable[[_Job], Applied]] = {
     CUT: _cut,
     PRUNE: _prune,
     Fix.OPSET: _opset,
@@ -301,5 +301,5 @@ _STEPS: dict[str, Callable[[_Job], Step]] = {
     Fix.SIMPLIFY: _simplify,
     Fix.INT8: _int8,
     Fix.FP16: _fp16,
-    Fix.EXTERNAL_DATA: lambda job: Step(Fix.EXTERNAL_DATA),
+    Fix.EXTERNAL_DATA: lambda job: Applied(Fix.EXTERNAL_DATA),
 }

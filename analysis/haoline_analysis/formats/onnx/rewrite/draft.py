@@ -45,7 +45,7 @@ def _append(stream: BinaryIO, chunks: Iterator[bytes]) -> int:
     return offset
 
 
-class Draft:
+class WorkingCopy:
     def __init__(self, source: Path, folder: Path) -> None:
         self.folder = folder
         self.model = lean.read(source)

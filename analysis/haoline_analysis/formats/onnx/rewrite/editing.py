@@ -95,7 +95,7 @@ class Names:
         return name
 
 
-class Writer:
+class NodeWriter:
     """Collects a graph's nodes anew, with others put in between."""
 
     def __init__(self, graph: onnx.GraphProto, names: Names) -> None:

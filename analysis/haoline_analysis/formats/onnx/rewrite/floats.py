@@ -18,7 +18,7 @@ from haoline_analysis.base import text
 from haoline_analysis.compare.values import Array
 from haoline_analysis.formats.onnx import lean
 from haoline_analysis.formats.onnx.rewrite import editing
-from haoline_analysis.formats.onnx.rewrite.draft import Draft
+from haoline_analysis.formats.onnx.rewrite.draft import WorkingCopy
 from haoline_analysis.graph import FP16_MAX
 
 _MASK = 32_000  # half of the range, so that a score can still be added to it
@@ -38,7 +38,7 @@ _CARRYING_MASKS = frozenset(
 _SHAPE_READERS = ("Shape", "Size")
 
 
-def to_float32(draft: Draft) -> None:
+def to_float32(draft: WorkingCopy) -> None:
     """Turn every float64 into float32, in the inputs and outputs too."""
     limit = np.finfo(np.float32).max
     for tensor in lean.tensors_in(draft.model):
@@ -55,7 +55,7 @@ def to_float32(draft: Draft) -> None:
                 attribute.i = TensorProto.FLOAT
 
 
-def prune_weights(draft: Draft, share: float) -> None:
+def prune_weights(draft: WorkingCopy, share: float) -> None:
     """Zero the smallest values of each matrix."""
     for tensor in lean.tensors_in(draft.model):
         is_float = tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
@@ -91,7 +91,7 @@ class Halver:
     `kept` names an output of each node that must stay in fp32, and `too_large` the tensors that would overflow.
     """
 
-    def __init__(self, draft: Draft, kept: Collection[str], too_large: Collection[str]) -> None:
+    def __init__(self, draft: WorkingCopy, kept: Collection[str], too_large: Collection[str]) -> None:
         self.draft = draft
         self.kept = kept
         self.too_large = too_large
@@ -111,7 +111,7 @@ class Halver:
         editing.drop_unread_weights(self.draft.graph)
 
     def _graph(self, graph: onnx.GraphProto, forms: ChainMap[str, _Forms]) -> None:
-        writer = editing.Writer(graph, self.names)
+        writer = editing.NodeWriter(graph, self.names)
         self._stored.update((tensor.name, tensor) for tensor in graph.initializer)
         results = {port.name for port in graph.output}
         halved = set()
@@ -202,7 +202,7 @@ class Halver:
                     return True
         return False
 
-    def _as(self, name: str, is_half: bool, forms: MutableMapping[str, _Forms], writer: editing.Writer) -> str:
+    def _as(self, name: str, is_half: bool, forms: MutableMapping[str, _Forms], writer: editing.NodeWriter) -> str:
         """Name a tensor in one width, making that form if there is none yet."""
         if name not in forms and not is_half:
             return name
@@ -215,7 +215,7 @@ class Halver:
             own.full = writer.add("Cast", [own.half], f"{name}_fp32", to=TensorProto.FLOAT)
         return own.half if is_half else own.full
 
-    def _bounded(self, name: str, writer: editing.Writer) -> str:
+    def _bounded(self, name: str, writer: editing.NodeWriter) -> str:
         """A mask that is built from shapes alone stays in fp32 until it is used, so it is clamped there."""
         if name not in self._unclamped:
             return name
@@ -233,7 +233,11 @@ class Halver:
         return self.draft.tensor(self.names.new(f"{tensor.name}_fp16"), np.asarray(values, np.float16))
 
     def _halve(
-        self, node: onnx.NodeProto, results: Collection[str], forms: MutableMapping[str, _Forms], writer: editing.Writer
+        self,
+        node: onnx.NodeProto,
+        results: Collection[str],
+        forms: MutableMapping[str, _Forms],
+        writer: editing.NodeWriter,
     ) -> list[str]:
         """Mark a node's outputs as fp16, and list those that leave the graph, which are cast back at once."""
         self.converted += 1

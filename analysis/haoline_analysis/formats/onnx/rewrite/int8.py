@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 
 from haoline_analysis.base import text
 from haoline_analysis.formats.onnx.rewrite import editing
-from haoline_analysis.formats.onnx.rewrite.draft import Draft
+from haoline_analysis.formats.onnx.rewrite.draft import WorkingCopy
 from haoline_analysis.formats.onnx.rewrite.ranges import LEVELS
 
 LEAST_OPSET = 13  # for a scale per channel
@@ -22,7 +22,7 @@ _DEAD_CHANNEL = 1e-3  # of the largest weight of its layer
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedLayer:
     """A product of an activation and a stored weight."""
 
     name: str
@@ -43,7 +43,7 @@ def _channel_axis(node: onnx.NodeProto, weight: TensorProto) -> int | None:
     return 1 if node.op_type == "MatMul" and len(weight.dims) == 2 else None
 
 
-def fold_transposes(draft: Draft) -> None:
+def fold_transposes(draft: WorkingCopy) -> None:
     """Store the weights that are transposed or passed on before use as their layers see them."""
     graph = draft.graph
     stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -62,7 +62,7 @@ def fold_transposes(draft: Draft) -> None:
     editing.drop_unread_weights(graph)
 
 
-def layers_of(graph: onnx.GraphProto, quantizes_results: bool) -> list[Layer]:
+def layers_of(graph: onnx.GraphProto, quantizes_results: bool) -> list[WeightedLayer]:
     """List the layers that can be quantized.
 
     TensorRT works out a convolution's output type itself. ONNX Runtime has an int8 kernel only if it is quantized.
@@ -86,18 +86,18 @@ def layers_of(graph: onnx.GraphProto, quantizes_results: bool) -> list[Layer]:
             # What a ReLU will drop needs no levels.
             result = after[0].output[0] if [each.op_type for each in after] == ["Relu"] else node.output[0]
         name = text.clean(node.name or node.output[0])
-        layers.append(Layer(name, position, node.input[0], weight.name, axis, result))
+        layers.append(WeightedLayer(name, position, node.input[0], weight.name, axis, result))
     return layers
 
 
-def switch_name(layer: Layer) -> str:
+def switch_name(layer: WeightedLayer) -> str:
     return f"haoline_int8_{layer.position}"
 
 
 class Quantizer:
     """Weights use 7 bits unless they are for TensorRT, since x86 CPUs without VNNI saturate on 8-bit products."""
 
-    def __init__(self, draft: Draft, thresholds: Mapping[str, float], is_for_tensorrt: bool) -> None:
+    def __init__(self, draft: WorkingCopy, thresholds: Mapping[str, float], is_for_tensorrt: bool) -> None:
         self.draft = draft
         self.thresholds = thresholds
         self.is_for_tensorrt = is_for_tensorrt
@@ -105,11 +105,11 @@ class Quantizer:
         self._stored = {tensor.name: tensor for tensor in draft.graph.initializer}
         self._weights: dict[tuple[str, int], dict[str, TensorProto]] = {}
 
-    def quantized(self, layers: Collection[Layer]) -> onnx.ModelProto:
+    def quantized(self, layers: Collection[WeightedLayer]) -> onnx.ModelProto:
         """Make a copy of the draft's model, with these layers quantized."""
         model = self.draft.copy()
         graph = model.graph
-        writer = editing.Writer(graph, editing.Names(graph))
+        writer = editing.NodeWriter(graph, editing.Names(graph))
         chosen = {layer.position: layer for layer in layers}
         rounded: dict[str, str] = {}
         weights: dict[tuple[str, int], str] = {}
@@ -118,7 +118,8 @@ class Quantizer:
             if layer is None:
                 writer.nodes.append(node)
                 continue
-            if layer.activation not in rounded:
+            # TensorRT does best with one pair for all readers, and ONNX Runtime fuses only a pair that has one.
+            if layer.activation not in rounded or not self.is_for_tensorrt:
                 rounded[layer.activation] = self._rounded(writer, layer.activation, layer.activation)
             if (layer.weight, layer.axis) not in weights:
                 weights[layer.weight, layer.axis] = self._dequantized(writer, layer)
@@ -132,13 +133,13 @@ class Quantizer:
         editing.drop_unread_weights(graph)
         return model
 
-    def _rounded(self, writer: editing.Writer, tensor: str, range_of: str, output: str = "") -> str:
+    def _rounded(self, writer: editing.NodeWriter, tensor: str, range_of: str, output: str = "") -> str:
         scale = np.float32(max(self.thresholds[range_of] / LEVELS, _SMALLEST_SCALE))
         given = [writer.constant(scale, f"{tensor}_scale"), writer.constant(np.int8(0), f"{tensor}_zero_point")]
         levels = writer.add("QuantizeLinear", [tensor, *given], f"{tensor}_int8")
         return writer.add("DequantizeLinear", [levels, *given], f"{tensor}_rounded", output=output)
 
-    def _parts(self, layer: Layer) -> dict[str, TensorProto]:
+    def _parts(self, layer: WeightedLayer) -> dict[str, TensorProto]:
         """A weight in int8, and the scale and zero point of each channel."""
         values = np.require(self.draft.values(self._stored[layer.weight]), requirements="W")
         others = tuple(axis for axis in range(values.ndim) if axis != layer.axis)
@@ -151,7 +152,7 @@ class Quantizer:
         parts = {"int8": levels, "scale": scales.reshape(-1), "zero_point": np.zeros(scales.size, np.int8)}
         return {part: self.draft.tensor(part, each) for part, each in parts.items()}
 
-    def _dequantized(self, writer: editing.Writer, layer: Layer) -> str:
+    def _dequantized(self, writer: editing.NodeWriter, layer: WeightedLayer) -> str:
         key = (layer.weight, layer.axis)
         if key not in self._weights:
             self._weights[key] = self._parts(layer)
@@ -161,14 +162,14 @@ class Quantizer:
             inputs.append(writer.store(tensor))
         return writer.add("DequantizeLinear", inputs, f"{layer.weight}_rounded", axis=layer.axis)
 
-    def switchable(self, layers: Collection[Layer]) -> onnx.ModelProto:
+    def switchable(self, layers: Collection[WeightedLayer]) -> onnx.ModelProto:
         """Make a model in which an input, `switch_name(layer)`, says whether each layer is quantized.
 
         One session then tries any choice of layers, where building each choice would load the weights every time.
         """
         model = self.draft.copy()
         graph = model.graph
-        writer = editing.Writer(graph, editing.Names(graph))
+        writer = editing.NodeWriter(graph, editing.Names(graph))
         chosen = {layer.position: layer for layer in layers}
         for position, node in enumerate(list(graph.node)):
             if position in chosen:
@@ -179,10 +180,10 @@ class Quantizer:
         graph.input.extend(helper.make_tensor_value_info(switch_name(each), TensorProto.BOOL, []) for each in layers)
         return model
 
-    def _switched(self, writer: editing.Writer, node: onnx.NodeProto, layer: Layer) -> None:
+    def _switched(self, writer: editing.NodeWriter, node: onnx.NodeProto, layer: WeightedLayer) -> None:
         branches = {}
         for label in ("then_branch", "else_branch"):
-            inner = editing.Writer(writer.graph, writer.names)  # its constants go in the main graph
+            inner = editing.NodeWriter(writer.graph, writer.names)  # its constants go in the main graph
             copy = onnx.NodeProto.FromString(node.SerializeToString())
             result = copy.output[0] = writer.names.new(node.output[0])
             if label == "then_branch":

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from haoline_analysis.compare.values import Array
 from haoline_analysis.formats.onnx.judge.runnable import Runnable, Values
 from haoline_analysis.formats.onnx.rewrite import editing
-from haoline_analysis.formats.onnx.rewrite.draft import Draft
+from haoline_analysis.formats.onnx.rewrite.draft import WorkingCopy
 
 LEVELS = 127  # on each side of zero
 
@@ -22,7 +22,7 @@ _CLIPS_TRIED = 96  # bins below the largest value, which is a factor of 8
 _CHUNK = 2**20
 
 
-def thresholds(draft: Draft, tensors: Collection[str], samples: Iterable[Values]) -> dict[str, float]:
+def thresholds(draft: WorkingCopy, tensors: Collection[str], samples: Iterable[Values]) -> dict[str, float]:
     """Give each tensor the magnitude at which clipping and rounding to int8 together lose the least."""
     counts = {name: np.zeros(_FINITE_BINS, np.int64) for name in tensors}
     run = Runnable(draft.snapshot("ranges"), "model").opened(tensors, is_optimized=False)
@@ -52,11 +52,11 @@ def _best_clip(counts: Array) -> float:
     return float(clips[(errors @ counts[used]).argmin(), 0])
 
 
-def peaks(draft: Draft, samples: Iterable[Values]) -> dict[str, float]:
+def peaks(draft: WorkingCopy, samples: Iterable[Values]) -> dict[str, float]:
     """Give the largest magnitude of each float tensor of the main graph. Only that figure leaves the runtime."""
     model = draft.copy()
     types = editing.element_types(model)
-    writer = editing.Writer(model.graph, editing.Names(model.graph))
+    writer = editing.NodeWriter(model.graph, editing.Names(model.graph))
     probes = {}
     for node in list(model.graph.node):
         writer.nodes.append(node)

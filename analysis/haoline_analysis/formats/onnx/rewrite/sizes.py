@@ -9,7 +9,7 @@ import onnx
 
 from haoline_analysis.base import text
 from haoline_analysis.formats.onnx.rewrite import editing
-from haoline_analysis.formats.onnx.rewrite.draft import Draft
+from haoline_analysis.formats.onnx.rewrite.draft import WorkingCopy
 
 Shapes = Mapping[str, Sequence[int | None] | None]  # by tensor
 
@@ -21,7 +21,7 @@ _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Where")
 _EXPAND_OPSET = 8
 
 
-def pin(draft: Draft, shapes: Shapes) -> None:
+def pin(draft: WorkingCopy, shapes: Shapes) -> None:
     """Declare the shapes of the inputs and outputs, as far as they are known."""
     for port in (*draft.graph.input, *draft.graph.output):
         dims = shapes.get(text.clean(port.name))
@@ -30,7 +30,7 @@ def pin(draft: Draft, shapes: Shapes) -> None:
     editing.forget_shapes(draft.graph)
 
 
-def pin_batch(draft: Draft, positions: Mapping[str, int], batch: int | str) -> None:
+def pin_batch(draft: WorkingCopy, positions: Mapping[str, int], batch: int | str) -> None:
     """Set the batch dimension of the inputs, which lies at these positions."""
     for port in draft.graph.input:
         if (position := positions.get(text.clean(port.name))) is not None:
@@ -51,13 +51,13 @@ def _set(port: onnx.ValueInfoProto, axis: int, size: int | str) -> None:
 class BatchOpener:
     """Opens a fixed batch. `old` and `new` hold the shapes at the file's batch, and as if exported at a larger one."""
 
-    def __init__(self, draft: Draft, positions: Mapping[str, int], batch: int, old: Shapes, new: Shapes) -> None:
+    def __init__(self, draft: WorkingCopy, positions: Mapping[str, int], batch: int, old: Shapes, new: Shapes) -> None:
         self.draft = draft
         self.positions = positions
         self.batch = batch
         self.old = old
         self.new = new
-        self.writer = editing.Writer(draft.graph, editing.Names(draft.graph))
+        self.writer = editing.NodeWriter(draft.graph, editing.Names(draft.graph))
         self.stored = {tensor.name: tensor for tensor in draft.graph.initializer}
         self.producers = {name: node for node in draft.graph.node for name in node.output}
         self.following = {port.name for port in draft.graph.input}  # the tensors that an input's shape can reach

@@ -12,7 +12,7 @@ from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.onnx import lean
 from haoline_analysis.formats.onnx.rewrite import editing
-from haoline_analysis.formats.onnx.rewrite.draft import Draft
+from haoline_analysis.formats.onnx.rewrite.draft import WorkingCopy
 from haoline_analysis.formats.onnx.values import DTYPES
 
 Declared = tuple[str | None, Sequence[int | str | None] | None]  # a tensor's type and shape
@@ -25,7 +25,7 @@ _FOLDING_NOTHING = ("MatMul", "Gather")
 _CODES = {name: code for code, name in DTYPES.items()}
 
 
-def simplify(draft: Draft, advance: Callable[[float], object]) -> None:
+def simplify(draft: WorkingCopy, advance: Callable[[float], object]) -> None:
     """Run onnxslim. It copies the weights several times over, so each round shows it only a share of them."""
     editing.prune(draft.graph)
     _bypass_identities(draft.graph)
@@ -62,7 +62,7 @@ def _rounds(graph: onnx.GraphProto) -> Iterator[set[str]]:
     yield shown
 
 
-def _slimmed(draft: Draft, shown: Collection[str]) -> onnx.ModelProto:
+def _slimmed(draft: WorkingCopy, shown: Collection[str]) -> onnx.ModelProto:
     import onnxslim
 
     model = draft.copy()
@@ -94,7 +94,7 @@ def _keep_header(old: onnx.ModelProto, new: onnx.ModelProto) -> None:
     new.ir_version = max(old.ir_version, helper.find_min_ir_version_for(new.opset_import, ignore_unknown=True))
 
 
-def upgrade(draft: Draft, opset: int) -> None:
+def upgrade(draft: WorkingCopy, opset: int) -> None:
     """Move to a newer opset, with ONNX's own converter."""
     if opset > onnx.defs.onnx_opset_version():
         raise HaolineError(f"the installed onnx knows opsets up to {onnx.defs.onnx_opset_version()}. Lower --opset")
@@ -107,7 +107,7 @@ def upgrade(draft: Draft, opset: int) -> None:
     draft.adopt(converted)
 
 
-def cut(draft: Draft, inputs: Mapping[str, Declared], outputs: Mapping[str, Declared]) -> list[str]:
+def cut(draft: WorkingCopy, inputs: Mapping[str, Declared], outputs: Mapping[str, Declared]) -> list[str]:
     """Keep what lies between some tensors, and list the old inputs that it still needs.
 
     With no `outputs` it ends at those of the model's own that the new inputs reach.
