@@ -370,6 +370,7 @@ class Graph:
     gpus: int = 1  # that it was built to be split across
     rules: Sequence[Callable[[Report], Iterable[Finding]]] = ()  # the risks that only this format has
     is_runnable: bool = True  # false for a description of a model, such as a layer file or a log
+    served_batch: int | None = None  # the largest that a server's configuration will form
     alias: str = ""  # a better name than the path's own
     properties: Mapping[str, str] = field(default_factory=dict)  # its author's own words: shown, never relied on
     language: LanguageModel | None = None

@@ -126,7 +126,8 @@ class Model:
 
     def name_of(self, index: int) -> str:
         """Name a node for a sentence: as the file does, but briefly where that name joins many."""
-        return self.graph.nodes[index].label or self.full_name_of(index)
+        # TensorFlow's converters join the names of fused ops with semicolons, the result's own first.
+        return self.graph.nodes[index].label or self.full_name_of(index).partition(";")[0] or self.tree.labels[index]
 
     def full_name_of(self, index: int) -> str:
         """Name a node exactly as the file does, if it does."""

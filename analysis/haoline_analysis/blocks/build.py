@@ -68,9 +68,9 @@ class _TreeBuilder:
         if node.label:
             # The tree already shows the scope.
             return re.sub(f"/?{re.escape('/'.join(node.scope))}/", "", node.label) if node.scope else node.label
-        name = node.name
-        if node.scope and name.count("/") >= len(node.scope) and " " not in name:
-            name = name.partition(";")[0].rpartition("/")[2]
+        name = node.name.partition(";")[0]
+        if node.scope and node.name.count("/") >= len(node.scope) and " " not in node.name:
+            name = name.rpartition("/")[2]
         return name or f"{node.op} #{index}"
 
     def _neighbours(self) -> tuple[list[int], list[int]]:

@@ -14,7 +14,7 @@ from haoline_analysis.compare.comparison import Comparison
 from haoline_analysis.exports import outline
 from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.roofline import roofline
-from haoline_analysis.planning.sweeps import plan
+from haoline_analysis.planning.sweeps import size_sweeps
 from haoline_analysis.report import Report
 
 _MOST_BARS = 10
@@ -91,12 +91,8 @@ def as_analysed(report: Report) -> Iterator[Chart]:
 
 
 def _of_sweeps(report: Report) -> Iterator[Chart]:
-    swept = plan(report)
-    for name, axis, sweep in (
-        ("batch", Axis.BATCH, swept.batches),
-        ("sequence", Axis.SEQUENCE, swept.sequences),
-        ("height", Axis.HEIGHT, swept.resolutions),
-    ):
+    for axis, sweep in size_sweeps(report).items():
+        name = str(axis)
         line = [(float(p.sizes[axis]), p.throughput) for p in sweep if p.throughput and p.usable]
         if len(line) > 1:
             title = f"Throughput by {name}, estimated"

@@ -14,8 +14,6 @@ from haoline_analysis.planning import trtexec
 from haoline_analysis.report import Report, Severity
 from haoline_analysis.structure.stretching import own_shapes
 
-SERVED_BATCH = "largest served batch"  # a key of Graph.metadata, for a model that a server batches
-
 _NARROW_FLOATS = ("fp16", "bf16")
 _QUANTIZED = ("int8", "fp8", "int4", "fp4")
 _STOPS_A_BUILD = ("tensorrt-unsupported", "tensorrt-restriction", "tensorrt-gpu", "onnxruntime-ops", "custom-op")
@@ -86,7 +84,7 @@ class _Draft:
         self.remarks: list[str] = []
         self.own = report.model.once(_own_types)
         self.findings = {finding.id: finding for finding in report.unsettled}
-        self.served_batch = int(report.model.original.graph.metadata.get(SERVED_BATCH, 0))
+        self.served_batch = report.model.original.graph.served_batch or 0
         self.chooses_types = trtexec.obeys(self.release, "--fp16")
 
     def add_blockers(self) -> None:

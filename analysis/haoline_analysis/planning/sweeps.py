@@ -123,6 +123,16 @@ def plan(
     )
 
 
+def size_sweeps(report: Report) -> dict[Axis, Sequence[Point]]:
+    """Sweep a report's sizes on its own device alone."""
+    planner = _Planner(report, lambda: None)
+    return {
+        Axis.BATCH: planner.batch_sweep(planner.largest(Axis.BATCH, LARGEST_BATCH)),
+        Axis.SEQUENCE: planner.sequence_sweep(),
+        Axis.HEIGHT: planner.resolution_sweep(),
+    }
+
+
 def _meets(point: Point, demand: Demand) -> bool:
     """Whether one device, running flat out, meets both targets."""
     if point.service:

@@ -16,7 +16,6 @@ from haoline_analysis.formats.triton.checks import Aspect, Disagreement
 from haoline_analysis.formats.triton.config import TritonConfig, read_config
 from haoline_analysis.graph import Graph
 from haoline_analysis.hardware.tensorrt import reads_in_tensorrt
-from haoline_analysis.planning.building import SERVED_BATCH
 
 # By backend or platform.
 _FILE_NAMES = {
@@ -85,12 +84,9 @@ def read(path: Path, options: Options) -> Graph:
                 "The tensors of config.pbtxt are checked only for ONNX models and engines, so not for this one.",
             )
         )
-    metadata = dict(graph.metadata)
-    if config.max_batch_size > 0:
-        metadata[SERVED_BATCH] = str(config.max_batch_size)
     return replace(
         graph,
-        metadata=metadata,
+        served_batch=config.max_batch_size if config.max_batch_size > 0 else None,
         alias=text.clean(name),
         rules=[*graph.rules, checks.ConfigRisks(found)],
         notes=[*notes, *graph.notes],
