@@ -88,7 +88,7 @@ def build_decoder(family: ModelFamily, config: Config, store: Store, use: Use) -
     scoring = sketch.at(biased=["score"] if "Token" in use.architecture else [])
     if scoring.store.has_table and not scoring.has("score"):
         scoring = scoring.at(names={"score": "classifier"})
-    return Built(sketch, {"logits": scoring.linear("score", x, sketch.width, config.labels, WeightRole.ROUTER)})
+    return Built(sketch, {"logits": scoring.linear("score", x, sketch.width, config.labels, role=None)})
 
 
 def _add_layer_inputs(sketch: Sketch, ids: int, x: int, vocabulary: int, sizes: list[int]) -> None:

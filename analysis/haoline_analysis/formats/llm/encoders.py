@@ -132,12 +132,12 @@ def _outputs(sketch: Sketch, config: Config, task: str, x: int) -> dict[str, int
     if task == "SequenceClassification":
         single, x = first_token(sketch, x)
         x = _dense(single, "summary", "summary_norm", x)
-        return {"logits": single.linear("classifier", x, width, config.labels, WeightRole.HEAD)}
+        return {"logits": single.linear("classifier", x, width, config.labels, role=None)}
     if task:
         if sketch.has("token_transform"):
             x = _dense(sketch, "token_transform", "transform_norm", x)
         slot = "answers" if task == "QuestionAnswering" else "token_classifier"
-        return {"logits": sketch.linear(slot, x, width, config.labels, WeightRole.HEAD)}
+        return {"logits": sketch.linear(slot, x, width, config.labels, role=None)}
     if not sketch.has("pooler"):
         return {"last_hidden_state": x}
     single, first = first_token(sketch, x)
@@ -155,4 +155,4 @@ def _words(sketch: Sketch, config: Config, x: int) -> int:
 def _next_sentence(sketch: Sketch, x: int) -> dict[str, int]:
     single, first = first_token(replace(sketch, biased=[*sketch.biased, "next_sentence"]), x)
     pooled = _dense(single, "pooler", "", first)
-    return {"seq_relationship_logits": single.linear("next_sentence", pooled, sketch.width, 2, WeightRole.HEAD)}
+    return {"seq_relationship_logits": single.linear("next_sentence", pooled, sketch.width, 2, role=None)}

@@ -153,7 +153,7 @@ def build_bart(config: Config, store: Store) -> Built:
         return _finish(sketch, config, layers, x, longest)
     single, last = first_token(sketch.at(prefix=""), x)
     last = single.activate("classification_head.act", single.linear("summary", last, sketch.width, sketch.width))
-    return Built(sketch, {"logits": single.linear("classifier", last, sketch.width, config.labels, WeightRole.HEAD)})
+    return Built(sketch, {"logits": single.linear("classifier", last, sketch.width, config.labels, role=None)})
 
 
 def _whisper_encoder(sketch: Sketch, config: Config) -> int:

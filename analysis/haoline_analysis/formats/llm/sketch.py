@@ -96,7 +96,9 @@ class Sketch:
     def product(self, path: str, operands: Sequence[int], inputs: int, outputs: int) -> int:
         return self.op(path, "Linear", Kind.MATMUL, operands, outputs, roles=_PRODUCT, facts=NodeFacts(inner=inputs))
 
-    def linear(self, slot: str, x: int, inputs: int, outputs: int, role: WeightRole = WeightRole.PROJECTION) -> int:
+    def linear(
+        self, slot: str, x: int, inputs: int, outputs: int, role: WeightRole | None = WeightRole.PROJECTION
+    ) -> int:
         path = self.path(slot)
         return self.product(path, [x, *self.weights(slot, (outputs, inputs), role)], inputs, outputs)
 

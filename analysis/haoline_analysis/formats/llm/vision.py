@@ -77,9 +77,7 @@ def build_vit(config: Config, store: Store) -> Built:
     x = sketch.norm("final_norm", x)
     if config.architecture.endswith("Classification"):
         single, first = first_token(sketch, x)
-        return Built(
-            sketch, {"logits": single.linear("classifier", first, sketch.width, config.labels, WeightRole.HEAD)}
-        )
+        return Built(sketch, {"logits": single.linear("classifier", first, sketch.width, config.labels, role=None)})
     if not sketch.has("pooler"):
         return Built(sketch, {"last_hidden_state": x})
     single, first = first_token(sketch, x)
