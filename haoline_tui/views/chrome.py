@@ -127,7 +127,7 @@ def _served(report: Report, pinned: Report | None) -> list[Line]:
     """What a server's users would see, from the fullest wording to the briefest."""
     speed = gauges.served_speed(report)
     if speed is None:
-        return [[("No speed, since it does not fit", DIM)], [("No speed", DIM)]]
+        return [[("Est. ", DIM), (words, PLAIN)] for words in ("no speed, since it does not fit", "no speed")]
     before = pinned and gauges.served_speed(pinned)
     each = " each" if speed.users > 1 else ""
     rate = [("Est. ", DIM), (f"{text.rate(speed.per_user)} tokens/s{each}", BOLD)]

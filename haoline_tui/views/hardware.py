@@ -20,8 +20,7 @@ _SERVED_WIDTHS = (10, 7, 8, 10, 6)
 
 
 def _memory(estimate: Estimate, width: int) -> Page:
-    is_split = estimate.service is not None and estimate.service.setup.layout.gpus > 1
-    page: Page = [[], look.heading("Memory on each GPU" if is_split else "Memory", width, "estimated")]
+    page: Page = [[], look.heading("Memory on each GPU" if estimate.gpus > 1 else "Memory", width, "estimated")]
     needed = outline.memory(estimate)
     if estimate.usable_bytes:
         needed += " usable"
@@ -69,7 +68,7 @@ def estimate_page(report: Report, plan: Sizing | None, pinned: Report | None, wi
     estimate = report.estimate
     rows = [row for row in outline.estimate_facts(report) if not row[0].startswith("Memory")]
     rows += outline.measured_facts(report)
-    if shares := estimate.flops_by_type():
+    if not estimate.picks_own_types and (shares := estimate.flops_by_type()):
         rows.append(("Products", ", ".join(f"{text.percent(share)} {lane}" for lane, share in shares.items())))
     answers = look.facts(plans.answers(plan), width, _LABEL) if plan else [[("Working it out…", DIM)]]
     return [
@@ -78,7 +77,6 @@ def estimate_page(report: Report, plan: Sizing | None, pinned: Report | None, wi
         *(_against(report, pinned, width) if pinned else []),
         *_memory(estimate, width),
         *([[], look.heading("Limits", width), *answers] if answers else []),
-        *serving.command(plan, width),
         *([[], look.heading("Assumptions", width), *assumptions(report, width)] if report.assumptions else []),
     ]
 
@@ -90,7 +88,15 @@ def _name_width(width: int) -> int:
 def _served_header(width: int) -> Line:
     titles = serving.brief(plans.SERVED_COLUMNS)
     cells = "".join(title.rjust(size) for title, size in zip(titles, _SERVED_WIDTHS, strict=True))
-    return [(look.fit("  By tokens/s", width - len(cells)) + cells, DIM)]
+    return [
+        (
+            look.fit(
+                "  Tokens/s (* uncalibrated)" if width - len(cells) > 27 else "  *uncalibrated", width - len(cells)
+            )
+            + cells,
+            DIM,
+        )
+    ]
 
 
 def device_header(report: Report, pinned: bool, width: int) -> Line:

@@ -23,17 +23,12 @@ def answer(plan: Sizing | None, width: int) -> Page:
     if plan is None or plan.goal is None:
         return [title, [("Working it out…", DIM)], []]
     asked = look.prose(fleets.question(plan.goal), width, DIM)
-    return [title, *asked, *look.facts(fleets.answers(plan), width, _LABEL), []]
-
-
-def command(plan: Sizing | None, width: int) -> Page:
-    """Show the command that starts the server."""
-    if plan is None or plan.to_launch is None:
-        return []
-    section = fleets.command_section(plan, plan.to_launch)
-    remarks = [line for remark, _ in section.items for line in look.prose(remark, width, DIM)]
-    where = look.prose(f"{section.detail}; y copies it with the plan", width, DIM)
-    return [[], look.heading("Serve", width), *where, *look.prose(section.command, width), *remarks]
+    hint = (
+        look.prose("enter on a row moves the sliders there; ! then gives the command", width, DIM)
+        if plan.fleets
+        else []
+    )
+    return [title, *asked, *look.facts(fleets.answers(plan), width, _LABEL), *hint, []]
 
 
 def brief(titles: Sequence[str]) -> list[str]:

@@ -81,8 +81,10 @@ def _setup(row: dict[str, str]) -> Setup:
     return service.setup
 
 
-def timed_rows() -> Iterator[Timed]:
+def timed_rows(use: str | None = None) -> Iterator[Timed]:
     for row in _table("speed.csv"):
+        if use not in (None, row["use"]):
+            continue
         setup = _setup(row)
         value = float(row["value"])
         field, measured_ms = {

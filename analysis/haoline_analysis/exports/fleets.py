@@ -11,6 +11,7 @@ from haoline_analysis.hardware.serving.service import Service
 from haoline_analysis.planning.launching import launch_command
 from haoline_analysis.planning.serving import Fleet, Goal
 from haoline_analysis.planning.sweeps import Sizing
+from haoline_analysis.report import Report
 
 _SHOWN = 12
 
@@ -98,12 +99,12 @@ def sections(plan: Sizing, goal: Goal) -> list[Section]:
     ]
 
 
-def command_section(plan: Sizing, service: Service) -> Section:
+def command_section(report: Report, service: Service) -> Section:
     """Lay out the command that starts one server, after what to know before running it."""
     setup = service.setup
-    launch = launch_command(plan.report, service)
+    launch = launch_command(report, service)
     where = f"{setup.layout.gpus} × {setup.device.name}, for {text.plural(setup.users, 'user')}"
-    title = RUNTIME_NAMED[plan.report.estimate.runtime].title
+    title = RUNTIME_NAMED[report.estimate.runtime].title
     return Section(
         "Serve", f"with {title} on {where}", items=[(each, ()) for each in launch.remarks], command=launch.line
     )

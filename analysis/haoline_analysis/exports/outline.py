@@ -154,8 +154,7 @@ def scenario_parts(report: Report) -> list[str]:
 
 def devices(estimate: Estimate) -> str:
     """Name the device, with how many of it there are."""
-    gpus = estimate.service.setup.layout.gpus if estimate.service else 1
-    return f"{gpus} × {estimate.device.name}" if gpus > 1 else estimate.device.name
+    return f"{estimate.gpus} × {estimate.device.name}" if estimate.gpus > 1 else estimate.device.name
 
 
 def scenario_line(report: Report) -> str:
@@ -198,7 +197,7 @@ def memory_parts(estimate: Estimate) -> Facts:
 
 
 def generation_facts(report: Report) -> Facts:
-    return serving.facts(report.generation) if report.generation else []
+    return serving.facts(report.generation, report.estimate.gpus) if report.generation else []
 
 
 def estimate_facts(report: Report) -> Facts:

@@ -299,7 +299,7 @@ def sections(plan: Sizing) -> list[Section]:
     if plan.command:
         found.append(command_section(plan.command))
     if plan.to_launch:
-        found.append(fleets.command_section(plan, plan.to_launch))
+        found.append(fleets.command_section(report, plan.to_launch))
     return found
 
 

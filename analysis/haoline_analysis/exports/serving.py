@@ -51,12 +51,13 @@ def _speed_facts(speed: Speed) -> Iterator[tuple[str, str]]:
     yield f"All {speed.users:,} users", rate(speed, speed.total)
 
 
-def facts(found: Generation) -> list[tuple[str, str]]:
+def facts(found: Generation, gpus: int) -> list[tuple[str, str]]:
     """List the speeds, and what the cache has room for. A set-up that does not fit has no speed."""
     rows = []
+    where = "on each GPU" if gpus > 1 else "on the GPU"
     if offload := found.offload:
-        sizes = f"{text.size(offload.host_bytes)} on the host, {text.size(offload.memory.total)} on each GPU"
-        rows.append(("On the CPU", f"{on_cpu(offload)}, so as to run at all: {sizes}"))
+        sizes = f"{text.size(offload.host_bytes)} on the host, {text.size(offload.memory.total)} {where}"
+        rows.append(("On the CPU", f"{on_cpu(offload)}: {sizes}"))
     rows += _speed_facts(found.running) if found.running else [("Decode", "none, since it does not fit")]
     rows.append(("KV cache", f"{text.size(found.kv_bytes_per_token)} a token"))
     room = found.room
@@ -65,8 +66,9 @@ def facts(found: Generation) -> list[tuple[str, str]]:
     if not room.bytes:
         return [*rows, ("KV pool", "no memory is left for it")]
     if room.tokens is not None and room.tokens_span:
+        each = f" {where}" if gpus > 1 else ""
         span = "–".join(map(text.count, room.tokens_span))
-        rows.append(("KV pool", f"{room.tokens:,} tokens ({span}), {text.size(room.bytes)} on each GPU"))
+        rows.append(("KV pool", f"{room.tokens:,} tokens ({span}), {text.size(room.bytes)}{each}"))
     rows.append(("Most users", f"{_counted(room.users, room.users_span)}, at {found.held_tokens:,} tokens each"))
     return rows
 

@@ -68,6 +68,16 @@ class Estimate:
         return fastest / spread, self.latency_ms * max(spread, self.plain_build)
 
     @property
+    def picks_own_types(self) -> bool:
+        """Tell whether the runtime picks its own number types, whatever the file's are, as llama.cpp does."""
+        return self.service is not None and not self.service.setup.server.is_paged
+
+    @property
+    def gpus(self) -> int:
+        """Count the devices that one copy of the model is split across."""
+        return self.service.setup.layout.gpus if self.service else 1
+
+    @property
     def throughput(self) -> float | None:
         """Samples a second."""
         return 1000 * (self.batch or 1) / self.latency_ms if self.latency_ms else None
@@ -162,9 +172,10 @@ def _served(model: Model, plain: Estimate, service: Service, scenario: Scenario)
     node_ms *= (speed.all_prompts_ms - last_ms) / (np.nansum(node_ms) or 1)
     node_ms[heads[:1]] = last_ms
     remark = speed.doubt.remark
+    is_paged = service.setup.server.is_paged
     notes = [
         *([Note(About.DEVICE, remark)] if remark else []),
-        *_precision_notes(model, plain.work, plain.device, plain.precision, runtime),
+        *(_precision_notes(model, plain.work, plain.device, plain.precision, runtime) if is_paged else ()),
         *serving_notes(model, service, runtime, scenario),
     ]
     is_complete = stack.is_known and (model.graph.language is not None or plain.complete)

@@ -176,8 +176,10 @@ def _remarks(report: Report, service: Service) -> Iterator[str]:
         yield f"Give the path of a checkpoint that is quantized to {scheme}: {runtime.title} reads the scheme from it."
     if runtime is LLAMA_CPP and scheme not in (None, *GGUF_MIXES):
         yield f"GGUF has no {scheme}. Choose the nearest with --quantization, such as q8_0 or q4_k_m."
+    if not (service.fits or service.offload):
+        yield "It does not fit as it stands, so expect it to fail or to keep users waiting."
     if not _is_sized(report):
-        yield f"The plan is for requests of only {service.setup.context:,} tokens. Give yours with --sequence."
+        yield f"The estimate is for requests of only {service.setup.context:,} tokens. Give yours with --sequence."
     if service.setup.kv_type == "int8" and graph.engine is None:
         yield "An int8 cache needs a checkpoint that was calibrated for it."
     if graph.language and graph.language.context and _length(report, service) > graph.language.context:

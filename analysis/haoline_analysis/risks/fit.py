@@ -48,6 +48,8 @@ def missing_precision(report: Report) -> Iterator[Finding]:
     estimate = report.estimate
     if report.model.graph.engine and report.scenario.hardware is None:
         return  # it ran on the GPU that built it, whichever that was
+    if estimate.picks_own_types:
+        return
     for asked, used in missing_types(report.model, estimate.device, estimate.precision, estimate.runtime).items():
         narrower = used == "int8" or (asked, used) == ("bf16", "fp16")
         effect = "which has a smaller range and needs its accuracy checked" if narrower else "at that type's speed"

@@ -87,6 +87,8 @@ def doubt_about(setup: Setup) -> Doubt:
         return unvalidated("Tensor parallelism over PCIe is uncalibrated: only NVLink was measured.")
     if backend != PAGED and setup.users > 1:
         return unvalidated("llama.cpp with several users is uncalibrated: few such runs were measured.")
+    if setup.stack.is_latent or setup.stack.whole.state_bytes:
+        return unvalidated("Latent attention and recurrent layers are uncalibrated: no model with them was measured.")
     fit = fitted_serving()["backends"][backend]
     decode = fit["spread"]["decode"]
     prefill = fit["spread"]["prefill"]

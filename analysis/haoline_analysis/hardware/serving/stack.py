@@ -98,6 +98,7 @@ class Stack:
     vocabulary: int
     heads: int
     kv_heads: int
+    is_latent: bool  # it caches one narrow latent for all heads
     is_known: bool  # false if some weight's size is not
 
     @cached_property
@@ -210,5 +211,6 @@ def stack_of(model: Model, precision: str | None, halves_fp32: bool) -> Stack | 
         vocabulary=sorter.vocabulary,
         heads=math.gcd(*(attention.heads or 0 for attention in attentions)),
         kv_heads=min((layer.cache.shards for layer in decoder.layers), default=1),
+        is_latent=bool(language and language.latent_attention),
         is_known=not any(map(math.isnan, sizes)),
     )
