@@ -121,7 +121,7 @@ def variable(key: str) -> str:
 
 def shown(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if value > 1 else f"{100 * value:g}%"
+        return f"{value:,.0f}" if value >= 1 else f"{100 * value:g}%"
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     if isinstance(value, bool):
