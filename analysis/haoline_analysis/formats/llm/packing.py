@@ -12,11 +12,14 @@ from haoline_analysis.formats.table import Table
 from haoline_analysis.graph import Weight
 
 _FLOATS = ("fp64", "fp32", "fp16", "bf16")
-# The tensor that holds the values, by the end of its name: under any of these, or as a plain `weight` of a narrow type.
-_PACKED_NAMES = ("qweight", "weight_packed", "W_q", "codes", "q_weight", "trellis", "Qidxs", "B")
+# What tools call the tensor that holds a module's values. It is quantized if its type is not a float's.
+_VALUE_NAMES = ("qweight", "weight_packed", "W_q", "codes", "q_weight", "trellis", "Qidxs", "B", "blocks", "weight", "")
 _STACKED = re.compile(r"(.*_proj)_(blocks|scales?|scale_inv|weight_scale(?:_2)?|input_scale)$")
 _CACHE_SCALE = re.compile(r"\.[kv]_proj\.([kv]_scale)$")
-_BUFFERS = re.compile(r"(inv_freq|masked_bias|position_ids|\.(k|v|q|kv|prob)_scale|\.(input|output)_(min|max))$")
+_BUFFERS = (
+    *("inv_freq", "masked_bias", "position_ids", ".k_scale", ".v_scale", ".q_scale", ".kv_scale", ".prob_scale"),
+    *(".input_min", ".input_max", ".output_min", ".output_max"),
+)
 
 
 class Tensors(NamedTuple):
@@ -26,7 +29,7 @@ class Tensors(NamedTuple):
 
 def _is_buffer(name: str, weight: Weight) -> bool:
     is_mask = len(weight.shape) == 4 and name.endswith(".bias")  # GPT-2 stores its causal mask
-    return is_mask or weight.dtype in ("int64", "bool") or bool(_BUFFERS.search(name))
+    return is_mask or weight.dtype in ("int64", "bool") or name.endswith(_BUFFERS)
 
 
 def _module_and_member(name: str) -> tuple[str, str]:
@@ -44,8 +47,8 @@ def _module_and_member(name: str) -> tuple[str, str]:
 
 def _values_of(members: Mapping[str, Weight]) -> str | None:
     """Name the member that holds a module's quantized values, if it has any."""
-    for member in (*_PACKED_NAMES, "blocks", "weight", ""):
-        if member in members and (members[member].dtype not in _FLOATS or "weight.absmax" in members):
+    for member in filter(members.__contains__, _VALUE_NAMES):
+        if members[member].dtype not in _FLOATS or "weight.absmax" in members:
             return None if members[member].dtype in ("int64", "bool") else member
     return None
 
@@ -73,26 +76,27 @@ def _unpack(module: str, member: str, members: Mapping[str, Weight], stated: Qua
 def unpacked(table: Table, stated: Quantization) -> Tensors:
     """Give each quantized weight one entry, `.weight`, with its true count and all the bytes that are spent on it."""
     modules: dict[str, dict[str, Weight]] = {}
-    found: dict[str, Weight] = {}
+    names: dict[str, list[str]] = {}
     for name, weight in table.items():
         if name.endswith("_scale"):
             name = _CACHE_SCALE.sub(r".\1", name)
-        found[name] = replace(weight, parameters=0) if _is_buffer(name, weight) else weight
         module, member = _module_and_member(name)
-        modules.setdefault(module, {})[member] = found[name]
-    if all(weight.dtype in _FLOATS for weight in found.values()) and not stated.rules:
-        return Tensors(found)
-    packed = {module: _values_of(members) for module, members in modules.items()}
+        if module not in modules:
+            modules[module] = {}
+            names[module] = []
+        modules[module][member] = replace(weight, parameters=0) if _is_buffer(name, weight) else weight
+        names[module].append(name)
     joined: dict[str, Weight] = {}
     uncounted = set()
-    for name, weight in found.items():
-        module, member = _module_and_member(name)
-        if packed[module] is None or member == "bias":
-            joined[name] = weight
-        elif member == packed[module]:
+    for module, members in modules.items():
+        values = _values_of(members)
+        for name, (member, weight) in zip(names[module], members.items(), strict=False):
+            if values is None or member == "bias":
+                joined[name] = weight
+        if values is not None:
             whole = f"{module}.weight".removeprefix(".")
-            kind = _unpack(module, member, modules[module], stated)
-            joined[whole] = _whole(weight, modules[module], kind)
+            kind = _unpack(module, values, members, stated)
+            joined[whole] = _whole(members[values], members, kind)
             if kind is None:
                 uncounted.add(whole)
     return Tensors(joined, frozenset(uncounted))

@@ -14,7 +14,7 @@ from haoline_analysis.base.errors import FileError
 from haoline_analysis.formats.builder import stored_bytes
 from haoline_analysis.formats.llm.sources import Source, read_head
 from haoline_analysis.formats.options import Options
-from haoline_analysis.graph import Graph, Location, Weight
+from haoline_analysis.graph import Graph, Location, Shape, Weight
 
 _LONGEST_HEADER = 100 * 2**20
 _FIRST_READ = 2**16  # holds most headers, which saves a remote file a second request
@@ -32,10 +32,19 @@ def read(path: Path, options: Options) -> Graph:
     return hub.read(path, options)
 
 
-@functools.lru_cache(64)
 def _dtype(code: str) -> str:
     integer = {"I": "int", "U": "uint"}.get(code[0])
     return _DTYPES.get(code) or (integer + code[1:] if integer else "fp" + code[1])
+
+
+@functools.lru_cache(1024, typed=True)  # a large model has a hundred thousand tensors, of a few dozen shapes
+def _described(code: str, *sizes: int) -> tuple[str, Shape, int, int]:
+    """Give a tensor's type, shape, elements and bytes."""
+    shape = tuple(map(operator.index, sizes))
+    limits.check_rank(len(shape))
+    if min(shape, default=0) < 0:
+        raise ValueError("a tensor has no valid shape")
+    return _dtype(code), shape, math.prod(shape), stored_bytes(_dtype(code), shape)
 
 
 def read_header(source: Source) -> Header:
@@ -55,12 +64,9 @@ def read_header(source: Source) -> Header:
     table = {}
     for name, entry in header.items():
         start, end = map(operator.index, entry["data_offsets"])
-        shape = tuple(map(operator.index, entry["shape"]))
-        limits.check_rank(len(shape))
-        if not 0 <= start <= end <= size - 8 - length or min(shape, default=0) < 0:
-            raise truncated
-        if stored_bytes(dtype := _dtype(entry["dtype"]), shape) > end - start:
+        dtype, shape, count, least = _described(entry["dtype"], *entry["shape"])
+        if not 0 <= start <= end - least <= end <= size - 8 - length:
             raise truncated
         location = Location(local, 8 + length + start, shape) if local else None
-        table[name] = Weight(dtype, shape, math.prod(shape), end - start, location=location)
+        table[name] = Weight(dtype, shape, count, end - start, location=location)
     return Header(table, metadata if isinstance(metadata, dict) else {})
