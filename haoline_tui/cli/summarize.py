@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,9 @@ from haoline_analysis import HaolineError
 from haoline_analysis.exports.json_text import dumps
 from haoline_analysis.jobs.request import Request
 from haoline_tui.cli import options, output
+
+if TYPE_CHECKING:
+    from haoline_llm.summary import Summary
 
 
 @click.command("summarize")
@@ -40,8 +44,9 @@ def command(
     import asyncio
 
     from haoline_llm import summary as summaries
-    from haoline_llm.digest import build_prompt
+    from haoline_llm.digest import LONGEST_QUESTION
     from haoline_llm.providers import configured_endpoint
+    from haoline_llm.tools.subject import Loaded
     from haoline_llm.topic import Topic
 
     endpoint = configured_endpoint(request.settings)
@@ -51,37 +56,78 @@ def command(
         raise HaolineError("--show-prompt prints only the prompt. Drop the output flags.")
     if endpoint is None and not show_prompt and (topic.question or refresh or is_flag):
         raise HaolineError("--ask, --refresh and --llm-model need an LLM. Name one with --llm or --llm-base-url.")
+    if len(topic.question) > LONGEST_QUESTION:
+        raise HaolineError(f"The question is over {LONGEST_QUESTION:,} characters long. Shorten it.")
     output.check_targets([out_json, out_md], [model, *request.inputs(model)])
     report = request.report(model)
     if show_prompt:
-        output.write(str(build_prompt(report, topic)))
+        output.write(str(summaries.begin(Loaded(report), topic).prompt))
         return
-    shown = ""
-
-    def stream(partial: summaries.Summary) -> None:
-        """Whole lines only, since a mark may still be added to the last one."""
-        nonlocal shown
-        lines = partial.text.rpartition("\n")[0]
-        if sys.stdout.isatty() and not as_json and lines.startswith(shown):
-            output.write(output.encodable(lines[len(shown) :]))
-            shown = lines
-
+    screen = _Stream(is_live=sys.stdout.isatty() and not as_json)
     if endpoint:
-        summary = asyncio.run(summaries.summarize(report, topic, endpoint, refresh, stream))
+        exchange = summaries.begin(Loaded(report), topic)
+        summary = asyncio.run(summaries.summarize(exchange, endpoint, refresh, screen.show))
     else:
         summary = summaries.offline(report, topic)
-    document = {
+    if summary.problem:
+        output.complain(f"{summary.problem} This is the offline summary instead.")
+    output.write(dumps(_document(summary)) if as_json else output.encodable(screen.rest(summary)))
+    output.save(out_json, lambda: dumps(_document(summary)))
+    output.save(out_md, lambda: summaries.model_card(report, summary))
+
+
+class _Stream:
+    """Prints each tool call as it starts, and the answer in whole lines, since the last may still get a mark."""
+
+    def __init__(self, is_live: bool) -> None:
+        self.is_live = is_live
+        self.steps = 0
+        self.shown = ""
+
+    def _new_steps(self, summary: Summary) -> str:
+        lines = "".join(f"> {step}\n" for step in summary.steps[self.steps :])
+        self.steps = max(self.steps, len(summary.steps))
+        if lines and self.shown:  # what came before a call was not the answer
+            self.shown = ""
+            return f"\n{lines}"
+        return lines
+
+    def show(self, partial: Summary) -> None:
+        if not self.is_live:
+            return
+        output.write(output.encodable(self._new_steps(partial)))
+        lines = partial.text.rpartition("\n")[0]
+        if lines.startswith(self.shown):
+            output.write(output.encodable(lines[len(self.shown) :]))
+            self.shown = lines
+
+    def rest(self, summary: Summary) -> str:
+        steps = self._new_steps(summary)
+        body = summary.text[len(self.shown) :] if summary.text.startswith(self.shown) else f"\n\n{summary.text}"
+        offers = "".join(f"\nSuggested, and not done: {suggestion.title}" for suggestion in summary.suggestions)
+        return f"{steps}{body}\n{offers}\n{summary.origin}\n"
+
+
+def _document(summary: Summary) -> dict[str, Any]:
+    calls = [
+        {
+            "name": step.call.name,
+            "arguments": step.call.parsed,
+            "error": step.result.about if step.result.is_error else None,
+            "facts": [{"label": fact.label, "value": fact.value} for fact in step.result.facts],
+        }
+        for step in summary.steps
+        if step.result
+    ]
+    return {
         "schema_version": 1,
         "summary": summary.text,
         "source": "llm" if summary.endpoint else "offline",
         "llm": summary.endpoint and {"provider": summary.endpoint.provider, "model": summary.endpoint.model},
         "cached": summary.cached,
         "unverified_figures": summary.unverified,
+        "cited_figures": summary.cited,
+        "tool_calls": calls,
+        "digest_only": summary.lacks_tools,
         "problem": summary.problem,
     }
-    rest = summary.text[len(shown) :] if summary.text.startswith(shown) else f"\n\n{summary.text}"
-    if summary.problem:
-        output.complain(f"{summary.problem} This is the offline summary instead.")
-    output.write(dumps(document) if as_json else output.encodable(f"{rest}\n\n{summary.origin}\n"))
-    output.save(out_json, lambda: dumps(document))
-    output.save(out_md, lambda: summaries.model_card(report, summary))

@@ -35,6 +35,15 @@ _FIGURE = re.compile(
     re.IGNORECASE,
 )
 _LIST_NUMBER = re.compile(r"[ \t#*]*")
+_WORD_BEFORE = re.compile(r"(?P<word>[A-Za-z][\w.-]*) \Z")
+_SENTENCE_START = re.compile(r"(?:\A|[.:!?|(*#-])[\s*]*\Z")
+# Names that a version or a size follows. At the start of a sentence a capital letter tells nothing.
+_VERSIONED = re.compile(
+    r"(?:\w*llama|qwen|gemma|phi|mi[sx]tral|deepseek|gpt|claude|gemini|granite|olmo|smollm|falcon|yolo|resnet|whisper|"
+    r"diffusion|tensorrt|cuda|cudnn|opset|onnx|pytorch|tensorflow|python|jetpack|rtx|gtx|version)[\d.-]*(?: \d[\d.]*)? \Z",
+    re.IGNORECASE,
+)
+_QUANTITIES = ("batch", "latency", "memory", "throughput", "sequence", "context", "parameters", "flops", "macs", "i")
 _LOOSEST = 0.05  # however coarsely a figure is rounded
 
 
@@ -88,17 +97,48 @@ def mark_unverified(answer: str, source: str, exact: Iterable[tuple[str, float]]
     return marked, marked.count(MARK)
 
 
+def without_repeat(before: str, value: str) -> str:
+    """Drop a figure from the end of some text, if the cited value that follows it starts with that very figure."""
+    stem = before.rstrip(" *(")
+    if stem.endswith(value):
+        return stem.removesuffix(value).rstrip("*")
+    last = next((found for found in _FIGURE.finditer(stem, max(len(stem) - 40, 0)) if found.end() == len(stem)), None)
+    first = _FIGURE.match(value)
+    if last and first and all(_is_known(figure, _figures_in(first[0])) for figure in _figures(last)):
+        return stem[: last.start()].rstrip("*")
+    return before
+
+
+def _is_known(figure: _Figure, known: Known) -> bool:
+    values = [value for kind, value in known if kind == figure.kind]
+    return any(abs(value - ours) <= (figure.slack + 1e-9) * ours for value in values for ours in figure.values)
+
+
+def _is_in_a_name(found: re.Match[str]) -> bool:
+    """As in Llama 3.1 8B, or on a Jetson Orin 64."""
+    if (found["unit"] or "B") not in ("B", "M") or not found["number"]:
+        return False
+    before = found.string[max(found.start() - 60, 0) : found.start()]
+    if found["unit"]:
+        return " " not in found[0] and _VERSIONED.search(before) is not None
+    if _VERSIONED.search(before):
+        return True
+    word = _WORD_BEFORE.search(before)
+    if word is None or not word["word"].isalpha() or word["word"].lower() in _QUANTITIES:
+        return False
+    is_capitalised = word["word"][0].isupper() and not word["word"].isupper()
+    return is_capitalised and not _SENTENCE_START.search(before[: word.start()])
+
+
 @functools.lru_cache(maxsize=1024)
 def _marked(line: str, known: Known) -> str:
     """Cached, since a streamed answer is checked again each time that it grows."""
-
-    @functools.cache
-    def is_known(figure: _Figure) -> bool:
-        values = [value for kind, value in known if kind == figure.kind]
-        return any(abs(value - ours) <= (figure.slack + 1e-9) * ours for value in values for ours in figure.values)
+    is_known = functools.cache(lambda figure: _is_known(figure, known))
 
     def check(found: re.Match[str]) -> str:
         numbering = _LIST_NUMBER.fullmatch(line, 0, found.start()) and line[found.end() : found.end() + 1] in (".", ")")
-        return found[0] if numbering or all(map(is_known, _figures(found))) else found[0] + MARK
+        if numbering or _is_in_a_name(found) or all(map(is_known, _figures(found))):
+            return found[0]
+        return found[0] + MARK
 
     return _FIGURE.sub(check, line)

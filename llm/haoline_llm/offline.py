@@ -1,173 +1,367 @@
-"""A plain-language summary made from the Report alone, with no LLM."""
+"""A plain-language summary made from the Report and its what-ifs, with no LLM."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import dataclasses
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from haoline_analysis import Finding, Report, Severity
+from haoline_analysis import Finding, Report, Scenario, Severity
 from haoline_analysis.base import text
+from haoline_analysis.base.notes import About
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.exports import outline
-from haoline_analysis.graph import PRODUCTS, Axis, Kind
-from haoline_llm.digest import item_facts
+from haoline_analysis.jobs.gains import Aim, Gain, largest_gains, measure, other_devices
+from haoline_llm.tools.structure import item_figures
 from haoline_llm.topic import Topic
 
-_BOUNDS = {
-    "compute": "arithmetic, so a lower precision or a faster device helps most",
-    "memory": "moving data, so smaller weights, fusion or a larger batch help most",
-    "launch": "starting many small kernels, so a larger batch or CUDA graphs help most",
-    "host": "the CPU issuing kernels, so a faster GPU would not help",
-}
-_FAMILIES = {
-    Kind.CONV: "a convolutional network",
-    Kind.RECURRENT: "a recurrent network",
-    Kind.MATMUL: "a dense network",
-}
+_MOST_RISKS = 3
+_MOST_DOUBTS = 4
+_DEEPEST = 3
+_DOMINANT = 0.35  # of its parent's time, for a part to be worth naming
+_DOUBTFUL = (About.SIZES, About.CONTROL_FLOW, About.HIDDEN_WORK, About.MEASUREMENT)
+_LIMITS = {"compute": "arithmetic", "memory": "memory bandwidth", "launch": "kernel launches", "host": "the CPU"}
 
 
-def offline_summary(report: Report, topic: Topic) -> str:
-    """Write the summary of a topic, in simple Markdown."""
+@dataclass(frozen=True)
+class Written:
+    text: str  # simple Markdown
+    links: Sequence[Item | Finding] = ()
+
+
+def offline_summary(report: Report, topic: Topic) -> Written:
+    """Write the summary of a topic."""
     if isinstance(topic.selected, Finding):
         facts = [f"- {label}: {value}" for label, value in outline.finding_facts(report, topic.selected)]
-        return "\n".join([f"{topic.selected.title}. {topic.selected.description}", "", *facts])
+        return Written("\n".join([f"{topic.selected.title}. {topic.selected.description}", "", *facts]))
     if topic.selected is not None:
         return _explained(report, topic.selected)
+    serious = _serious(report)[:_MOST_RISKS]
     if topic.audience == "manager":
-        return "\n\n".join(filter(None, _for_manager(report)))
-    steps = "\n".join(f"- {step}" for step in list(_steps(report))[:6])
-    return "\n\n".join([*overview(report), "### Recommendations", steps or "Nothing stands out in this scenario."])
+        return Written("\n\n".join(filter(None, _for_manager(report))), serious)
+    changes = [
+        f"{number}. {gain.title}: {gain_figures(gain)}.\n   `{_command(gain)}`"
+        for number, gain in enumerate(largest_gains(report), 1)
+    ]
+    parts = [
+        _verdict(report),
+        "\n".join(f"- {finding.title}. {finding.recommendation}" for finding in serious),
+        _section("What limits it", [_limit(report)]),
+        _section("What gains most", changes),
+        _section("What is uncertain", [f"- {doubt}" for doubt in _doubts(report)]),
+    ]
+    hot = _hot_path(report, report.model.tree.root) if report.estimate.fits is not False else []
+    return Written("\n\n".join(filter(None, parts)), [*hot, *serious])
 
 
 def overview(report: Report) -> list[str]:
     """Describe the model for an engineer, in paragraphs of plain text."""
-    return list(filter(None, _for_engineer(report)))
+    gains = [f"{gain.title}: {gain_figures(gain)}." for gain in largest_gains(report)]
+    return list(filter(None, [_verdict(report), _limit(report), " ".join(gains), " ".join(_doubts(report))]))
 
 
-def _family(report: Report) -> str:
-    if attentions := report.model.motifs.attentions:
-        role = "decoder" if report.generation else "model"
-        return f"a transformer {role} with {text.plural(len(attentions), 'attention layer')} ({attentions[0]})"
-    macs = dict.fromkeys(PRODUCTS, 0.0)
-    for node, count in zip(report.model.graph.nodes, report.costs.macs.tolist(), strict=True):
-        if count > 0:
-            macs[node.kind] += count
-    return _FAMILIES.get(max(macs, key=macs.__getitem__), "a model") if any(macs.values()) else "a model"
+def _section(title: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"### {title}", "", *lines]) if any(lines) else ""
 
 
-def _need(report: Report) -> str:
-    estimate = report.estimate
-    if estimate.memory is None:
-        return "Its memory use is unknown"
-    need = f"an estimated {outline.memory(estimate)}" if estimate.memory_complete else outline.memory(estimate)
-    return f"It needs {need} usable" if estimate.usable_bytes else f"It needs {need}"
+def _serious(report: Report) -> list[Finding]:
+    return [finding for finding in report.unsettled if finding.severity is not Severity.INFO]
 
 
 def _fit(report: Report) -> str:
-    if report.estimate.memory is None:
-        return f"{_need(report)}."
-    if report.estimate.tight:
-        return f"{_need(report)}, which is tight: it may or may not fit."
-    endings = {True: "so it fits", False: "so it does not fit", None: "and whether it fits is unknown"}
-    return f"{_need(report)}, {endings[report.estimate.fits]}."
-
-
-def _heaviest(report: Report, block: Block) -> Item | None:
-    children = [c for c in block.children if report.share("time_ms", c) > 0 and getattr(c, "kind", "") != PLUMBING]
-    return max(children, key=lambda child: report.share("time_ms", child), default=None)
-
-
-def _where(report: Report) -> str:
-    item = _heaviest(report, report.model.tree.root)
-    while isinstance(item, Block) and item.repeats == 1 and (inner := _heaviest(report, item)) is not None:
-        if report.share("time_ms", inner) < 0.5:
-            break
-        item = inner
-    if item is None:
-        return ""
-    ops = text.listing([share.op for share in report.by_op[:3]])
-    share = text.percent(report.share("time_ms", item))
-    time = "the time" if report.figures["time_ms"].complete(report.model.tree.root) else "the time that is known"
-    return (
-        f"The largest part is {outline.prose_name(report, item)}, with {share} of {time}. The costliest ops are {ops}."
-    )
-
-
-def _for_engineer(report: Report) -> Iterator[str]:
     estimate = report.estimate
-    yield (
-        f"This is {_family(report)}. It has {outline.total(report, 'parameters')} parameters in "
-        f"{outline.total(report, 'weight_bytes')}, and one run takes {outline.total(report, 'flops')} FLOPs."
-        if report.totals.parameters is not None and report.totals.flops is not None
-        else f"The file gives only part of this model: parameters {outline.total(report, 'parameters')}, "
-        f"FLOPs {outline.total(report, 'flops')}."
-    )
-    speed = "its latency is unknown" if estimate.latency_ms is None else f"it should take {outline.latency(estimate)}"
-    bound = f" The limit is {_BOUNDS[estimate.bottleneck]}." if estimate.bottleneck and estimate.complete else ""
-    doubt = "" if estimate.calibration.calibrated else " This estimate is uncalibrated, so treat that as rough."
+    device = f"the {estimate.device.name}"
+    if estimate.tight:
+        return f"is a tight fit on {device}"
+    return {True: f"fits {device}", False: f"does not fit {device}", None: f"may or may not fit {device}"}[estimate.fits]
+
+
+def _verdict(report: Report) -> str:
+    estimate = report.estimate
+    parameters = f" ({outline.total(report, 'parameters')} parameters)" if report.totals.parameters else ""
+    need = f", needing {outline.memory(estimate)}" if estimate.memory else ""
+    sentences = [f"{text.clean(report.model.graph.title)}{parameters} {_fit(report)}{need}."]
     setting = ", ".join(outline.scenario_parts(report))
-    yield f"On the {estimate.device.name} ({setting}), {speed}.{doubt}{bound} {_fit(report)}"
-    if (found := report.generation) and found.tokens_per_second:
-        yield (
-            f"It should decode {text.rate(found.tokens_per_second)} tokens a second, and each token adds "
-            f"{text.size(found.kv_bytes_per_token)} to the KV cache."
+    generation = report.generation
+    if estimate.fits is False:
+        sentences.append(f"That is an estimate, for {setting}.")
+    elif generation and generation.tokens_per_second:
+        sentences.append(
+            f"It should give its first token in {text.duration(generation.prefill_ms)}, then "
+            f"{text.rate(generation.tokens_per_second)} tokens a second ({setting})."
         )
-    yield " ".join(
-        [_where(report), *(f"The profile's layer times are {value}." for _, value in outline.measured_facts(report))]
-    ).strip()
-    yield " ".join(f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report))
+    elif estimate.latency_ms:
+        sentences.append(f"A run should take {outline.latency(estimate)}, for {setting}.")
+    else:
+        sentences.append("The file says too little for a latency.")
+    sentences += [f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report)]
+    return " ".join(sentences)
 
 
-def _steps(report: Report) -> Iterator[str]:
+def _limit(report: Report) -> str:
+    if report.estimate.fits is False:
+        return _memory_limit(report)
+    return " ".join(filter(None, [_decoding_limit(report), _cause(report), _where(report, report.model.tree.root)]))
+
+
+def _memory_limit(report: Report) -> str:
+    memory = report.estimate.memory
+    assert memory is not None
+    name, size = max(memory.parts().items(), key=lambda part: part[1])
+    opening = f"Memory: {text.size(size)} of the {text.size(memory.total)} is {name.replace('kv_', 'the KV ')}"
+    if name == "weights" and (path := _hot_path(report, report.model.tree.root, "weight_bytes")):
+        share = text.percent(report.share("weight_bytes", path[0]))
+        return f"{opening}, and {share} of those are in {outline.prose_name(report, path[0])}."
+    if name == "kv_cache" and report.generation:
+        return f"{opening}, at {text.size(report.generation.kv_bytes_per_token)} a token."
+    if name == "activations" and report.footprint.peak_node is not None:
+        return f"{opening}, which peak at {report.model.name_of(report.footprint.peak_node)}."
+    return f"{opening}."
+
+
+def _decoding_limit(report: Report) -> str:
+    generation = report.generation
+    memory = report.estimate.memory
+    bandwidth = report.estimate.device.bandwidth_gbs
+    if generation is None or generation.decode_bound is None:
+        return ""
+    opening = f"Decoding is limited by {_LIMITS[generation.decode_bound]}"
+    if generation.decode_bound != "memory" or not (memory and bandwidth):
+        return f"{opening}."
+    read = "the active experts' share of " if report.totals.active_parameters else ""
+    return f"{opening}: each step reads {read}{text.size(memory.weights)} of weights at up to {bandwidth:,.0f} GB/s."
+
+
+def _cause(report: Report) -> str:
+    """What bounds one run, with the figures that show it."""
     estimate = report.estimate
-    serious = [finding for finding in report.unsettled if finding.severity is not Severity.INFO]
-    yield from (f"{finding.title}. {finding.recommendation}" for finding in serious[:4])
-    if (
-        sum(estimate.flops_by_type().get(wide, 0) for wide in ("fp32", "tf32")) > 0.5
-        and "fp16" in estimate.device.peak_tops
-    ):
-        yield "Most of the work is in fp32. Try fp16, which halves the weights, and check the accuracy."
-    if estimate.runtime in ("eager", "onnxruntime") and estimate.bottleneck in ("host", "launch", "memory"):
-        yield "A compiling runtime would fuse kernels and launch fewer. Try the tensorrt or compiled scenario."
-    if estimate.batch == 1 and Axis.BATCH in report.model.dimensions.dynamic and estimate.bottleneck != "compute":
-        yield "If requests can wait, batch them: the Hardware tab and `haoline plan` show where the gain ends."
-    yield from (f"{f.title}. {f.recommendation}" for f in report.unsettled if f.severity is Severity.INFO)
+    bound = estimate.bottleneck
+    if bound is None:
+        return ""
+    subject = "The prompt" if report.generation and report.generation.decode_bound else "A run"
+    if not estimate.complete:
+        subject = "The part that is known"
+    opening = f"{subject} is limited by {_LIMITS[bound]}"
+    kernels = int(estimate.work.launches.sum())
+    shares = estimate.flops_by_type()
+    if bound == "host":
+        return (
+            f"{opening}, which takes {text.duration(estimate.timing.host_ms)} to issue {kernels:,} kernels that the "
+            f"device runs in {text.duration(estimate.timing.device_ms)}."
+        )
+    if bound == "launch":
+        each = text.duration(estimate.timing.device_ms / max(kernels, 1))
+        return f"{opening}: its {kernels:,} kernels average only {each}, too little to fill the device."
+    lane = max(shares, key=shares.__getitem__, default="")
+    if bound == "compute" and lane in estimate.device.peak_tops:
+        return (
+            f"{opening}: {outline.total(report, 'flops')} FLOPs, {text.percent(shares[lane])} of the products in "
+            f"{lane}, where the device peaks at {estimate.device.peak_tops[lane]:,.4g} TFLOP/s."
+        )
+    if bound == "memory" and estimate.device.bandwidth_gbs:
+        return f"{opening}, {estimate.device.bandwidth_gbs:,.0f} GB/s here, across {kernels:,} kernels."
+    return f"{opening}."
+
+
+def _ranked(report: Report, block: Block, figure: str) -> list[Item]:
+    parts = [child for child in block.children if not (isinstance(child, Block) and child.kind == PLUMBING)]
+    costly = [part for part in parts if report.share(figure, part) > 0]
+    return sorted(costly, key=lambda part: -report.share(figure, part))
+
+
+def _hot_path(report: Report, block: Block, figure: str = "time_ms") -> list[Item]:
+    """The costliest part, then the part that dominates it, and so on down. A mere wrapper is passed over."""
+    path: list[Item] = []
+    parent: Item = block
+    while isinstance(parent, Block) and len(path) < _DEEPEST:
+        inside = parent.children[0] if parent.repeats > 1 else parent
+        ranked = _ranked(report, inside, figure) if isinstance(inside, Block) else []
+        if not ranked:
+            break
+        share = report.share(figure, ranked[0]) / report.share(figure, inside)
+        if path and share < _DOMINANT:
+            break
+        if path and share > 0.9 and parent.repeats == 1 and isinstance(ranked[0], Block):
+            path.pop()
+        path.append(ranked[0])
+        parent = ranked[0]
+    return path
+
+
+def _where(report: Report, block: Block) -> str:
+    path = _hot_path(report, block)
+    if not path:
+        return ""
+    time = "the measured time" if report.measured else "the time"
+    if not report.figures["time_ms"].complete(report.model.tree.root):
+        time += " that is known"
+    first = path[0]
+    share = report.share("time_ms", first)
+    clauses = [f"{text.percent(share)} of {time} is in {outline.prose_name(report, first)}"]
+    if share < _DOMINANT and block is report.model.tree.root:
+        clauses = [f"No block dominates: the costliest, {outline.prose_name(report, first)}, has {text.percent(share)}"]
+        path = path[:1]
+    copies = 1
+    for parent, part in zip(path, path[1:], strict=False):
+        copies *= parent.repeats if isinstance(parent, Block) else 1
+        twins = f" and its {copies - 1:,} like it" if copies > 2 else ""
+        if copies == 2:
+            twins = " and its twin"
+        clauses.append(
+            f"{text.percent(report.share('time_ms', part) * copies)} in {outline.prose_name(report, part)}{twins}"
+        )
+    sentence = "; ".join(clauses) + "."
+    if block is not report.model.tree.root:
+        return sentence
+    total = report.figures["time_ms"][block]
+    ops = [f"{op.op} {text.percent(op.time_ms / total)}" for op in report.by_op[:3] if op.time_ms / total >= 0.05]
+    return f"{sentence} By op: {', '.join(ops)}." if ops else sentence
+
+
+def gain_figures(gain: Gain) -> str:
+    """Say what a change is estimated to gain, and what it costs."""
+    before = measure(gain.before, gain.aim)
+    after = measure(gain.after, gain.aim)
+    estimate = gain.after.estimate
+    factor = f"{gain.factor:.1f}×"
+    if gain.aim is Aim.MEMORY:
+        ending = "and it still does not fit" if estimate.fits is False else f"so it {_fit(gain.after)}"
+        return f"{text.size(before)} to {text.size(after)}, {ending}"
+    if gain.aim is Aim.DECODING:
+        return f"{text.rate(before)} to {text.rate(after)} tokens a second in all ({factor})"
+    known = "" if estimate.complete else ", for the part that is known"
+    if gain.aim is Aim.THROUGHPUT:
+        run = text.duration(estimate.latency_ms)
+        return f"{text.rate(before)} to {text.rate(after)} inputs a second ({factor}), at {run} a run{known}"
+    return f"{text.duration(before)} to {text.duration(after)} ({factor}){known}"
+
+
+def scenario_flags(scenario: Scenario) -> list[str]:
+    """Write a scenario as the flags that give it."""
+    flags = []
+    for field in dataclasses.fields(scenario):
+        value = getattr(scenario, field.name)
+        flag = "--" + field.name.replace("_", "-")
+        if field.name == "shapes":
+            flags += [word for name, dims in value.items() for word in ("--shape", f"{name}={'x'.join(map(str, dims))}")]
+        elif isinstance(value, bool):
+            flags.append(flag if value else flag.replace("--", "--no-"))
+        elif isinstance(value, tuple):
+            flags += [flag, "x".join(map(str, value))]
+        elif value is not None:
+            flags += [flag, str(value)]
+    return flags
+
+
+def _typed_path(report: Report) -> str:
+    """A summary is passed on, so it names no folder outside the current one."""
+    graph = report.model.graph
+    if graph.alias:
+        return graph.alias
+    with contextlib.suppress(ValueError, OSError):
+        if ".." not in (path := graph.path.absolute().relative_to(Path.cwd())).parts:
+            return f"./{path}" if str(path).startswith("-") else str(path)
+    return graph.path.name
+
+
+def _command(gain: Gain) -> str:
+    model = text.clean(_typed_path(gain.before))
+    if gain.fix:
+        return shlex.join(["haoline", "fix", model, "--apply", gain.fix, "-o", f"{Path(model).stem}.{gain.fix}.onnx"])
+    # The plan ends in the trtexec line that builds it.
+    is_build = gain.after.estimate.runtime == "tensorrt" and gain.before.estimate.runtime != "tensorrt"
+    return shlex.join(["haoline", "plan" if is_build else "inspect", model, *scenario_flags(gain.after.scenario)])
+
+
+def _doubts(report: Report) -> list[str]:
+    estimate = report.estimate
+    doubts = []
+    nodes = report.model.graph.nodes
+    unknown = Counter(node.op for node, ms in zip(nodes, estimate.node_ms.tolist(), strict=True) if math.isnan(ms))
+    if unknown:
+        ops = text.listing([op for op, _ in unknown.most_common()])
+        doubts.append(f"The cost of {text.plural(unknown.total(), 'node')} is unknown ({ops}), and is left out.")
+    if estimate.tight:
+        doubts.append(f"It may need anything from {outline.memory_range(estimate)}, and the limit lies in between.")
+    if estimate.latency_ms and not estimate.calibration.calibrated:
+        doubts.append(f"No measurement backs the latency of {estimate.runtime} on the {estimate.device.name}.")
+    doubts += [note.prose for note in report.notes if note.about in _DOUBTFUL]
+    doubts += [note.anonymous().prose for note in report.notes if note.about is About.FILE and not estimate.complete]
+    return doubts[:_MOST_DOUBTS]
+
+
+def _capacity(report: Report) -> str | None:
+    """What one device carries, flat out."""
+    if rate := measure(report, Aim.DECODING):
+        return f"{text.rate(rate)} tokens a second for {text.plural(report.estimate.batch or 1, 'user')}"
+    if report.estimate.complete and report.estimate.throughput:
+        return f"{text.rate(report.estimate.throughput)} inputs a second"
+    return None
 
 
 def _for_manager(report: Report) -> Iterator[str]:
     estimate = report.estimate
-    span = estimate.latency_range_ms
-    verdict = {True: "should fit", False: "does not fit", None: "may or may not fit"}[estimate.fits]
-    if estimate.tight:
-        verdict = "is a tight fit"
-    yield f"The model {verdict} on the {estimate.device.name}. {_need(report)}."
-    if span and estimate.complete:
-        basis = (
-            "checked against published measurements"
-            if estimate.calibration.calibrated
-            else "not checked on this device"
-        )
-        yield (
-            f"One run should take {text.duration_range(*span)}, which is about {text.rate(estimate.throughput)} inputs "
-            f"a second. That is an estimate, from a method {basis}; measure before committing to it."
-        )
-    else:
-        yield "Its speed cannot be estimated in full from this file, so it has to be measured."
-    yield " ".join(f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report)[:1])
-    serious = [finding for finding in report.unsettled if finding.severity is not Severity.INFO]
-    lines = [f"- {'Blocking' if f.severity is Severity.HIGH else 'To check'}: {f.title}." for f in serious[:6]]
-    yield "### Before release\n\n" + ("\n".join(lines) or "No deployment risk is left open. Accuracy was not assessed.")
+    sentences = [f"{text.clean(report.model.graph.title)} {_fit(report)}."]
+    if estimate.memory_bytes and estimate.usable_bytes:
+        share = text.at_least(text.percent(estimate.memory_bytes / estimate.usable_bytes), estimate.memory_complete)
+        sentences.append(f"It needs {share} of that device's memory.")
+    capacity = _capacity(report)
+    if estimate.fits is not False and capacity:
+        sentences.append(f"One device should deliver about {capacity}.")
+        if estimate.latency_range_ms and not report.generation:
+            sentences.append(f"A request should take {text.duration_range(*estimate.latency_range_ms)}.")
+        if not estimate.calibration.calibrated:
+            sentences.append("No measurement on this device backs that, so measure before buying.")
+    elif estimate.fits is not False:
+        sentences.append("The file hides part of the work, so its capacity has to be measured.")
+    sentences += [f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report)[:1]]
+    yield " ".join(sentences)
+    yield _section("Devices and capacity", [f"- {option}" for option in _options(report)])
+    kinds = {Severity.HIGH: "Blocking", Severity.WARNING: "To check"}
+    yield _section("Before release", [f"- {kinds[f.severity]}: {f.title}." for f in _serious(report)[:6]])
 
 
-def _explained(report: Report, item: Item) -> str:
-    kind = item.kind if isinstance(item, Block) else report.model.graph.nodes[item].op
+def _options(report: Report) -> Iterator[str]:
+    estimate = report.estimate
+    for gain in largest_gains(report, 1):
+        change = gain.title[0].lower() + gain.title[1:]
+        if gain.aim is Aim.MEMORY and gain.after.estimate.fits:
+            yield f"With one engineering change ({change}) it would fit this device."
+        elif gain.aim is not Aim.MEMORY and (capacity := _capacity(gain.after)):
+            yield f"With one engineering change ({change}) the same device would deliver {capacity}."
+    frugal, fastest = other_devices(report)
+    if frugal and (estimate.fits is False or (frugal.device.tdp_w or 0) < (estimate.device.tdp_w or 0)):
+        yield f"The {frugal.device.name} ({frugal.device.tdp_w:g} W) is the lowest-powered of its kind that holds it."
+    if estimate.fits is False and frugal is None:
+        yield "No single device of this kind holds it as it is."
+    if estimate.fits and fastest and fastest.latency_ms and estimate.latency_ms and estimate.complete:
+        factor = estimate.latency_ms / fastest.latency_ms
+        if factor < 1.2:
+            yield "No other device of its kind would be much faster."
+        else:
+            work = "reads a prompt" if report.generation else "runs it"
+            yield f"The fastest of its kind, the {fastest.device.name}, {work} {factor:.1f} times as fast."
+
+
+def _explained(report: Report, item: Item) -> Written:
+    kind = outline.kind_of(report, item)
+    name = outline.prose_name(report, item)
     nodes = report.model.tree.nodes(item)
-    sentences = [f"{outline.prose_name(report, item)} ({kind}) has {item_facts(report, item)}."]
+    sentences = [f"{name} ({kind})" if kind else name, f"has {item_figures(report, item)}."]
     if isinstance(item, Block) and item.attention:
         sentences.append(f"Its attention has {item.attention}.")
     if bound := report.estimate.bound_of(nodes):
-        sentences.append(f"Its limit is {_BOUNDS[bound]}.")
-    if isinstance(item, Block) and item.repeats == 1 and (inner := _heaviest(report, item)) is not None:
-        sentences.append(f"Its largest part is {outline.prose_name(report, inner)}.")
+        sentences.append(f"It is limited by {_LIMITS[bound]}.")
+    parts = []
+    if isinstance(item, Block) and item.repeats == 1:
+        sentences.append(_where(report, item))
+        parts = _hot_path(report, item)
     inside = set(nodes.tolist())
-    risks = [f"- {f.title}. {f.recommendation}" for f in report.risks if inside.intersection(f.nodes)]
-    return "\n\n".join(filter(None, [" ".join(sentences), "\n".join(risks)]))
+    risks = [finding for finding in report.risks if inside.intersection(finding.nodes)]
+    lines = "\n".join(f"- {finding.title}. {finding.recommendation}" for finding in risks)
+    return Written("\n\n".join(filter(None, [" ".join(sentences).strip(), lines])), [*parts, *risks])

@@ -1,0 +1,148 @@
+"""The changes that gain most, each judged by a what-if, and the other devices worth knowing about."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from haoline_analysis.api import reanalyze
+from haoline_analysis.base.errors import HaolineError
+from haoline_analysis.graph import Axis
+from haoline_analysis.planning.points import Point, Points
+from haoline_analysis.report import Report
+from haoline_analysis.risks import recipes
+from haoline_analysis.risks.recipes import RECIPES, Fix
+from haoline_analysis.scenario import Scenario
+
+_LEAST_GAIN = 1.1  # a smaller one is lost in the estimate's own error
+_LARGER_BATCH = 8
+
+
+class Aim(Enum):
+    MEMORY = auto()
+    LATENCY = auto()
+    THROUGHPUT = auto()
+    DECODING = auto()  # tokens a second
+
+
+@dataclass(frozen=True)
+class Gain:
+    title: str
+    aim: Aim
+    before: Report
+    after: Report
+    fix: Fix | None  # the recipe that carries it out, if one can
+    factor: float
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    title: str
+    scenario: Scenario
+    fix: Fix | None = None
+    is_batching: bool = False
+
+
+def measure(report: Report, aim: Aim) -> float | None:
+    """Give the figure that an aim is about."""
+    if aim is Aim.DECODING:
+        return report.generation.tokens_per_second if report.generation else None
+    estimate = report.estimate
+    return {Aim.MEMORY: estimate.memory_bytes, Aim.LATENCY: estimate.latency_ms, Aim.THROUGHPUT: estimate.throughput}[aim]
+
+
+def largest_gains(report: Report, most: int = 3) -> list[Gain]:
+    """Try each single change to the scenario, and give those that gain most. A model that does not fit gains memory."""
+    gains = []
+    for candidate in (*_precisions(report), *_runtimes(report), *_sizes(report)):
+        with contextlib.suppress(HaolineError):  # this model cannot take it
+            if gain := _judged(report, candidate):
+                gains.append(gain)
+    is_short = report.estimate.fits is False
+    return sorted(gains, key=lambda gain: (is_short and not gain.after.estimate.fits, -gain.factor))[:most]
+
+
+def _aim(report: Report, candidate: _Candidate) -> Aim:
+    if report.estimate.fits is False:
+        return Aim.MEMORY
+    if measure(report, Aim.DECODING):
+        return Aim.DECODING
+    return Aim.THROUGHPUT if candidate.is_batching else Aim.LATENCY
+
+
+def _judged(report: Report, candidate: _Candidate) -> Gain | None:
+    aim = _aim(report, candidate)
+    if not (before := measure(report, aim)):
+        return None
+    changed = reanalyze(report, candidate.scenario)
+    after = measure(changed, aim)
+    is_sound = changed.estimate.complete >= report.estimate.complete and not changed.costs.conflicts
+    if not after or not is_sound or (aim is not Aim.MEMORY and changed.estimate.fits is False):
+        return None
+    factor = before / after if aim in (Aim.MEMORY, Aim.LATENCY) else after / before
+    if factor < _LEAST_GAIN:
+        return None
+    fix = candidate.fix
+    if fix and (not recipes.is_fixable(report) or RECIPES[fix].obstacle(report)):
+        fix = None
+    return Gain(candidate.title, aim, report, changed, fix, factor)
+
+
+def _precisions(report: Report) -> Iterator[_Candidate]:
+    scenario = report.scenario
+    graph = report.model.graph
+    if graph.engine:
+        scenario = replace(scenario, rebuild=True)
+    verb = "Rebuild in" if graph.engine else "Convert to"
+    peaks = report.estimate.device.peak_tops
+    shares = report.estimate.flops_by_type()
+    if "fp16" in peaks and shares.get("fp32", 0) + shares.get("tf32", 0) > 0:
+        yield _Candidate(f"{verb} fp16", replace(scenario, precision="fp16", quantization=None), Fix.FP16)
+    if report.generation and not graph.engine and not recipes.is_fixable(report):
+        schemes = ("q8_0", "q4_k_m") if graph.format == "gguf" else ("fp8" if "fp8" in peaks else "int8", "awq")
+        for scheme in schemes:
+            yield _Candidate(f"Quantize to {scheme}", replace(scenario, precision=None, quantization=scheme))
+    elif "int8" in peaks:
+        verb = "Rebuild in" if graph.engine else "Quantize to"
+        yield _Candidate(f"{verb} int8", replace(scenario, precision="int8", quantization=None), Fix.INT8)
+
+
+def _runtimes(report: Report) -> Iterator[_Candidate]:
+    estimate = report.estimate
+    if estimate.device.vendor != "NVIDIA":
+        return
+    has_blocker = any(finding.id.startswith("tensorrt") and finding.severity == "high" for finding in report.risks)
+    if estimate.runtime == "onnxruntime" and not has_blocker:
+        yield _Candidate("Build a TensorRT engine", replace(report.scenario, runtime="tensorrt"))
+    if estimate.runtime == "eager":
+        yield _Candidate("Compile it", replace(report.scenario, runtime="compiled"))
+    if not report.scenario.cuda_graphs:
+        yield _Candidate("Replay it as a CUDA graph", replace(report.scenario, cuda_graphs=True))
+
+
+def _sizes(report: Report) -> Iterator[_Candidate]:
+    dimensions = report.model.dimensions
+    batch = report.estimate.batch
+    if not batch:
+        return
+    is_fixed = Axis.BATCH not in dimensions.dynamic
+    size = max(batch // _LARGER_BATCH, 1) if report.estimate.fits is False else batch * _LARGER_BATCH
+    scenario = replace(report.scenario, rebuild=True) if is_fixed else report.scenario
+    scenario = report.model.under(scenario).dimensions.resized(scenario, {Axis.BATCH: size})
+    if is_fixed:
+        yield _Candidate(f"Free the batch, and run {size:,} at a time", scenario, Fix.DYNAMIC_BATCH, True)
+    else:
+        yield _Candidate(f"Run {size:,} at a time", scenario, is_batching=True)
+
+
+def other_devices(report: Report) -> tuple[Point | None, Point | None]:
+    """Among devices of the same vendor and kind that hold the model, find the one with least power, and the fastest."""
+    own = report.estimate.device
+    points = Points(report, lambda: None).on_every_device()
+    alike = [point for point in points if (point.device.vendor, point.device.kind) == (own.vendor, own.kind)]
+    roomy = [point for point in alike if point.fits and not point.tight and point.can_run]
+    frugal = min((point for point in roomy if point.device.tdp_w), key=lambda p: p.device.tdp_w or 0, default=None)
+    fastest = min((point for point in roomy if point.usable), key=lambda p: p.latency_ms or 0, default=None)
+    return frugal, fastest
