@@ -15,8 +15,8 @@ from haoline_llm.tools.results import Fact, Result
 
 NO_SUCH = "[no such figure]"
 # Only a cited figure's label stands between these, since they are taken out of what the LLM wrote.
-OPEN = "‹"  # noqa: RUF001
-CLOSE = "›"  # noqa: RUF001
+OPEN = "«"
+CLOSE = "»"
 
 _NAME = r"r\d{1,4}\.\d{1,4}"
 _REFERENCE = re.compile(rf"([\[{{(]{{1,2}}{_NAME}(?:[,;] ?{_NAME})*[\]}})]{{1,2}}|(?<![\w./]){_NAME}\b)")

@@ -81,7 +81,7 @@ class Endpoint:
         return f"{self.provider.upper()}_API_KEY"
 
     def __str__(self) -> str:
-        return f"{self.model or 'the model'} at {self.host}"
+        return f"{self.model} at {self.host}" if self.model else self.host
 
 
 def configured_endpoint(settings: Settings, by_key: bool = False) -> Endpoint | None:

@@ -130,9 +130,10 @@ def compare(call: Call) -> Result:
     """Say what differs between the variants."""
     from haoline_analysis.exports import comparisons
 
-    found = call.source.comparison(call.report, call.arguments)
+    found = call.source.comparison(call)
     facts = [Fact("Variants, the baseline first", ", ".join(variant.name for variant in found.variants))]
-    return bounded(outline.scenario_line(call.report), [*facts, *_section_facts(comparisons.describe(found).sections)])
+    described = comparisons.describe(found)
+    return bounded(described.subtitle or described.title, [*facts, *_section_facts(described.sections)])
 
 
 def diagnosis(call: Call) -> Result:

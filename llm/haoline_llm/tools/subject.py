@@ -24,8 +24,8 @@ class Source:
         """Give the model's report, before the call's own scenario."""
         raise NotImplementedError
 
-    def comparison(self, report: Report, arguments: Mapping[str, Any]) -> Comparison:
-        """Compare the model with its variants, under the report's scenario."""
+    def comparison(self, call: Call) -> Comparison:
+        """Compare the model with its variants, under the call's scenario."""
         raise NotImplementedError
 
     def diagnosis(self, call: Call) -> Diagnosis:
@@ -43,10 +43,10 @@ class Loaded(Source):
     def report(self, arguments: Mapping[str, Any]) -> Report:
         return self.shown
 
-    def comparison(self, report: Report, arguments: Mapping[str, Any]) -> Comparison:
+    def comparison(self, call: Call) -> Comparison:
         from haoline_analysis.jobs.compare import compare_under
 
-        return compare_under(report, self.variants)
+        return compare_under(call.report, self.variants)
 
     def diagnosis(self, call: Call) -> Diagnosis:
         if self.shown.profiled is None or self.shown.profiled.diagnosis is None:

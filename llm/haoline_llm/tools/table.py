@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _MODEL = Parameter("model", str, "The path of a model's file or folder", is_required=True)
 _MAIN_KEYWORDS = ("hardware", "precision", "batch_size")
-_SCHEMES = ("int8_tensor", "int8_channel", "int4_group", "fp8")
+_SCHEMES = ("fp16", "bf16", "fp8", "int8", "int8_channel", "int4_channel")
 
 
 @dataclass(frozen=True)
