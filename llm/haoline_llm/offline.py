@@ -16,6 +16,7 @@ from haoline_analysis.base import text
 from haoline_analysis.base.notes import About
 from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.exports import outline
+from haoline_analysis.graph import Axis
 from haoline_analysis.jobs.gains import Aim, Gain, largest_gains, measure, other_devices
 from haoline_llm.tools.structure import item_figures
 from haoline_llm.topic import Topic
@@ -24,7 +25,7 @@ _MOST_RISKS = 3
 _MOST_DOUBTS = 4
 _DEEPEST = 3
 _DOMINANT = 0.35  # of its parent's time, for a part to be worth naming
-_DOUBTFUL = (About.SIZES, About.CONTROL_FLOW, About.HIDDEN_WORK, About.MEASUREMENT)
+_DOUBTFUL = (About.CONTROL_FLOW, About.HIDDEN_WORK, About.MEASUREMENT)
 _LIMITS = {"compute": "arithmetic", "memory": "memory bandwidth", "launch": "kernel launches", "host": "the CPU"}
 
 
@@ -50,7 +51,7 @@ def offline_summary(report: Report, topic: Topic) -> Written:
     ]
     parts = [
         _verdict(report),
-        "\n".join(f"- {finding.title}. {finding.recommendation}" for finding in serious),
+        "\n".join(f"- {f.severity.capitalize()}: {f.title}. {f.recommendation}" for f in serious),
         _section("What limits it", [_limit(report)]),
         _section("What gains most", changes),
         _section("What is uncertain", [f"- {doubt}" for doubt in _doubts(report)]),
@@ -70,7 +71,8 @@ def _section(title: str, lines: Sequence[str]) -> str:
 
 
 def _serious(report: Report) -> list[Finding]:
-    return [finding for finding in report.unsettled if finding.severity is not Severity.INFO]
+    """What could not be costed is told under what is uncertain."""
+    return [f for f in report.unsettled if f.severity is not Severity.INFO and f.id != "uncosted-ops"]
 
 
 def _fit(report: Report) -> str:
@@ -86,17 +88,17 @@ def _verdict(report: Report) -> str:
     parameters = f" ({outline.total(report, 'parameters')} parameters)" if report.totals.parameters else ""
     need = f", needing {outline.memory(estimate)}" if estimate.memory else ""
     sentences = [f"{text.clean(report.model.graph.title)}{parameters} {_fit(report)}{need}."]
-    setting = ", ".join(outline.scenario_parts(report))
+    setting = ", ".join(outline.scenario_parts(report)[0 if estimate.precision else 1 :])
     generation = report.generation
     if estimate.fits is False:
-        sentences.append(f"That is an estimate, for {setting}.")
+        sentences.append(f"That is an estimate, with {setting}.")
     elif generation and generation.tokens_per_second:
         sentences.append(
             f"It should give its first token in {text.duration(generation.prefill_ms)}, then "
-            f"{text.rate(generation.tokens_per_second)} tokens a second ({setting})."
+            f"{text.rate(generation.tokens_per_second)} tokens a second, with {setting}."
         )
     elif estimate.latency_ms:
-        sentences.append(f"A run should take {outline.latency(estimate)}, for {setting}.")
+        sentences.append(f"A run should take {outline.latency(estimate)} with {setting}.")
     else:
         sentences.append("The file says too little for a latency.")
     sentences += [f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report)]
@@ -209,7 +211,7 @@ def _where(report: Report, block: Block) -> str:
     copies = 1
     for parent, part in zip(path, path[1:], strict=False):
         copies *= parent.repeats if isinstance(parent, Block) else 1
-        twins = f" and its {copies - 1:,} like it" if copies > 2 else ""
+        twins = f" and the {copies - 1:,} like it" if copies > 2 else ""
         if copies == 2:
             twins = " and its twin"
         clauses.append(
@@ -234,7 +236,7 @@ def gain_figures(gain: Gain) -> str:
         return f"{text.size(before)} to {text.size(after)}, {ending}"
     if gain.aim is Aim.DECODING:
         return f"{text.rate(before)} to {text.rate(after)} tokens a second in all ({factor})"
-    known = "" if estimate.complete else ", for the part that is known"
+    known = "" if estimate.complete else ", without the unknown nodes"
     if gain.aim is Aim.THROUGHPUT:
         run = text.duration(estimate.latency_ms)
         return f"{text.rate(before)} to {text.rate(after)} inputs a second ({factor}), at {run} a run{known}"
@@ -290,9 +292,24 @@ def _doubts(report: Report) -> list[str]:
         doubts.append(f"It may need anything from {outline.memory_range(estimate)}, and the limit lies in between.")
     if estimate.latency_ms and not estimate.calibration.calibrated:
         doubts.append(f"No measurement backs the latency of {estimate.runtime} on the {estimate.device.name}.")
+    doubts += _assumed_sizes(report)
     doubts += [note.prose for note in report.notes if note.about in _DOUBTFUL]
     doubts += [note.anonymous().prose for note in report.notes if note.about is About.FILE and not estimate.complete]
     return doubts[:_MOST_DOUBTS]
+
+
+def _assumed_sizes(report: Report) -> list[str]:
+    """Sizes that the file leaves open and the user has not set. A batch of 1 is nobody's surprise."""
+    scenario = report.scenario
+    sizes = report.binding.sizes
+    dynamic = report.model.dimensions.dynamic
+    assumed = []
+    if Axis.HEIGHT in dynamic and Axis.WIDTH in sizes and not (scenario.resolution or scenario.shapes):
+        size = f"{sizes[Axis.HEIGHT]}×{sizes[Axis.WIDTH]}"
+        assumed.append(f"The file leaves the resolution open, and {size} is a guess: set --resolution.")
+    if Axis.SEQUENCE in dynamic and not (scenario.sequence or scenario.shapes):
+        assumed.append(f"The file leaves the length open, and {sizes[Axis.SEQUENCE]:,} is a guess: set --sequence.")
+    return assumed
 
 
 def _capacity(report: Report) -> str | None:
@@ -336,7 +353,9 @@ def _options(report: Report) -> Iterator[str]:
             yield f"With one engineering change ({change}) the same device would deliver {capacity}."
     frugal, fastest = other_devices(report)
     if frugal and (estimate.fits is False or (frugal.device.tdp_w or 0) < (estimate.device.tdp_w or 0)):
-        yield f"The {frugal.device.name} ({frugal.device.tdp_w:g} W) is the lowest-powered of its kind that holds it."
+        has_rate = frugal.complete and not report.generation
+        rate = f", at {text.rate(frugal.throughput)} inputs a second" if has_rate else ""
+        yield f"The {frugal.device.name} ({frugal.device.tdp_w:g} W) is the lowest-powered that holds it{rate}."
     if estimate.fits is False and frugal is None:
         yield "No single device of this kind holds it as it is."
     if estimate.fits and fastest and fastest.latency_ms and estimate.latency_ms and estimate.complete:

@@ -7,17 +7,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+import numpy as np
+
 from haoline_analysis.api import reanalyze
 from haoline_analysis.base.errors import HaolineError
-from haoline_analysis.graph import Axis
+from haoline_analysis.graph import PRODUCTS, Axis
 from haoline_analysis.planning.points import Point, Points
-from haoline_analysis.report import Report
+from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks import recipes
 from haoline_analysis.risks.recipes import RECIPES, Fix
 from haoline_analysis.scenario import Scenario
 
 _LEAST_GAIN = 1.1  # a smaller one is lost in the estimate's own error
 _LARGER_BATCH = 8
+_NO_CUDA_GRAPH = {"control-flow", "data-dependent-shapes"}  # a replay cannot wait for the host to decide
 
 
 class Aim(Enum):
@@ -55,6 +58,8 @@ def measure(report: Report, aim: Aim) -> float | None:
 
 def largest_gains(report: Report, most: int = 3) -> list[Gain]:
     """Try each single change to the scenario, and give those that gain most. A model that does not fit gains memory."""
+    if report.estimate.fits is not False and _hides_main_work(report):
+        return []
     gains = []
     for candidate in (*_precisions(report), *_runtimes(report), *_sizes(report)):
         with contextlib.suppress(HaolineError):  # this model cannot take it
@@ -62,6 +67,13 @@ def largest_gains(report: Report, most: int = 3) -> list[Gain]:
                 gains.append(gain)
     is_short = report.estimate.fits is False
     return sorted(gains, key=lambda gain: (is_short and not gain.after.estimate.fits, -gain.factor))[:most]
+
+
+def _hides_main_work(report: Report) -> bool:
+    """Where a product's cost is unknown, or a loop's count, a gain on the rest says nothing about the whole."""
+    nodes = report.model.graph.nodes
+    unknown = np.flatnonzero(np.isnan(report.estimate.node_ms)).tolist()
+    return bool(report.costs.open_loops) or any(nodes[index].kind in PRODUCTS for index in unknown)
 
 
 def _aim(report: Report, candidate: _Candidate) -> Aim:
@@ -79,6 +91,7 @@ def _judged(report: Report, candidate: _Candidate) -> Gain | None:
     changed = reanalyze(report, candidate.scenario)
     after = measure(changed, aim)
     is_sound = changed.estimate.complete >= report.estimate.complete and not changed.costs.conflicts
+    is_sound = is_sound and _blockers(changed) <= _blockers(report)
     if not after or not is_sound or (aim is not Aim.MEMORY and changed.estimate.fits is False):
         return None
     factor = before / after if aim in (Aim.MEMORY, Aim.LATENCY) else after / before
@@ -88,6 +101,15 @@ def _judged(report: Report, candidate: _Candidate) -> Gain | None:
     if fix and (not recipes.is_fixable(report) or RECIPES[fix].obstacle(report)):
         fix = None
     return Gain(candidate.title, aim, report, changed, fix, factor)
+
+
+def _blockers(report: Report) -> set[str]:
+    """A change that brings one of these, such as an op that TensorRT lacks, is no gain."""
+    return {finding.id for finding in report.risks if finding.severity is Severity.HIGH and not _has_recipe(finding)}
+
+
+def _has_recipe(finding: Finding) -> bool:
+    return any(finding.id in recipe.rules for recipe in RECIPES.values())
 
 
 def _precisions(report: Report) -> Iterator[_Candidate]:
@@ -113,12 +135,12 @@ def _runtimes(report: Report) -> Iterator[_Candidate]:
     estimate = report.estimate
     if estimate.device.vendor != "NVIDIA":
         return
-    has_blocker = any(finding.id.startswith("tensorrt") and finding.severity == "high" for finding in report.risks)
-    if estimate.runtime == "onnxruntime" and not has_blocker:
+    fired = {finding.id for finding in report.risks}
+    if estimate.runtime == "onnxruntime":
         yield _Candidate("Build a TensorRT engine", replace(report.scenario, runtime="tensorrt"))
     if estimate.runtime == "eager":
         yield _Candidate("Compile it", replace(report.scenario, runtime="compiled"))
-    if not report.scenario.cuda_graphs:
+    if not report.scenario.cuda_graphs and not fired & _NO_CUDA_GRAPH:
         yield _Candidate("Replay it as a CUDA graph", replace(report.scenario, cuda_graphs=True))
 
 
