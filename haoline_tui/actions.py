@@ -186,8 +186,12 @@ SUMMARY = _group(
     "Summary",
     Action("w", "write with the LLM; esc cancels", {"w": "write(False)"}, hint="write with LLM"),
     Action("a", "change the audience", {"a": "audience"}, hint="audience"),
-    Action("i", "ask a question", {"i": "ask"}, hint="ask", command="Ask the LLM a question"),
-    Action("v", "view exactly what would be sent", {"v": "prompt"}, hint="prompt"),
+    Action("i", "ask, or follow up", {"i": "ask"}, hint="ask", command="Ask the LLM a question"),
+    Action("enter", "show a link in the tree; esc returns", {}),
+    Action("s", "set the sliders as the answer proposes", {"s": "adopt"}),
+    Action("x", "carry out the suggested fix or decision", {"x": "accept"}),
+    Action("n", "start a new conversation", {"n": "new"}, command="Start a new conversation"),
+    Action("v", "view exactly what is sent", {"v": "prompt"}, hint="prompt"),
     Action("W", "write anew, though it is cached", {"W": "write(True)"}, hint="refresh"),
 )
 DELTAS = _group(

@@ -31,6 +31,7 @@ _FEATURES: dict[str, tuple[str | None, list[str]]] = {
     "Fixing ONNX": ("fix", ["onnxruntime", "onnxslim", "PIL"]),
     "PNG charts": ("plots", ["matplotlib"]),
     "LLM summaries": ("llm", ["openai", "anthropic"]),
+    "MCP server": ("mcp", ["mcp"]),
 }
 _DISTRIBUTIONS = {"pynvml": "nvidia-ml-py", "PIL": "pillow"}
 

@@ -12,6 +12,7 @@ from textual.worker import Worker
 
 from haoline_analysis import Finding, Report, Scenario
 from haoline_analysis.blocks.tree import Item
+from haoline_analysis.config.triage import State
 from haoline_analysis.exports import outline
 from haoline_llm import summary as summaries
 from haoline_llm.digest import LONGEST_QUESTION
@@ -27,7 +28,7 @@ from haoline_tui.views import look
 from haoline_tui.views import summary as view
 from haoline_tui.widgets.lines import Pager
 from haoline_tui.widgets.prompt import Ask
-from haoline_tui.widgets.tab import Notice, Tab
+from haoline_tui.widgets.tab import FixWanted, Notice, Tab
 
 if TYPE_CHECKING:
     from haoline_tui.widgets.compare import Others
@@ -52,8 +53,9 @@ class SummaryTab(Tab):
         scenario: Scenario
 
     @dataclass
-    class Accepted(Message):
-        suggestion: Suggestion
+    class Decided(Message):
+        finding: Finding
+        state: State
 
     def __init__(self, report: Report, others: Others = ()) -> None:
         super().__init__(report)
@@ -281,7 +283,7 @@ class SummaryTab(Tab):
         offered = self._latest.suggestions if self._latest else []
         if suggestion := next((each for each in offered if each not in self._done), None):
             self._done.add(suggestion)
-            self.post_message(self.Accepted(suggestion))
+            self.post_message(_carrying_out(suggestion))
             self.page.redraw()
         else:
             self.post_message(Notice("No suggestion is waiting."))
@@ -322,3 +324,13 @@ class SummaryTab(Tab):
             self._turn_to(Topic(self.topic.audience))
             return False
         return True
+
+
+def _carrying_out(suggestion: Suggestion) -> Message:
+    """The explorer does it, just as for the keys of the Risks tab."""
+    from haoline_analysis.jobs.fix.order import Order
+    from haoline_analysis.risks.recipes import Fix
+
+    if suggestion.finding and suggestion.state:
+        return SummaryTab.Decided(suggestion.finding, suggestion.state)
+    return FixWanted(Order(recipes=[Fix(str(suggestion.fix))]))

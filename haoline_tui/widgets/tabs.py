@@ -50,7 +50,7 @@ class Tabs:
     def summary(self) -> SummaryTab:
         from haoline_tui.widgets.summary import SummaryTab
 
-        return SummaryTab(self._report)
+        return SummaryTab(self._report, self._others)
 
     @cached_property
     def compare(self) -> CompareTab:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import shlex
 from collections import Counter
@@ -25,6 +26,8 @@ _MOST_RISKS = 3
 _MOST_DOUBTS = 4
 _DEEPEST = 3
 _DOMINANT = 0.35  # of its parent's time, for a part to be worth naming
+_WRAPPER = 0.9
+_TOLD_ELSEWHERE = ("over-memory", "uncosted-ops")
 _DOUBTFUL = (About.CONTROL_FLOW, About.HIDDEN_WORK, About.MEASUREMENT)
 _LIMITS = {"compute": "arithmetic", "memory": "memory bandwidth", "launch": "kernel launches", "host": "the CPU"}
 
@@ -71,8 +74,8 @@ def _section(title: str, lines: Sequence[str]) -> str:
 
 
 def _serious(report: Report) -> list[Finding]:
-    """What could not be costed is told under what is uncertain."""
-    return [f for f in report.unsettled if f.severity is not Severity.INFO and f.id != "uncosted-ops"]
+    """The verdict and the doubts tell of two rules already."""
+    return [f for f in report.unsettled if f.severity is not Severity.INFO and f.id not in _TOLD_ELSEWHERE]
 
 
 def _fit(report: Report) -> str:
@@ -101,6 +104,8 @@ def _verdict(report: Report) -> str:
         sentences.append(f"A run should take {outline.latency(estimate)} with {setting}.")
     else:
         sentences.append("The file says too little for a latency.")
+    if report.measured:
+        sentences.append(f"The profile's layers sum to {text.duration(report.measured.layer_sum_ms)}, as measured.")
     sentences += [f"The {label.lower()} is {value}." for label, value in outline.profile_facts(report)]
     return " ".join(sentences)
 
@@ -163,7 +168,7 @@ def _cause(report: Report) -> str:
     if bound == "compute" and lane in estimate.device.peak_tops:
         return (
             f"{opening}: {outline.total(report, 'flops')} FLOPs, {text.percent(shares[lane])} of the products in "
-            f"{lane}, where the device peaks at {estimate.device.peak_tops[lane]:,.4g} TFLOP/s."
+            f"{lane}, where the device peaks at {estimate.device.peak_tops[lane]:,.4g} T a second."
         )
     if bound == "memory" and estimate.device.bandwidth_gbs:
         return f"{opening}, {estimate.device.bandwidth_gbs:,.0f} GB/s here, across {kernels:,} kernels."
@@ -188,10 +193,9 @@ def _hot_path(report: Report, block: Block, figure: str = "time_ms") -> list[Ite
         share = report.share(figure, ranked[0]) / report.share(figure, inside)
         if path and share < _DOMINANT:
             break
-        if path and share > 0.9 and parent.repeats == 1 and isinstance(ranked[0], Block):
-            path.pop()
-        path.append(ranked[0])
         parent = ranked[0]
+        if not (isinstance(parent, Block) and parent.repeats == 1 and share > _WRAPPER):
+            path.append(parent)
     return path
 
 
@@ -209,7 +213,7 @@ def _where(report: Report, block: Block) -> str:
         clauses = [f"No block dominates: the costliest, {outline.prose_name(report, first)}, has {text.percent(share)}"]
         path = path[:1]
     copies = 1
-    for parent, part in zip(path, path[1:], strict=False):
+    for parent, part in itertools.pairwise(path):
         copies *= parent.repeats if isinstance(parent, Block) else 1
         twins = f" and the {copies - 1:,} like it" if copies > 2 else ""
         if copies == 2:
@@ -232,8 +236,8 @@ def gain_figures(gain: Gain) -> str:
     estimate = gain.after.estimate
     factor = f"{gain.factor:.1f}×"
     if gain.aim is Aim.MEMORY:
-        ending = "and it still does not fit" if estimate.fits is False else f"so it {_fit(gain.after)}"
-        return f"{text.size(before)} to {text.size(after)}, {ending}"
+        ending = "so it still does not fit" if estimate.fits is False else f"so it {_fit(gain.after)}"
+        return f"it needs {outline.memory(estimate)}, {ending}"
     if gain.aim is Aim.DECODING:
         return f"{text.rate(before)} to {text.rate(after)} tokens a second in all ({factor})"
     known = "" if estimate.complete else ", without the unknown nodes"
@@ -306,14 +310,17 @@ def _assumed_sizes(report: Report) -> list[str]:
     assumed = []
     if Axis.HEIGHT in dynamic and Axis.WIDTH in sizes and not (scenario.resolution or scenario.shapes):
         size = f"{sizes[Axis.HEIGHT]}×{sizes[Axis.WIDTH]}"
-        assumed.append(f"The file leaves the resolution open, and {size} is a guess: set --resolution.")
+        assumed.append(f"The file leaves the resolution open. All this is for {size}; --resolution sets it.")
     if Axis.SEQUENCE in dynamic and not (scenario.sequence or scenario.shapes):
-        assumed.append(f"The file leaves the length open, and {sizes[Axis.SEQUENCE]:,} is a guess: set --sequence.")
+        length = sizes[Axis.SEQUENCE]
+        assumed.append(f"The file leaves the length open. All this is for {length:,}; --sequence sets it.")
     return assumed
 
 
 def _capacity(report: Report) -> str | None:
     """What one device carries, flat out."""
+    if report.measured and report.estimate.batch and not report.is_scaled:
+        return f"{text.rate(1000 * report.estimate.batch / report.measured.layer_sum_ms)} inputs a second"
     if rate := measure(report, Aim.DECODING):
         return f"{text.rate(rate)} tokens a second for {text.plural(report.estimate.batch or 1, 'user')}"
     if report.estimate.complete and report.estimate.throughput:
@@ -326,13 +333,18 @@ def _for_manager(report: Report) -> Iterator[str]:
     sentences = [f"{text.clean(report.model.graph.title)} {_fit(report)}."]
     if estimate.memory_bytes and estimate.usable_bytes:
         share = text.at_least(text.percent(estimate.memory_bytes / estimate.usable_bytes), estimate.memory_complete)
-        sentences.append(f"It needs {share} of that device's memory.")
+        need = f"{share} of that device's memory"
+        if estimate.memory_bytes > 2 * estimate.usable_bytes:
+            need = f"{estimate.memory_bytes / estimate.usable_bytes:.0f} times that device's memory"
+        sentences.append(f"It needs {need}.")
     capacity = _capacity(report)
     if estimate.fits is not False and capacity:
         sentences.append(f"One device should deliver about {capacity}.")
-        if estimate.latency_range_ms and not report.generation:
+        if report.measured:
+            sentences.append("That follows from the profile's layer times, taken as run on this device.")
+        elif estimate.latency_range_ms and not report.generation:
             sentences.append(f"A request should take {text.duration_range(*estimate.latency_range_ms)}.")
-        if not estimate.calibration.calibrated:
+        if not (estimate.calibration.calibrated or report.measured):
             sentences.append("No measurement on this device backs that, so measure before buying.")
     elif estimate.fits is not False:
         sentences.append("The file hides part of the work, so its capacity has to be measured.")
@@ -345,21 +357,21 @@ def _for_manager(report: Report) -> Iterator[str]:
 
 def _options(report: Report) -> Iterator[str]:
     estimate = report.estimate
-    for gain in largest_gains(report, 1):
-        change = gain.title[0].lower() + gain.title[1:]
+    for gain in largest_gains(report, 3 if estimate.fits is False else 1):
+        capacity = _capacity(gain.after)
         if gain.aim is Aim.MEMORY and gain.after.estimate.fits:
-            yield f"With one engineering change ({change}) it would fit this device."
-        elif gain.aim is not Aim.MEMORY and (capacity := _capacity(gain.after)):
-            yield f"With one engineering change ({change}) the same device would deliver {capacity}."
-    frugal, fastest = other_devices(report)
-    if frugal and (estimate.fits is False or (frugal.device.tdp_w or 0) < (estimate.device.tdp_w or 0)):
+            yield f"{gain.title}, and it would fit{f' and deliver {capacity}' if capacity else ''}."
+        elif gain.aim is not Aim.MEMORY and capacity:
+            yield f"{gain.title}, and the same device would deliver {capacity}."
+    if not estimate.fits or (report.measured and not report.is_scaled):  # estimates would not compare with it
+        return
+    own, frugal, fastest = other_devices(report)
+    if frugal and (frugal.device.tdp_w or 0) < (estimate.device.tdp_w or 0):
         has_rate = frugal.complete and not report.generation
         rate = f", at {text.rate(frugal.throughput)} inputs a second" if has_rate else ""
         yield f"The {frugal.device.name} ({frugal.device.tdp_w:g} W) is the lowest-powered that holds it{rate}."
-    if estimate.fits is False and frugal is None:
-        yield "No single device of this kind holds it as it is."
-    if estimate.fits and fastest and fastest.latency_ms and estimate.latency_ms and estimate.complete:
-        factor = estimate.latency_ms / fastest.latency_ms
+    if fastest and fastest.latency_ms and own.latency_ms and own.complete:
+        factor = own.latency_ms / fastest.latency_ms
         if factor < 1.2:
             yield "No other device of its kind would be much faster."
         else:

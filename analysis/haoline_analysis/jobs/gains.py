@@ -12,6 +12,10 @@ import numpy as np
 from haoline_analysis.api import reanalyze
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.graph import PRODUCTS, Axis
+from haoline_analysis.hardware import scaling
+from haoline_analysis.hardware.catalog import devices
+from haoline_analysis.hardware.device import Device
+from haoline_analysis.hardware.memory import usable_bytes
 from haoline_analysis.planning.points import Point, Points
 from haoline_analysis.report import Finding, Report, Severity
 from haoline_analysis.risks import recipes
@@ -61,7 +65,7 @@ def largest_gains(report: Report, most: int = 3) -> list[Gain]:
     if report.estimate.fits is not False and _hides_main_work(report):
         return []
     gains = []
-    for candidate in (*_precisions(report), *_runtimes(report), *_sizes(report)):
+    for candidate in (*_precisions(report), *_runtimes(report), *_sizes(report), *_more_memory(report)):
         with contextlib.suppress(HaolineError):  # this model cannot take it
             if gain := _judged(report, candidate):
                 gains.append(gain)
@@ -86,16 +90,18 @@ def _aim(report: Report, candidate: _Candidate) -> Aim:
 
 def _judged(report: Report, candidate: _Candidate) -> Gain | None:
     aim = _aim(report, candidate)
-    if not (before := measure(report, aim)):
-        return None
     changed = reanalyze(report, candidate.scenario)
+    if changed.is_scaled and changed.anchor and not report.is_scaled:
+        # A what-if is scaled from the measured times, so what it is compared with must be too.
+        report = replace(report, estimate=scaling.scaled(report.estimate, changed.anchor))
+    before = measure(report, aim)
     after = measure(changed, aim)
     is_sound = changed.estimate.complete >= report.estimate.complete and not changed.costs.conflicts
     is_sound = is_sound and _blockers(changed) <= _blockers(report)
-    if not after or not is_sound or (aim is not Aim.MEMORY and changed.estimate.fits is False):
+    if not (before and after and is_sound) or (aim is not Aim.MEMORY and changed.estimate.fits is False):
         return None
     factor = before / after if aim in (Aim.MEMORY, Aim.LATENCY) else after / before
-    if factor < _LEAST_GAIN:
+    if factor < _LEAST_GAIN and not (aim is Aim.MEMORY and changed.estimate.fits):
         return None
     fix = candidate.fix
     if fix and (not recipes.is_fixable(report) or RECIPES[fix].obstacle(report)):
@@ -133,7 +139,7 @@ def _precisions(report: Report) -> Iterator[_Candidate]:
 
 def _runtimes(report: Report) -> Iterator[_Candidate]:
     estimate = report.estimate
-    if estimate.device.vendor != "NVIDIA":
+    if estimate.device.vendor != "NVIDIA" or estimate.fits is False or report.model.graph.format == "tflite":
         return
     fired = {finding.id for finding in report.risks}
     if estimate.runtime == "onnxruntime":
@@ -159,12 +165,25 @@ def _sizes(report: Report) -> Iterator[_Candidate]:
         yield _Candidate(f"Run {size:,} at a time", scenario, is_batching=True)
 
 
-def other_devices(report: Report) -> tuple[Point | None, Point | None]:
-    """Among devices of the same vendor and kind that hold the model, find the one with least power, and the fastest."""
+def _alike(report: Report) -> list[Device]:
     own = report.estimate.device
-    points = Points(report, lambda: None).on_every_device()
-    alike = [point for point in points if (point.device.vendor, point.device.kind) == (own.vendor, own.kind)]
+    return [device for device in devices().values() if (device.vendor, device.kind) == (own.vendor, own.kind)]
+
+
+def _more_memory(report: Report) -> Iterator[_Candidate]:
+    estimate = report.estimate
+    if estimate.fits is not False or estimate.memory is None:
+        return
+    roomy = [device for device in _alike(report) if (usable_bytes(device) or 0) > estimate.memory.span[1]]
+    if smallest := min(roomy, key=lambda device: (device.memory_bytes, device.tdp_w or 0), default=None):
+        yield _Candidate(f"Move to the {smallest.name}", replace(report.scenario, hardware=smallest.id))
+
+
+def other_devices(report: Report) -> tuple[Point, Point | None, Point | None]:
+    """Estimate the report's own device, then the least power and the most speed among its kind that hold the model."""
+    points = Points(report, lambda: None)
+    alike = [points.at({}, device) for device in _alike(report)]
     roomy = [point for point in alike if point.fits and not point.tight and point.can_run]
     frugal = min((point for point in roomy if point.device.tdp_w), key=lambda p: p.device.tdp_w or 0, default=None)
     fastest = min((point for point in roomy if point.usable), key=lambda p: p.latency_ms or 0, default=None)
-    return frugal, fastest
+    return points.at({}), frugal, fastest
