@@ -40,7 +40,8 @@ _SENTENCE_START = re.compile(r"(?:\A|[.:!?|(*#-])[\s*]*\Z")
 # Names that a version or a size follows. At the start of a sentence a capital letter tells nothing.
 _VERSIONED = re.compile(
     r"(?:\w*llama|qwen|gemma|phi|mi[sx]tral|deepseek|gpt|claude|gemini|granite|olmo|smollm|falcon|yolo|resnet|whisper|"
-    r"diffusion|tensorrt|cuda|cudnn|opset|onnx|pytorch|tensorflow|python|jetpack|rtx|gtx|version)[\d.-]*(?: \d[\d.]*)? \Z",
+    r"diffusion|tensorrt|cuda|cudnn|opset|onnx|pytorch|tensorflow|python|jetpack|rtx|gtx|version)"
+    r"[\d.-]*(?: \d[\d.]*)? \Z",
     re.IGNORECASE,
 )
 _QUANTITIES = ("batch", "latency", "memory", "throughput", "sequence", "context", "parameters", "flops", "macs", "i")

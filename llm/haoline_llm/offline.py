@@ -83,7 +83,9 @@ def _fit(report: Report) -> str:
     device = f"the {estimate.device.name}"
     if estimate.tight:
         return f"is a tight fit on {device}"
-    return {True: f"fits {device}", False: f"does not fit {device}", None: f"may or may not fit {device}"}[estimate.fits]
+    return {True: f"fits {device}", False: f"does not fit {device}", None: f"may or may not fit {device}"}[
+        estimate.fits
+    ]
 
 
 def _verdict(report: Report) -> str:
@@ -254,7 +256,9 @@ def scenario_flags(scenario: Scenario) -> list[str]:
         value = getattr(scenario, field.name)
         flag = "--" + field.name.replace("_", "-")
         if field.name == "shapes":
-            flags += [word for name, dims in value.items() for word in ("--shape", f"{name}={'x'.join(map(str, dims))}")]
+            flags += [
+                word for name, dims in value.items() for word in ("--shape", f"{name}={'x'.join(map(str, dims))}")
+            ]
         elif isinstance(value, bool):
             flags.append(flag if value else flag.replace("--", "--no-"))
         elif isinstance(value, tuple):

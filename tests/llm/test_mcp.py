@@ -34,7 +34,9 @@ async def test_the_official_client(served, zoo, loaded, tmp_path):
     shutil.copy(zoo("resnet50"), served)
     save(served / "small.onnx", 4)
     (served / "junk.onnx").write_bytes(b"junk" * 9)
-    events = [{"ph": "X", "cat": "kernel", "name": "sgemm", "ts": 100 * n, "dur": 90, "pid": 0, "tid": 7} for n in range(9)]
+    events = [
+        {"ph": "X", "cat": "kernel", "name": "sgemm", "ts": 100 * n, "dur": 90, "pid": 0, "tid": 7} for n in range(9)
+    ]
     (served / "trace.json").write_text(json.dumps({"traceEvents": events}))
     model = {"model": "resnet50.onnx"}
     good = dict.fromkeys(("overview", "plan", "find", "findings", "fixes"), model) | {

@@ -44,13 +44,16 @@ def test_estimate_takes_every_field_of_a_scenario():
 
 
 def test_arguments_as_small_models_write_them(report):
-    result = call(report, "estimate", hardware="NVIDIA L4", precision="FP16", batch_size="16", resolution="320x320", past=None)
+    result = call(
+        report, "estimate", hardware="NVIDIA L4", precision="FP16", batch_size="16", resolution="320x320", past=None
+    )
     truth = analyze(report.model, Scenario(hardware="l4", precision="fp16", batch_size=16, resolution=(320, 320)))
     assert result.data["estimate"] == truth.to_dict()["estimate"]
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"batch_size": True}, {"batch_size": 0}, {"batch_size": 1.5}, {"hardware": "card.json"}, {"shapes": 3}]
+    "arguments",
+    [{"batch_size": True}, {"batch_size": 0}, {"batch_size": 1.5}, {"hardware": "card.json"}, {"shapes": 3}],
 )
 def test_arguments_that_are_refused(report, arguments):
     assert call(report, "estimate", **arguments).is_error
@@ -69,8 +72,8 @@ def test_weights_names_the_layer_that_int8_hurts(tmp_path):
     spiky = rng.normal(size=(256, 256)).astype(np.float32)
     spiky[0] = spiky[:, 0] = 100
     net = Net()
-    x = net.MatMul(net.input([1, 256]), rng.normal(size=(256, 256)).astype(np.float32), name="calm")
-    net.MatMul(x, spiky, name="spiky")
+    x = net.MatMul(net.input([1, 256]), net.const(rng.normal(size=(256, 256)), np.float32), name="calm")
+    net.MatMul(x, net.const(spiky, np.float32), name="spiky")
     result = call(analyze(load(net.save(path=tmp_path / "m.onnx"))), "weights")
     assert [(fact.label, fact.target) for fact in result.facts[-2:]] == [("spiky, 256×256", 1), ("calm, 256×256", 0)]
 

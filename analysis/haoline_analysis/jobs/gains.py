@@ -57,7 +57,9 @@ def measure(report: Report, aim: Aim) -> float | None:
     if aim is Aim.DECODING:
         return report.generation.tokens_per_second if report.generation else None
     estimate = report.estimate
-    return {Aim.MEMORY: estimate.memory_bytes, Aim.LATENCY: estimate.latency_ms, Aim.THROUGHPUT: estimate.throughput}[aim]
+    return {Aim.MEMORY: estimate.memory_bytes, Aim.LATENCY: estimate.latency_ms, Aim.THROUGHPUT: estimate.throughput}[
+        aim
+    ]
 
 
 def largest_gains(report: Report, most: int = 3) -> list[Gain]:

@@ -24,7 +24,9 @@ def estimate(call: Call) -> Result:
     """Estimate latency and memory under a scenario."""
     report = call.report
     facts = structure.estimate_facts(report)
-    facts += facts_of((name, outline.total(report, key)) for name, key in (("FLOPs", "flops"), ("Weights", "weight_bytes")))
+    facts += facts_of(
+        (name, outline.total(report, key)) for name, key in (("FLOPs", "flops"), ("Weights", "weight_bytes"))
+    )
     if call.changes:
         # Those of the base scenario are in the overview.
         said = structure.assumptions(call.source.report(call.arguments))
@@ -155,7 +157,9 @@ def suggest(call: Call) -> Result:
         suggestion = _suggested_decision(call)
     else:
         raise HaolineError("Give either fix, or both finding and decision.")
-    result = bounded("shown to the user, and not carried out", [Fact("Suggested", suggestion.title, suggestion.finding)])
+    result = bounded(
+        "shown to the user, and not carried out", [Fact("Suggested", suggestion.title, suggestion.finding)]
+    )
     return replace(result, suggestion=suggestion)
 
 

@@ -56,7 +56,9 @@ class Files(Source):
         inside = [path for path in candidates if _is_under(path, self.folders)]
         if not inside:
             served = ", ".join(map(str, self.folders))
-            raise HaolineError(f"{named} is outside the served folders ({served}). Start `haoline mcp` with its folder.")
+            raise HaolineError(
+                f"{named} is outside the served folders ({served}). Start `haoline mcp` with its folder."
+            )
         return next(filter(os.path.exists, inside), inside[0])
 
     def _report(self, named: str) -> Report:
