@@ -36,6 +36,7 @@ COMMANDS = {
     "diagnose": "Explain where a profiler's trace spent its time.",
     "guard": "Say whether the latest benchmarks have slowed down.",
     "scan": "Analyse every model under a folder.",
+    "mcp": "Serve the analysis to a coding agent.",
     "list-hardware": "List the devices that --hardware accepts.",
     "doctor": "Show the settings, the hardware, and which features work.",
     "completion": "Print the script for tab completion in a shell.",

@@ -35,14 +35,16 @@ from haoline_tui.widgets.lines import Banner, Pager
 from haoline_tui.widgets.prompt import Ask, Prompt
 from haoline_tui.widgets.sliders import Sliders
 from haoline_tui.widgets.tab import FixWanted, Notice, Tab
-from haoline_tui.widgets.tabs import COMPARE, EXPLORE, PROFILE, SUMMARY, TITLES, Tabs
+from haoline_tui.widgets.tabs import COMPARE, EXPLORE, PROFILE, RISKS, SUMMARY, TITLES, Tabs
 
 if TYPE_CHECKING:
+    from haoline_analysis.blocks.tree import Item
     from haoline_analysis.jobs.fix.order import Order
     from haoline_analysis.risks.repair import Repair
     from haoline_tui.widgets.compare import Others
     from haoline_tui.widgets.hardware import DeviceTable
     from haoline_tui.widgets.profile import ProfileTab
+    from haoline_tui.widgets.summary import SummaryTab
 
 _POLL_S = 2
 
@@ -218,10 +220,24 @@ class ExplorerScreen(Screen[None]):
             self.app.pop_screen()
 
     async def on_pager_followed(self, message: Pager.Followed) -> None:
+        await self._show_in_tree(message.node)
+
+    async def on_summary_tab_jumped(self, message: SummaryTab.Jumped) -> None:
+        await self._show_in_tree(message.item)
+
+    async def _show_in_tree(self, item: Item) -> None:
         origin = self.active
         await self.action_tab(EXPLORE)
-        self.tabs.explore.jump(message.node, remember=False)
+        self.tabs.explore.jump(item, remember=False)
         self.came_from = origin
+
+    def on_summary_tab_proposed(self, message: SummaryTab.Proposed) -> None:
+        self._request(message.scenario)
+
+    async def on_summary_tab_decided(self, message: SummaryTab.Decided) -> None:
+        await self.action_tab(RISKS)
+        self.tabs.risks.decide(message.finding, message.state)
+        self.came_from = SUMMARY
 
     def action_step(self, key: str, steps: int) -> None:
         if control := next((control for control in self.controls.all() if control.key == key), None):

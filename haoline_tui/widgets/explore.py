@@ -145,10 +145,10 @@ class ExploreTab(Tab):
     def on_diagram_view_moved(self, message: DiagramView.Moved) -> None:
         self.view.jump_to(message.item)
 
-    def jump(self, node: int, remember: bool = True) -> None:
+    def jump(self, item: Item, remember: bool = True) -> None:
         self.trail = [*self.trail, self.view.item] if remember else []
         self.show_pane(0)
-        self.view.jump_to(node)
+        self.view.jump_to(item)
 
     def on_pager_followed(self, message: Pager.Followed) -> None:
         message.stop()

@@ -186,6 +186,13 @@ class RisksTab(Tab):
             self.post_message(Notice(f"Saved to {name}; u undoes it.{elsewhere}"))
         self.post_message(TriageChanged())
 
+    def decide(self, finding: Finding, state: State) -> None:
+        """Move to a finding and give it a state, as its key would."""
+        self._wanted = finding.key
+        self.refresh_report()
+        if self.report.decision(finding).state is not state:
+            self._save(finding, state)
+
     def action_decide(self, state: str) -> None:
         if finding := self.list.finding:
             self._save(finding, State(state))

@@ -81,6 +81,33 @@ async def test_an_llm_summary_goes_stale_and_comes_back_from_the_cache(bert, ser
     assert "It has 109 M parameters." in Path("bert_base.haoline.md").read_text()
 
 
+async def test_a_conversation_with_links_a_proposal_and_a_suggestion(bert, server):
+    server.script = [
+        [("estimate", {"hardware": "NVIDIA L4", "batch_size": 16}), ("find", {"text": "Softmax"})],
+        [("suggest", {"finding": "fp16-norm", "decision": "to-fix"})],
+        ["It takes [r2.1]. Look at [r3.2]."],
+        ["As I said, [r2.1]."],
+    ]
+    async with explore(bert, (110, 40), **with_llm(server)) as driver:
+        explorer = driver.explorer
+        await driver.press("4 i L 4 enter")
+        assert "estimate hardware=NVIDIA L4 batch_size=16" in driver.text()
+        assert (explorer.report.estimate.batch, DECISIONS.exists()) == (1, False)
+        await driver.press("s")
+        assert (explorer.report.estimate.device.id, explorer.report.estimate.batch) == ("l4", 16)
+        await driver.press("x")
+        assert states() == {"fp16-norm": "to-fix"}
+        await driver.press("escape G" + " j" * 9 + " enter")
+        assert explorer.tab.selected == explorer.tabs.summary.turns[0].links[-1]
+        await driver.press("escape i o k enter v y")
+        assert "[tool]" in explorer.tab.clipping()[1]
+        await driver.press("v e n")
+        assert "As I said" not in driver.text()
+    assert [message["role"] for message in server.bodies[3]["messages"]].count("tool") == 3
+    card = Path("bert_base.haoline.md").read_text()
+    assert card.index("## Conversation") < card.index("> L4") < card.index("As I said")
+
+
 async def test_streaming_leaves_the_screen_alive_and_can_be_cancelled(bert, server):
     server.fault = "stall"
     async with explore(bert, **with_llm(server)) as driver, asyncio.timeout(60):

@@ -39,7 +39,10 @@ def estimate(call: Call) -> Result:
         "assumptions": [cut(fact.value) for fact in structure.assumptions(report)],
     }
     result = bounded(outline.scenario_line(report), facts)
-    return replace(result, data=data, scenario=report.scenario if call.changes else None)
+    proposal = report.scenario if call.changes else None
+    if "hardware" in call.changes:  # the slider knows a device by its id alone
+        proposal = replace(report.scenario, hardware=report.estimate.device.id)
+    return replace(result, data=data, scenario=proposal)
 
 
 def _row(header: Iterable[str], cells: Iterable[str]) -> str:
