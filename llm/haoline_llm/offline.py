@@ -80,7 +80,7 @@ def _serious(report: Report) -> list[Finding]:
 
 def _fit(report: Report) -> str:
     estimate = report.estimate
-    device = f"the {estimate.device.name}"
+    device = f"the {outline.devices(estimate)}"
     if estimate.tight:
         return f"is a tight fit on {device}"
     return {True: f"fits {device}", False: f"does not fit {device}", None: f"may or may not fit {device}"}[
@@ -99,8 +99,8 @@ def _verdict(report: Report) -> str:
         sentences.append(f"That is an estimate, with {setting}.")
     elif generation and generation.tokens_per_second:
         sentences.append(
-            f"It should give its first token in {text.duration(generation.prefill_ms)}, then "
-            f"{text.rate(generation.tokens_per_second)} tokens a second, with {setting}."
+            f"It should give its first token in {text.duration(generation.speed.first_token_ms)}, then "
+            f"{text.rate(generation.tokens_per_second)} tokens a second in all, with {setting}."
         )
     elif estimate.latency_ms:
         sentences.append(f"A run should take {outline.latency(estimate)} with {setting}.")
@@ -137,10 +137,10 @@ def _decoding_limit(report: Report) -> str:
     generation = report.generation
     memory = report.estimate.memory
     bandwidth = report.estimate.device.bandwidth_gbs
-    if generation is None or generation.decode_bound is None:
+    if generation is None or generation.speed.bound is None:
         return ""
-    opening = f"Decoding is limited by {_LIMITS[generation.decode_bound]}"
-    if generation.decode_bound != "memory" or not (memory and bandwidth):
+    opening = f"Decoding is limited by {_LIMITS[generation.speed.bound]}"
+    if generation.speed.bound != "memory" or not (memory and bandwidth):
         return f"{opening}."
     read = "the active experts' share of " if report.totals.active_parameters else ""
     return f"{opening}: each step reads {read}{text.size(memory.weights)} of weights at up to {bandwidth:,.0f} GB/s."
@@ -152,7 +152,7 @@ def _cause(report: Report) -> str:
     bound = estimate.bottleneck
     if bound is None:
         return ""
-    subject = "The prompt" if report.generation and report.generation.decode_bound else "A run"
+    subject = "The prompt" if report.generation and report.generation.speed.bound else "A run"
     if not estimate.complete:
         subject = "The part that is known"
     opening = f"{subject} is limited by {_LIMITS[bound]}"
@@ -343,7 +343,7 @@ def _for_manager(report: Report) -> Iterator[str]:
         sentences.append(f"It needs {need}.")
     capacity = _capacity(report)
     if estimate.fits is not False and capacity:
-        sentences.append(f"One device should deliver about {capacity}.")
+        sentences.append(f"That should deliver about {capacity}.")
         if report.measured:
             sentences.append("That follows from the profile's layer times, taken as run on this device.")
         elif estimate.latency_range_ms and not report.generation:

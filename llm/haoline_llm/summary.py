@@ -60,6 +60,9 @@ class Summary:
             checks.append(f"the {self.cited} with a label came straight from it")
         cached = " (cached)" if self.cached else ""
         origin = f"Written by {self.endpoint}{cached}; {', and '.join(checks)}. Its claims are not checked."
+        if self.topic.question and not (self.steps or self.cited):
+            # Asked about another device, a weak model repeats the digest's figures as if they were for that one.
+            origin += f" It ran no tool for this answer; the report is for {self.scenario}."
         return f"{origin} {_NO_TOOLS}" if self.lacks_tools else origin
 
     def is_stale(self, report: Report) -> bool:

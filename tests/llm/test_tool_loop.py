@@ -162,6 +162,10 @@ async def test_a_follow_up_is_told_of_moved_sliders(ask, server, report):
     assert answer.text.startswith("16.4 G «FLOPs;")
 
 
+async def test_an_answer_that_ran_no_tool_says_what_the_report_is_for(ask):
+    assert "It ran no tool for this answer; the report is for Tesla T4" in (await ask("On an L4?")).origin
+
+
 async def test_the_cache_follows_the_content(ask):
     def report_of(last):
         net = Net()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -148,7 +149,7 @@ def _runtimes(report: Report) -> Iterator[_Candidate]:
         yield _Candidate("Build a TensorRT engine", replace(report.scenario, runtime="tensorrt"))
     if estimate.runtime == "eager":
         yield _Candidate("Compile it", replace(report.scenario, runtime="compiled"))
-    if not report.scenario.cuda_graphs and not fired & _NO_CUDA_GRAPH:
+    if not (report.scenario.cuda_graphs or estimate.service) and not fired & _NO_CUDA_GRAPH:
         yield _Candidate("Replay it as a CUDA graph", replace(report.scenario, cuda_graphs=True))
 
 
@@ -176,6 +177,12 @@ def _more_memory(report: Report) -> Iterator[_Candidate]:
     estimate = report.estimate
     if estimate.fits is not False or estimate.memory is None:
         return
+    if estimate.service and estimate.usable_bytes:
+        # Heads are split evenly, so the count stays a power of two.
+        gpus = estimate.service.setup.layout.gpus * 2 ** math.ceil(
+            math.log2(estimate.memory.total / estimate.usable_bytes)
+        )
+        yield _Candidate(f"Split it across {gpus} GPUs", replace(report.scenario, gpus=gpus))
     roomy = [device for device in _alike(report) if (usable_bytes(device) or 0) > estimate.memory.span[1]]
     if smallest := min(roomy, key=lambda device: (device.memory_bytes, device.tdp_w or 0), default=None):
         yield _Candidate(f"Move to the {smallest.name}", replace(report.scenario, hardware=smallest.id))

@@ -39,9 +39,9 @@ class Files(Source):
     def confined(self) -> Iterator[None]:
         """Refuse any file outside the folders that the work inside opens: a shard, say, or a link's target."""
         _watch_opens()
-        own = [sys.prefix, sys.base_prefix, *filter(None, sys.path[1:]), *_SYSTEM, folders.profiles()]
+        own: list[str | Path] = [sys.prefix, sys.base_prefix, *filter(None, sys.path[1:]), *_SYSTEM]
         own += [Path(sys.modules[name].__path__[0]) for name in _PACKAGES]
-        own += filter(None, [self.request.settings["rules"], folders.data() / "triage"])
+        own += filter(None, [self.request.settings["rules"], folders.profiles(), folders.data() / "triage"])
         token = _readable.set([*self.folders, *(Path(path).resolve() for path in own)])
         try:
             yield

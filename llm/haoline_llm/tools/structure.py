@@ -75,6 +75,8 @@ def estimate_facts(report: Report) -> list[Fact]:
         ("Calibration", "" if estimate.calibration.calibrated else "none for this device, so the latency is rough"),
         *outline.generation_facts(report),
     ]
+    if estimate.service:
+        del rows[:3]  # a server's users see tokens, not passes
     return facts_of((label, value) for label, value in rows if value)
 
 
