@@ -150,6 +150,7 @@ LLAMA_CPP = Runtime(
         is_paged=False,
         memory_share=1.0,
         kv_types=("fp16", "bf16", "fp32", "q8_0", "q5_0", "q4_0"),
+        most_users=256,
         other_kinds=("apple_soc", "cpu"),
     ),
 )

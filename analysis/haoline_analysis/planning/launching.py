@@ -178,6 +178,10 @@ def _remarks(report: Report, service: Service) -> Iterator[str]:
         yield f"GGUF has no {scheme}. Choose the nearest with --quantization, such as q8_0 or q4_k_m."
     if not (service.fits or service.offload):
         yield "It does not fit as it stands, so expect it to fail or to keep users waiting."
+    if service.setup.users > service.setup.server.most_users:
+        yield f"{runtime.title} takes at most {service.setup.server.most_users} users at once. Start several servers."
+    if service.offload and service.offload.expert_layers and service.setup.layout.gpus > 1:
+        yield "The first layers are light without their experts, so even out the GPUs with --tensor-split."
     if not _is_sized(report):
         yield f"The estimate is for requests of only {service.setup.context:,} tokens. Give yours with --sequence."
     if service.setup.kv_type == "int8" and graph.engine is None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from haoline_analysis.base.searching import last_true
+from haoline_analysis.graph import Axis
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.serving.service import Service
 from haoline_analysis.planning.demand import Demand
@@ -73,12 +74,14 @@ def _fleet_on(points: Points, point: Point, goal: Goal, demand: Demand) -> Fleet
     counts = base.counts_on(point.device)
     if points.is_built or (scenario.gpus and demand.keeps_choices):
         counts = [base.setup.layout.gpus]
+    built = points.dimensions.limits(Axis.BATCH) or (1, goal.users)
+    ceiling = min(goal.users, built[1], base.setup.server.most_users)
     best = None
     for count in counts:
         if best and count > best.gpus:
             break
         service = base.moved(point.device, count, scenario.interconnect)
-        most = _most_users(service, goal.is_met, goal.users) if service.runs else 0
+        most = _most_users(service, goal, ceiling) if service.runs else 0
         copies = math.ceil(goal.users / most) if most else math.inf
         if copies * count > MOST_GPUS:
             continue
@@ -97,8 +100,8 @@ def _fleet_on(points: Points, point: Point, goal: Goal, demand: Demand) -> Fleet
     return best
 
 
-def _most_users(service: Service, is_met: Callable[[Service], bool], ceiling: int) -> int:
-    return last_true(lambda users: is_met(service.changed(users=users)), 1, ceiling)
+def _most_users(service: Service, goal: Goal, ceiling: int) -> int:
+    return last_true(lambda users: goal.is_met(service.changed(users=users)), 1, ceiling)
 
 
 def _rank(fleet: Fleet) -> tuple[bool, float, bool, int, bool, float]:

@@ -12,7 +12,7 @@ from haoline_analysis.hardware.memory import Memory
 from haoline_analysis.hardware.serving.constants import CPU_SHARES, Shares, Table, unvalidated
 from haoline_analysis.hardware.serving.room import memory_of
 from haoline_analysis.hardware.serving.setups import Setup
-from haoline_analysis.hardware.serving.sharding import Layout, host_link
+from haoline_analysis.hardware.serving.sharding import Sharding, host_link
 from haoline_analysis.hardware.serving.speed import Speed, Stage, speed_of
 from haoline_analysis.hardware.serving.stack import Slab, Stack, merged
 
@@ -62,7 +62,7 @@ def offload_of(setup: Setup, budget: int, shares: Shares, table: Table) -> Offlo
     if setup.prompt >= _LEAST_STREAMED_TOKENS:
         over_pcie = replace(setup.device, bandwidth_gbs=host_link(setup.device).gbs)
         prefilling = [decoding[0], Stage(on_host, over_pcie, shares._replace(bandwidth=_COPY_SHARE))]
-    cache = setup.users * Layout().sequence_bytes(on_host, setup.context, setup.kv_bits)
+    cache = setup.users * Sharding().sequence_bytes(on_host, setup.context, setup.kv_bits)
     return Offload(
         *ways[first],
         host_bytes=math.ceil(on_host.bytes + stack.embedding_bytes + cache),

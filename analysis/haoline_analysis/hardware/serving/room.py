@@ -14,7 +14,6 @@ from haoline_analysis.hardware.serving.constants import Table
 from haoline_analysis.hardware.serving.setups import Setup
 from haoline_analysis.hardware.serving.sharding import is_discrete
 from haoline_analysis.hardware.serving.stack import Slab
-from haoline_analysis.scenario import LARGEST_SIZE
 
 _OUTSIDE_THE_SHARE = 1024 * MIB  # a judgement: the driver's context and CUDA graphs, which the share does not count
 _HOST_OVERHEAD_BYTES = 128 * MIB
@@ -87,7 +86,7 @@ def _most_users(setup: Setup, budget: float, table: Table) -> int:
     def fits(users: int) -> bool:
         return memory_of(replace(setup, users=users), setup.stack.whole, table).total <= budget
 
-    return last_true(fits, 1, LARGEST_SIZE)
+    return last_true(fits, 1, setup.server.most_users)
 
 
 def room_of(setup: Setup, budget: int, table: Table) -> Room:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from haoline_analysis.hardware.device import Device
+from haoline_analysis.scenario import LARGEST_SIZE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +15,7 @@ class Server:
     is_paged: bool
     memory_share: float  # that it may take, unless told
     kv_types: tuple[str, ...]
+    most_users: int = LARGEST_SIZE  # that one process takes at once
     other_kinds: tuple[str, ...] = ()  # of device that it runs on, besides GPUs
     oldest_nvidia: float = 0.0  # by compute capability
     amd_targets: tuple[str, ...] = ("",)  # how the names of the AMD architectures that it runs on begin

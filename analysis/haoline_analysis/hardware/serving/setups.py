@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from haoline_analysis.graph import DTYPE_BITS
 from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.serving.servers import Server
-from haoline_analysis.hardware.serving.sharding import Layout, Link
+from haoline_analysis.hardware.serving.sharding import Interconnect, Sharding
 from haoline_analysis.hardware.serving.stack import Stack
 
 # A GGUF block holds 32 values and a 16-bit scale.
@@ -26,8 +26,8 @@ class Setup:
     stack: Stack
     server: Server
     device: Device
-    layout: Layout
-    link: Link
+    layout: Sharding
+    link: Interconnect
     users: int
     past: int  # tokens of each user that are cached already
     prompt: int

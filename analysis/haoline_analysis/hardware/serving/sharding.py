@@ -21,7 +21,7 @@ _FIRST_WITH_PCIE_4 = 8.0
 _SHARED_MEMORY_CAPABILITY = "12.1"  # the DGX Spark's, which is otherwise a workstation GPU
 
 
-class Link(NamedTuple):
+class Interconnect(NamedTuple):
     name: str  # as --interconnect spells it
     gbs: float
 
@@ -30,7 +30,7 @@ class Link(NamedTuple):
         return self.name in PCIE_GBS
 
 
-class Layout(NamedTuple):
+class Sharding(NamedTuple):
     """Each layer is split `tensor` ways, and the layers are dealt out to `pipeline` such groups."""
 
     tensor: int = 1
@@ -66,31 +66,31 @@ def is_discrete(device: Device) -> bool:
     return device.kind.endswith("_gpu") and device.compute_capability != _SHARED_MEMORY_CAPABILITY
 
 
-def host_link(device: Device) -> Link:
+def host_link(device: Device) -> Interconnect:
     """Give the PCIe that a GPU of this age usually sits on."""
     name = "pcie3" if (device.generation or math.inf) < _FIRST_WITH_PCIE_4 else "pcie"
-    return Link(name, PCIE_GBS[name])
+    return Interconnect(name, PCIE_GBS[name])
 
 
-def link_between(device: Device, asked: str | None) -> Link:
+def link_between(device: Device, asked: str | None) -> Interconnect:
     """Give the link that was asked for if the device can have it, or else the one that it comes with."""
     if asked in PCIE_GBS:
-        return Link(asked, PCIE_GBS[asked])
+        return Interconnect(asked, PCIE_GBS[asked])
     rates = _BUILT_IN_GBS | _BRIDGE_GBS if asked else _BUILT_IN_GBS
     rate = rates.get(device.id) or rates.get(device.calibrate_like or "")
-    return Link("nvlink", rate) if rate else host_link(device)
+    return Interconnect("nvlink", rate) if rate else host_link(device)
 
 
 def _divides_heads(stack: Stack, ways: int) -> bool:
     return stack.heads % ways == 0 and (stack.kv_heads % ways == 0 or ways % stack.kv_heads == 0)
 
 
-def layout_of(stack: Stack, gpus: int, splits_tensors: bool) -> Layout:
+def layout_of(stack: Stack, gpus: int, splits_tensors: bool) -> Sharding:
     """Split each layer as many ways as its heads and one machine allow, and deal out the layers for the rest."""
     if not splits_tensors:
-        return Layout(1, gpus)
+        return Sharding(1, gpus)
     tensor = max(ways for ways in range(1, NODE_GPUS + 1) if gpus % ways == 0 and _divides_heads(stack, ways))
-    return Layout(tensor, gpus // tensor)
+    return Sharding(tensor, gpus // tensor)
 
 
 def gpu_counts(stack: Stack, splits_tensors: bool) -> list[int]:

@@ -10,7 +10,7 @@ from haoline_analysis.hardware.device import Device
 from haoline_analysis.hardware.latency import Bound
 from haoline_analysis.hardware.serving.constants import Doubt, Shares
 from haoline_analysis.hardware.serving.setups import Setup
-from haoline_analysis.hardware.serving.stack import Attending, Slab, Use
+from haoline_analysis.hardware.serving.stack import Attending, Slab, WeightUse
 
 Span = tuple[float, float]
 
@@ -70,12 +70,12 @@ class _Step(NamedTuple):
         return self.products + self.fixed + self.attention
 
 
-def running_share(use: Use, tokens: float) -> float:
+def running_share(use: WeightUse, tokens: float) -> float:
     """Give the share of some weights that a step reads, taking each token's choice of experts as random."""
     return 1 - math.pow(1 - use.chosen, tokens)
 
 
-def _peak_tops(setup: Setup, device: Device, use: Use) -> float:
+def _peak_tops(setup: Setup, device: Device, use: WeightUse) -> float:
     peaks = device.peak_tops
     half = peaks[device.runs_as("fp16")]
     if setup.server.is_paged:
@@ -85,7 +85,7 @@ def _peak_tops(setup: Setup, device: Device, use: Use) -> float:
     return peaks.get("fp16_acc16", half)
 
 
-def _flop_ms(setup: Setup, stage: Stage, use: Use) -> float:
+def _flop_ms(setup: Setup, stage: Stage, use: WeightUse) -> float:
     seconds = 1 / (_peak_tops(setup, stage.device, use) * stage.shares.compute)
     if use.is_packed:
         seconds += stage.shares.unpacking / stage.device.peak_tops[stage.device.runs_as("fp32")]

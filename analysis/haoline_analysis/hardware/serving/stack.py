@@ -19,7 +19,7 @@ _NOT_RUN = (WeightRole.TOWER, WeightRole.SPARE)
 _LEAST_UNPACKED_BYTES = 2  # for each parameter
 
 
-class Use(NamedTuple):
+class WeightUse(NamedTuple):
     """How some weights take part in a step."""
 
     chosen: float = 1.0  # the share of them that one token runs: under 1 for routed experts
@@ -57,7 +57,7 @@ class Attending(NamedTuple):
 class Slab:
     """Any part of a decoder: one layer, its experts alone, or the whole."""
 
-    weights: Mapping[Use, Amount] = field(default_factory=dict)
+    weights: Mapping[WeightUse, Amount] = field(default_factory=dict)
     attentions: Mapping[Attending, int] = field(default_factory=dict)
     layers: int = 0
     expert_layers: int = 0
@@ -71,7 +71,7 @@ class Slab:
 def merged(slabs: Iterable[Slab]) -> Slab:
     """Add parts of a decoder together."""
     parts = list(slabs)
-    weights: dict[Use, Amount] = defaultdict(Amount)
+    weights: dict[WeightUse, Amount] = defaultdict(Amount)
     attentions: Counter[Attending] = Counter()
     for part in parts:
         attentions.update(part.attentions)
@@ -116,9 +116,9 @@ class _Sorter:
         language = model.graph.language
         self.count = language.layers if language else len(self.ends)
         self.layer_of: dict[int, int] = {}  # by node
-        self.dense: list[dict[Use, Amount]] = [defaultdict(Amount) for _ in range(self.count)]
-        self.sparse: list[dict[Use, Amount]] = [defaultdict(Amount) for _ in range(self.count)]
-        self.head: dict[Use, Amount] = defaultdict(Amount)
+        self.dense: list[dict[WeightUse, Amount]] = [defaultdict(Amount) for _ in range(self.count)]
+        self.sparse: list[dict[WeightUse, Amount]] = [defaultdict(Amount) for _ in range(self.count)]
+        self.head: dict[WeightUse, Amount] = defaultdict(Amount)
         self.head_nodes: list[int] = []
         self.embedding_bytes = 0.0
         self.tower_bytes = 0.0
@@ -139,7 +139,7 @@ class _Sorter:
         node = graph.nodes[users[-1]]
         chosen, count = node.facts.experts or (1, 1)
         is_packed = size < _LEAST_UNPACKED_BYTES * weight.parameters
-        use = Use(chosen / count, self._product_type(weight), is_packed, self._is_head(weight, users[-1]))
+        use = WeightUse(chosen / count, self._product_type(weight), is_packed, self._is_head(weight, users[-1]))
         if use.is_head:
             self.head_nodes.append(users[-1])
             home = self.head
