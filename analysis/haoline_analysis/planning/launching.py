@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from haoline_analysis.base.addresses import hub_address
 from haoline_analysis.hardware.runtimes import LLAMA_CPP, RUNTIME_NAMED, SGLANG, TENSORRT_LLM, VLLM
+from haoline_analysis.hardware.serving.choice import HUB_FORMATS
 from haoline_analysis.hardware.serving.room import whole_bytes
 from haoline_analysis.hardware.serving.service import Service
 from haoline_analysis.hardware.serving.sharding import NODE_GPUS
@@ -48,10 +49,15 @@ def _length(report: Report, service: Service) -> int:
     return setup.context
 
 
+def _is_servable(report: Report) -> bool:
+    graph = report.model.graph
+    return graph.format in HUB_FORMATS or graph.engine is not None
+
+
 def _path(report: Report) -> str:
     """A server takes a GGUF file, or the folder of any other model."""
     graph = report.model.graph
-    if report.model.is_redacted:
+    if report.model.is_redacted or not _is_servable(report):
         return "MODEL"
     if address := hub_address(graph.path):
         return address.repository
@@ -172,6 +178,8 @@ def _remarks(report: Report, service: Service) -> Iterator[str]:
         yield "Add --tokenizer with the folder of the model that the engines were built from."
     elif runtime is LLAMA_CPP and (scheme or graph.format != "gguf"):
         yield f"Get the model as a {scheme or 'f16'} GGUF file first, and give its path."
+    elif not _is_servable(report):
+        yield f"{runtime.title} cannot load this file. Give the Hugging Face model that it came from as MODEL."
     elif scheme and (scheme != "fp8" or runtime is TENSORRT_LLM):
         yield f"Give the path of a checkpoint that is quantized to {scheme}: {runtime.title} reads the scheme from it."
     if runtime is LLAMA_CPP and scheme not in (None, *GGUF_MIXES):

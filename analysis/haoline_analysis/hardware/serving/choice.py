@@ -22,7 +22,7 @@ from haoline_analysis.model import Model
 from haoline_analysis.scenario import SERVING_KEYS, Scenario
 
 OUTPUT_TOKENS = 256
-_HUB_FORMATS = ("huggingface", "gguf")
+HUB_FORMATS = ("huggingface", "gguf")
 
 
 def served_decoder(model: Model) -> Decoder | None:
@@ -49,7 +49,7 @@ def check_serving(model: Model, scenario: Scenario) -> None:
     """Refuse what a scenario says about serving, where it cannot apply."""
     runtime = RUNTIME_NAMED[choose_runtime(model.graph, scenario)]
     is_decoder = bool(runtime.server or scenario.serves) and served_decoder(model) is not None
-    if runtime.server and not is_decoder and model.graph.format not in _HUB_FORMATS:
+    if runtime.server and not is_decoder and model.graph.format not in HUB_FORMATS:
         raise HaolineError(f"{runtime.title} serves language models, and this is no decoder. Choose another --runtime.")
     if runtime.server and is_decoder:
         _check_server(model, scenario, runtime, runtime.server)
@@ -99,7 +99,7 @@ def within_runtime(model: Model, scenario: Scenario) -> Scenario:
 
 def runtimes_for(model: Model) -> list[str]:
     """List the runtimes that a model which is no engine can be estimated in."""
-    can_serve = model.graph.format in _HUB_FORMATS or served_decoder(model) is not None
+    can_serve = model.graph.format in HUB_FORMATS or served_decoder(model) is not None
     return [name for name, runtime in RUNTIME_NAMED.items() if can_serve or runtime.server is None]
 
 
