@@ -43,14 +43,15 @@ def result(repair: Repair, width: int) -> Page:
     page = look.prose(verdict, width, look.GOOD if repair.verification.result is Result.PASSED else look.BAD)
     if repair.is_calibrated_on_noise:
         page += look.prose(checks.pop(0)[0], width, look.BAD)
-    rows = [
-        (title, f"{before} → {after}  {ratio}") for title, before, after, ratio in fixes.change_rows(repair.changes)
-    ]
+    rows = []
+    for title, before, after, ratio in fixes.change_rows(repair.changes):
+        change = f"{before}, as before" if before == after else f"{before} → {after}  {ratio}"
+        rows.append((title.removesuffix(", estimated"), change))
     return [
         *page,
         [],
         look.heading("Change", width),
-        *look.prose(outline.scenario_line(repair.before), width, look.DIM),
+        *look.prose(f"Times and memory are estimates: {outline.scenario_line(repair.before)}", width, look.DIM),
         *look.facts(rows, width),
         [],
         look.heading("Findings", width),
