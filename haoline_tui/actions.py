@@ -93,10 +93,10 @@ WHAT_IF = _group(
     Action("m", "pin this scenario, to see changes", {"m": "pin"}, hint="pin", command="Pin or unpin this scenario"),
     Action(
         "!",
-        "show and copy the trtexec command",
+        "copy the trtexec or server command",
         {"exclamation_mark": "command"},
-        hint="trtexec",
-        command="Show and copy the trtexec command",
+        hint="command",
+        command="Show and copy the trtexec or server command",
     ),
 )
 SLIDERS = _group(

@@ -1,4 +1,4 @@
-"""The trtexec command for the scenario on show."""
+"""The trtexec or server command for the scenario on show."""
 
 from __future__ import annotations
 

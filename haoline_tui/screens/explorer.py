@@ -344,7 +344,7 @@ class ExplorerScreen(Screen[None]):
         self.say(terminal.copy(self.app, *self.tab.clipping()))
 
     def action_command(self) -> None:
-        from haoline_analysis.exports import outline, plans
+        from haoline_analysis.exports import fleets, outline, plans
         from haoline_analysis.planning.building import build_command
         from haoline_tui.screens.command import CommandScreen
 
@@ -353,7 +353,9 @@ class ExplorerScreen(Screen[None]):
         except HaolineError as error:
             self.say(str(error), is_error=True)
             return
-        if command := build_command(report):
+        if service := report.estimate.service:
+            self.app.push_screen(CommandScreen(fleets.command_section(report, service), outline.scenario_line(report)))
+        elif command := build_command(report):
             self.app.push_screen(CommandScreen(plans.command_section(command), outline.scenario_line(report)))
         else:
             self.say("trtexec builds only from ONNX, so there is no command for this model.")

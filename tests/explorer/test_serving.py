@@ -44,3 +44,5 @@ async def test_devices_are_ranked_and_a_load_moves_the_sliders():
         await driver.settle()
         assert driver.explorer.report.generation.speed == best.speed
         assert best.speed.per_user >= 200
+        await driver.press("exclamation_mark")
+        assert "vllm serve m" in driver.text()

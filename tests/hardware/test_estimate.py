@@ -123,8 +123,8 @@ def test_llama_keeps_half_a_mebibyte_a_token(loaded):
     found = report.generation
     assert (found.kv_bytes_per_token, report.estimate.memory.kv_cache) == (524_288, 2 * 1000 * 524_288)
     # A step reads every weight but the embedding table, and the whole cache.
-    assert found.decode_ms > (2 * (6_738_415_616 - 32_000 * 4096) + 2000 * 524_288) / 2039e6
-    assert (found.decode_bound, found.prefill_ms) == ("memory", report.estimate.latency_ms)
+    assert found.speed.step_ms > (2 * (6_738_415_616 - 32_000 * 4096) + 2000 * 524_288) / 2039e6
+    assert (found.speed.bound, found.speed.first_token_ms) == ("memory", report.estimate.latency_ms)
 
 
 @pytest.mark.parametrize("name", ["bert_base", "vit_base", "resnet50"])

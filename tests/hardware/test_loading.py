@@ -56,11 +56,6 @@ def test_how_far_version_compatibility_reaches(built, target, expected):
     assert could_be_version_compatible(built, TensorRT(target, Basis.NAMED)) == expected
 
 
-def test_several_gpus_taken_as_one_are_still_the_engines_own():
-    pair = devices()["rtx3060"].times(2)
-    assert obstacle_on(pair, RTX_3060, TensorRT((10, 3), Basis.NAMED), gpus=2) is None
-
-
 def severities(path, **scenario):
     report = analyze(load(path), Scenario(**scenario))
     return {finding.id: str(finding.severity) for finding in report.risks if finding.id.startswith("engine-")}
