@@ -33,7 +33,7 @@ def report_of(stated, trace, **sizes):
     [("gemma2", "Gemma2"), ("qwen3_moe", "Qwen3Moe"), ("gpt_oss", "GptOss"), ("mixtral", "Mixtral")],
 )
 def test_a_trace_keeps_grouped_queries_windows_chosen_experts_and_quantization(kind, name):
-    stated = oracle.random_config(kind, 0) | {"architectures": [f"{name}ForCausalLM"], "dtype": "bfloat16"}
+    stated = oracle.random_config(kind, 0) | {"architectures": [f"{name}ForCausalLM"]}
     stated |= {"num_key_value_heads": 1, "quantization_config": AWQ}
     traced, read = (report_of(stated, trace, sequence=oracle.LENGTH) for trace in (True, False))
     assert traced.totals.complete

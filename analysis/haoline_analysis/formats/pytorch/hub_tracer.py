@@ -68,6 +68,8 @@ def _run_experts(recorder: Recorder, module: Any, x: Any, top_k_index: Any, top_
 def _build(folder: str) -> Any:
     # Code that ships in a model's folder is never run: only transformers' own.
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+    if config.dtype is None and getattr(config, "quantization_config", None):
+        config.dtype = torch.bfloat16  # no quantizer leaves the rest in 32 bits
     architecture = getattr(transformers, (config.architectures or [""])[0], None)
     make = architecture._from_config if architecture else transformers.AutoModel.from_config
     # On the meta device nothing is initialised, which some initialisers could not do with fake tensors.
