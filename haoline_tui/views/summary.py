@@ -90,7 +90,7 @@ def offers(proposal: str, suggestions: Sequence[Suggestion], done: Collection[Su
     waiting = [suggestion for suggestion in suggestions if suggestion not in done]
     for suggestion in suggestions:
         if suggestion in done:
-            page += look.prose(f"{suggestion.title} (done)", width, DIM, ("  ", DIM))
+            page += look.prose(f"{suggestion.title} (chosen)", width, DIM, ("  ", DIM))
         else:
             page += look.prose(suggestion.title, width, bullet=("x " if suggestion is waiting[0] else "  ", look.KEY))
     return page

@@ -60,6 +60,8 @@ def offline_summary(report: Report, topic: Topic) -> Written:
         _section("What is uncertain", [f"- {doubt}" for doubt in _doubts(report)]),
     ]
     hot = _hot_path(report, report.model.tree.root) if report.estimate.fits is not False else []
+    if hot and report.share("time_ms", hot[0]) < _DOMINANT:  # the text then names nothing inside it
+        hot = hot[:1]
     return Written("\n\n".join(filter(None, parts)), [*hot, *serious])
 
 
