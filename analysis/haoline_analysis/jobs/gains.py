@@ -132,7 +132,8 @@ def _precisions(report: Report) -> Iterator[_Candidate]:
     if "fp16" in peaks and shares.get("fp32", 0) + shares.get("tf32", 0) > 0:
         yield _Candidate(f"{verb} fp16", replace(scenario, precision="fp16", quantization=None), Fix.FP16)
     if report.generation and not graph.engine and not recipes.is_fixable(report):
-        schemes = ("q8_0", "q4_k_m") if graph.format == "gguf" else ("fp8" if "fp8" in peaks else "int8", "awq")
+        eight_bits = "fp8" if "fp8" in peaks else "int8"
+        schemes = ("q8_0", "q4_k_m") if graph.format == "gguf" else (eight_bits, "awq")
         for scheme in schemes:
             yield _Candidate(f"Quantize to {scheme}", replace(scenario, precision=None, quantization=scheme))
     elif "int8" in peaks:
