@@ -1,7 +1,9 @@
 """One small network along every route that can run here. PyTorch computes the truth for all of them."""
 
+import importlib
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import tensorflow as tf
 import torch
 
 from haoline_analysis import analyze, load
+from haoline_analysis.base import child
 from haoline_analysis.formats.convert import onnx2tf
 from tests import trtexec
 
@@ -66,17 +69,42 @@ def keras_twin(net, box_scale=1):
 
 
 @pytest.fixture(scope="module")
-def sources(net, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sources")
+def exports(net, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports")
     example = torch.ones(2, 3, 10, 12)
     program = torch.export.export(net, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     torch.export.save(program, folder / "net.pt2")
     torch.jit.trace(net, example).save(folder / "net.pt")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sources(net, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
     model = keras_twin(net)
     model.save(folder / "net.keras")
     model.export(folder / "saved", verbose=False)
     (folder / "net.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder / "saved")).convert())
     return folder
+
+
+@pytest.fixture(autouse=True)
+def imported_once(request, monkeypatch):
+    """Importing a framework in each child takes most of the time, so only the TorchScript test has real children."""
+
+    real = child.run
+
+    def run(module, message, *rest):
+        if ".convert." not in module:
+            return real(module, message, *rest)
+        with torch.no_grad():  # which also undoes what the child sets
+            answer = importlib.import_module(module).answer(json.loads(json.dumps(message)))
+        return json.loads(json.dumps(answer))
+
+    monkeypatch.setattr(sys, "argv", [*sys.argv])
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    if "torchscript" not in request.node.name:
+        monkeypatch.setattr(child, "run", run)
 
 
 @pytest.fixture
@@ -111,16 +139,16 @@ def outputs_of(path, image):
     return [(values.astype(float) - scales[key][1]) * scales[key][0] for key, values in results.items()]
 
 
-def test_a_program_keeps_its_open_batch_and_is_checked_at_two_sizes(converted, sources):
-    document = converted(sources / "net.pt2", "net.onnx", "--allow-code", "--batch-size", 1)
+def test_a_program_keeps_its_open_batch_and_is_checked_at_two_sizes(converted, exports):
+    document = converted(exports / "net.pt2", "net.onnx", "--allow-code", "--batch-size", 1)
     runs = document["check"]["runs"]
     assert [run["shapes"]["image"][0] for run in runs] == [1, 3]
     assert [part["name"][-8:] for part in runs[0]["outputs"][0]["slices"]] == ["[:, 0:2]", "[:, 2:7]"]
     assert "torch.onnx" in {each.key: each.value for each in onnx.load("net.onnx").metadata_props}["haoline.convert"]
 
 
-def test_torchscript_to_onnx(converted, sources):
-    converted(sources / "net.pt", "net.onnx", "--allow-code", "--shape", "image=1x3x10x12", "--opset", 17)
+def test_torchscript_to_onnx(converted, exports):
+    converted(exports / "net.pt", "net.onnx", "--allow-code", "--shape", "image=1x3x10x12", "--opset", 17)
     assert onnx.load("net.onnx").opset_import[0].version == 17
 
 
@@ -160,20 +188,20 @@ def test_int8_that_flattens_the_scores_beside_large_boxes_fails_and_is_not_kept(
     assert not list(Path().glob("*.tflite")) + list(Path().glob(".haoline*"))
 
 
-def test_pytorch_to_an_engine_with_a_stand_in_for_trtexec(haoline, sources):
+def test_tflite_to_an_engine_with_a_stand_in_for_trtexec(haoline, sources):
     program = trtexec.stand_in()
-    flags = ["--trtexec", program, "--allow-code", "--batch-size", 4, "-o", "net.engine"]
-    assert haoline("convert", sources / "net.pt2", "--to", "engine", *flags)[0] == 0
-    assert "--optShapes=image:4x3x10x12" in trtexec.flags_of(program)
+    flags = ["--trtexec", program, "--batch-size", 4, "-o", "net.engine"]
+    assert haoline("convert", sources / "net.tflite", "--to", "engine", *flags)[0] == 0
+    assert "--optShapes=serving_default_image:0:4x10x12x3" in trtexec.flags_of(program)
 
 
 @pytest.mark.skipif(
     not (ONNX2TF / "bin/onnx2tf").exists(),
     reason="onnx2tf has no environment: set ONNX2TF_ENV, or run haoline convert --install-onnx2tf once",
 )
-def test_pytorch_to_tflite_through_onnx2tf(converted, sources, net):
+def test_pytorch_to_tflite_through_onnx2tf(converted, exports, net):
     flags = ["--allow-code", "--onnx2tf", ONNX2TF, "--batch-size", 1]
-    layouts = converted(sources / "net.pt2", "net.tflite", *flags, image=NHWC)["layouts"]
+    layouts = converted(exports / "net.pt2", "net.tflite", *flags, image=NHWC)["layouts"]
     assert [list(side.values()) for side in layouts.values()] == [[[0, 2, 3, 1]]] * 2
     features = next(each for each in outputs_of("net.tflite", NHWC) if each.ndim == 4)
     np.testing.assert_allclose(features, net(torch.from_numpy(IMAGE))[1].permute(0, 2, 3, 1), atol=1e-5)

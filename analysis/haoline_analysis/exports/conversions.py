@@ -32,12 +32,19 @@ def _check_items(conversion: Conversion) -> Iterator[Item]:
         yield f"{ran} Agreement is not accuracy: evaluate on your own data.", ()
 
 
+def _change(conversion: Conversion) -> Section:
+    """Much of a change in latency is that of the runtime, which follows the format."""
+    runtimes = dict.fromkeys(report.estimate.runtime for report in (conversion.before, conversion.after) if report)
+    detail = f"estimates for runtime {', then '.join(runtimes)}" if conversion.after else ""
+    return Section("Change", detail, header=["", "Before", "After", ""], rows=fixes.change_rows(conversion.changes))
+
+
 def describe(conversion: Conversion) -> Document:
     """Build the document that `convert` prints and saves."""
     sections = [
         sentences("Done", list(_done(conversion))),
         Section("Check", items=list(_check_items(conversion))),
-        Section("Change", header=["", "Before", "After", ""], rows=fixes.change_rows(conversion.changes)),
+        _change(conversion),
     ]
     if conversion.after:
         sections.append(sentences("Findings", fixes.finding_lines(conversion)))

@@ -14,7 +14,7 @@ from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.compare.agreement import Agreement, Condition, OutputAgreement, Part
 from haoline_analysis.compare.values import Array, compare_rankings, compare_values
-from haoline_analysis.formats.convert import feeds, skeleton
+from haoline_analysis.formats.convert import feeds, lite, skeleton
 from haoline_analysis.formats.convert.feeds import Json
 from haoline_analysis.formats.convert.interpreter import LiteFile, dequantized
 from haoline_analysis.formats.convert.routes import Target
@@ -80,11 +80,13 @@ class _Lite:
     def __init__(self, request: Json) -> None:
         draft = Path(request["draft"])
         wiring = Path(request["folder"], "skeleton.onnx")
-        self.file = LiteFile(draft, by_signature=True)
+        self.file = LiteFile(draft, lite.identifiers(request["outputs"]))
         self.runtime = self.file.runtime
         self.inputs: Sequence[str] = list(self.file.inputs)
-        self.outputs: Mapping[str, str] = {name: port["name"] for name, port in self.file.outputs.items()}
-        self._shapes = skeleton.write(draft, wiring)
+        self.outputs: Mapping[str, str] = {name: f"signature/{name}" for name in self.file.outputs}
+        # Only the signature's names hint at what an output holds.
+        aliases = {self.outputs[name]: port["name"] for name, port in self.file.outputs.items()}
+        self._shapes = skeleton.write(draft, wiring, aliases)
         self.heads = Heads(Runnable(wiring, "new file"))
 
     def run(self, given: Values) -> Values:

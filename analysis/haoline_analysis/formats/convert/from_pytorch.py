@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.compare.values import Array
-from haoline_analysis.formats.convert import feeds
+from haoline_analysis.formats.convert import feeds, written
 from haoline_analysis.formats.convert.feeds import Json
-from haoline_analysis.formats.convert.routes import Origin
+from haoline_analysis.formats.convert.routes import Original
 from haoline_analysis.formats.pytorch import tracer
 from haoline_analysis.formats.pytorch.session import TorchSession
 
@@ -23,7 +23,7 @@ def answer(request: Json) -> Json:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     try:
-        reply = _from_program(request) if request["origin"] == Origin.PROGRAM else _from_module(request)
+        reply = _from_program(request) if request["origin"] == Original.PROGRAM else _from_module(request)
     except Exception as error:  # whatever the exporter or the model raises
         raise HaolineError(f"torch.onnx stopped: {feeds.cause(error)}") from None
     version = torch.__version__
@@ -46,6 +46,8 @@ def _export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], request:
         external_data=request["is_large"],
         dynamo=dynamo,
     )
+    if request["is_large"] and not dynamo:
+        written.gather(Path(request["draft"]), Path(request["draft"]))
 
 
 def _from_program(request: Json) -> Json:
@@ -62,7 +64,7 @@ def _from_program(request: Json) -> Json:
 
 
 def _from_module(request: Json) -> Json:
-    is_script = request["origin"] == Origin.SCRIPT
+    is_script = request["origin"] == Original.SCRIPT
     named = {"script" if is_script else "factory": request["source"], "shapes": request["traced_shapes"]}
     module, args, kwargs = tracer.module_of(named)
     module.eval()

@@ -28,8 +28,8 @@ def _as_taken(values: Array, port: Mapping[str, Any]) -> Array:
 
 
 class LiteFile:
-    def __init__(self, path: Path, by_signature: bool) -> None:
-        """Its ports are named as in its signature, or else as its tensors."""
+    def __init__(self, path: Path, keys: Sequence[str] = ()) -> None:
+        """`keys` name the outputs of a file that we wrote. With none, the ports have the names of their tensors."""
         from haoline_analysis.formats.tflite.session import LiteSession  # which imports an interpreter
 
         self._open = functools.partial(LiteSession, path, None, None)
@@ -38,13 +38,15 @@ class LiteFile:
         interpreter = session.interpreter
         self._order = session.ports
         self._results = session.results
-        if by_signature:
+        if keys and interpreter.get_signature_list():
             runner = interpreter.get_signature_runner()
             self.inputs = runner.get_input_details()
             self.outputs = runner.get_output_details()
         else:
             self.inputs = {port["name"]: port for port in interpreter.get_input_details()}
             self.outputs = {port["name"]: port for port in interpreter.get_output_details()}
+            if keys:  # the converter could not give it a signature, and sorted its outputs
+                self.outputs = dict(zip(sorted(keys), self.outputs.values(), strict=True))
 
     def run(self, given: Mapping[str, Array]) -> dict[str, Array]:
         """Compute every output, in a new interpreter: one keeps its sizes, and a recurrent layer's state."""

@@ -36,9 +36,10 @@ def _arrays(path: str, layouts: Sequence[Sequence[int] | None]) -> list[Any]:
         return [stored[name].transpose(order) if order else stored[name] for name, order in pairs]
 
 
-def write(call: Callable[..., Sequence[Any]], owner: Any, request: Mapping[str, Any], outputs: Sequence[str]) -> None:
-    """Convert a function of the inputs, at the sizes of the first feed. `owner` holds its variables."""
+def write(call: Callable[..., Sequence[Any]], request: Mapping[str, Any], outputs: Sequence[str]) -> None:
+    """Convert a function of the inputs, at the sizes of the first feed."""
     import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     names = identifiers(request["inputs"])
     layouts = request["layouts"]
@@ -47,15 +48,19 @@ def write(call: Callable[..., Sequence[Any]], owner: Any, request: Mapping[str, 
         tf.TensorSpec(each.shape, tf.as_dtype(each.dtype), name) for name, each in zip(names, examples, strict=True)
     ]
 
+    # The converter saves the model to give it a signature, and not every loaded model can be saved with its variables.
+    traced = tf.function(call, autograph=False).get_concrete_function(*specs)
+    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+
     def serve(*arrays: Any) -> dict[str, Any]:
-        return dict(zip(identifiers(outputs), call(*arrays), strict=True))
+        return dict(zip(identifiers(outputs), frozen(*arrays), strict=True))
 
     def samples() -> Iterator[dict[str, Any]]:
         for path in request["calibration"]:
             yield dict(zip(names, map(np.ascontiguousarray, _arrays(path, layouts)), strict=True))
 
     function = tf.function(serve, autograph=False).get_concrete_function(*specs)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], owner)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
     if request["precision"] in ("fp16", "int8"):
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if request["precision"] == "fp16":
@@ -122,7 +127,7 @@ def _through_onnx2tf(request: Mapping[str, Any]) -> str:
         results = model([given[name] for name in model.input_names])
         return results if isinstance(results, list) else [results]
 
-    write(call, model, request, request["outputs"])
+    write(call, request, request["outputs"])
     return str(package.__version__)
 
 

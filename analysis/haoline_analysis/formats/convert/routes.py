@@ -16,7 +16,7 @@ class Target(StrEnum):
     ENGINE = auto()
 
 
-class Origin(StrEnum):
+class Original(StrEnum):
     ONNX = auto()
     PROGRAM = auto()
     SCRIPT = auto()
@@ -28,27 +28,27 @@ class Origin(StrEnum):
 
 
 SUFFIXES = {Target.ONNX: (".onnx",), Target.TFLITE: (".tflite",), Target.ENGINE: (".engine", ".plan", ".trt")}
-PYTORCH = (Origin.PROGRAM, Origin.SCRIPT, Origin.FACTORY)
-TENSORFLOW = (Origin.SAVED_MODEL, Origin.FROZEN, Origin.KERAS)
+PYTORCH = (Original.PROGRAM, Original.SCRIPT, Original.FACTORY)
+TENSORFLOW = (Original.SAVED_MODEL, Original.FROZEN, Original.KERAS)
 
 _ORIGINS = {
-    "onnx": Origin.ONNX,
-    "pt2": Origin.PROGRAM,
-    "torchscript": Origin.SCRIPT,
-    "keras": Origin.KERAS,
-    "tflite": Origin.TFLITE,
+    "onnx": Original.ONNX,
+    "pt2": Original.PROGRAM,
+    "torchscript": Original.SCRIPT,
+    "keras": Original.KERAS,
+    "tflite": Original.TFLITE,
 }
 
 
 @dataclass(frozen=True)
-class Route:
-    origin: Origin
+class ConversionRoute:
+    origin: Original
     target: Target
 
     @property
     def first_stop(self) -> Target | None:
         """What the original's own framework writes. None if the original is the ONNX file that the rest need."""
-        if self.origin is Origin.ONNX:
+        if self.origin is Original.ONNX:
             return None
         if self.origin in TENSORFLOW and self.target is Target.TFLITE:
             return Target.TFLITE
@@ -65,30 +65,30 @@ class Route:
     @property
     def worker(self) -> str:
         """The module that loads the original, runs it, and takes it to the first stop."""
-        if self.origin is Origin.ONNX:
+        if self.origin is Original.ONNX:
             return f"{__package__}.from_onnx"
         return f"{__package__}.from_pytorch" if self.origin in PYTORCH else f"{__package__}.from_tensorflow"
 
     def require_packages(self) -> None:
         """Refuse a route whose first converter is not installed."""
-        if self.origin is Origin.ONNX:
+        if self.origin is Original.ONNX:
             return
         framework = "torch" if self.origin in PYTORCH else "tensorflow"
         child.require(framework, framework)
-        if self.first_stop is Target.ONNX and self.origin is not Origin.SCRIPT:
+        if self.first_stop is Target.ONNX and self.origin is not Original.SCRIPT:
             child.require("onnxscript" if self.origin in PYTORCH else "tf2onnx", "convert")
 
 
-def _origin(graph: Graph) -> Origin | None:
+def _origin(graph: Graph) -> Original | None:
     if graph.format == "tensorflow":
-        return Origin.SAVED_MODEL if graph.is_runnable else Origin.FROZEN
+        return Original.SAVED_MODEL if graph.is_runnable else Original.FROZEN
     return _ORIGINS.get(graph.format) if graph.is_runnable else None
 
 
-def route_of(graph: Graph | None, target: Target) -> Route:
+def route_of(graph: Graph | None, target: Target) -> ConversionRoute:
     """Find the route from a file, or with None from a factory. Raises HaolineError if there is none."""
     if graph is None:
-        return Route(Origin.FACTORY, target)
+        return ConversionRoute(Original.FACTORY, target)
     origin = _origin(graph)
     if graph.format == "pytorch":
         raise HaolineError(
@@ -101,10 +101,10 @@ def route_of(graph: Graph | None, target: Target) -> Route:
             "factory, a SavedModel, a frozen graph, Keras or TFLite."
         )
     if origin.value == target.value:
-        remedy = "To change it, see haoline fix." if origin is Origin.ONNX else "Convert the model that it came from."
+        remedy = "To change it, see haoline fix." if origin is Original.ONNX else "Convert the model that it came from."
         raise HaolineError(f"{graph.title} is {graph.label} already. {remedy}")
-    if origin is not Origin.SCRIPT and not (graph.inputs and graph.outputs):
+    if origin is not Original.SCRIPT and not (graph.inputs and graph.outputs):
         raise HaolineError(f"{graph.title} declares no inputs or no outputs. Save the whole model, once it is built.")
     if any(node.op == "edgetpu-custom-op" for node in graph.nodes):
         raise HaolineError(f"{graph.title} is compiled for the Edge TPU. Convert the file that it was compiled from.")
-    return Route(origin, target)
+    return ConversionRoute(origin, target)

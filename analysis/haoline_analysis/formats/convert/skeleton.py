@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -44,8 +44,11 @@ def _node(graph: Graph, node: Node, shapes: Shapes) -> onnx.NodeProto:
     return onnx.helper.make_node("Opaque", inputs, outputs)
 
 
-def write(source: Path, target: Path) -> Shapes:
-    """Write the skeleton of a TFLite file whose sizes are fixed, and give the shapes of its tensors."""
+def write(source: Path, target: Path, aliases: Mapping[str, str]) -> Shapes:
+    """Write the skeleton of a TFLite file whose sizes are fixed, and give the shapes of its tensors.
+
+    `aliases` gives the tensor for each of some new names.
+    """
     graph = formats.read(source)
     fixed = {port.name: tuple(dim for dim in port.dims or () if isinstance(dim, int)) for port in graph.inputs}
     shapes: Shapes = {}
@@ -53,6 +56,8 @@ def write(source: Path, target: Path) -> Shapes:
         if found.shape is not None and None not in found.shape:
             shapes[name] = [size or 0 for size in found.shape]
     nodes = [_node(graph, node, shapes) for node in graph.nodes]
+    nodes += [onnx.helper.make_node("Identity", [tensor], [alias]) for alias, tensor in aliases.items()]
+    shapes |= {alias: shapes[tensor] for alias, tensor in aliases.items() if tensor in shapes}
     inputs = [onnx.ValueInfoProto(name=graph.tensors[port.tensor]) for port in graph.inputs]
     onnx.save(onnx.helper.make_model(onnx.helper.make_graph(nodes, "skeleton", inputs, [])), target)
     return shapes

@@ -11,10 +11,10 @@ from haoline_analysis.api import analyze, load
 from haoline_analysis.base import child, text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.compare.values import Array
-from haoline_analysis.formats.convert import feeds, onnx2tf, stamp, trtexec
+from haoline_analysis.formats.convert import feeds, onnx2tf, trtexec, written
 from haoline_analysis.formats.convert.feeds import Json
 from haoline_analysis.formats.convert.programs import Workshop
-from haoline_analysis.formats.convert.routes import Origin, Route, Target
+from haoline_analysis.formats.convert.routes import ConversionRoute, Original, Target
 from haoline_analysis.graph import Dim, Graph, Port, Shape
 from haoline_analysis.jobs.convert.order import DEFAULT_OPSET, ConversionOrder
 from haoline_analysis.jobs.fix.run import Progress
@@ -38,10 +38,10 @@ def _declared(port: Port) -> list[int | None] | None:
 
 
 @dataclass
-class Draft:
+class Attempt:
     """A conversion under way."""
 
-    route: Route
+    route: ConversionRoute
     report: Report
     order: ConversionOrder
     precision: str | None
@@ -72,7 +72,7 @@ class Draft:
     @property
     def onnx_file(self) -> Path:
         """The ONNX model on the route: the original, the new file, or one between them."""
-        if self.route.origin is Origin.ONNX:
+        if self.route.origin is Original.ONNX:
             return self.graph.path.absolute()
         return self.path if self.route.target is Target.ONNX else self.folder / "between.onnx"
 
@@ -96,9 +96,9 @@ class Draft:
         request |= reply
         self.converters += filter(None, [reply["converter"]])
         if self.route.first_stop is Target.ONNX:
-            stamp.require_opset(self.onnx_file, request["opset"])
+            written.require_opset(self.onnx_file, request["opset"])
         if self.route.target is Target.ONNX:
-            stamp.record(self.path, self.converters[0])
+            written.record(self.path, self.converters[0])
         elif self.route.takes_onnx2tf:
             self._through_onnx2tf(request)
         elif self.route.target is Target.ENGINE:
@@ -122,7 +122,7 @@ class Draft:
             "origin": self.route.origin,
             "first_stop": self.route.first_stop,
             "target": self.route.target,
-            "source": str(graph.path if self.route.origin is Origin.FACTORY else graph.path.absolute()),
+            "source": str(graph.path if self.route.origin is Original.FACTORY else graph.path.absolute()),
             "folder": str(self.folder),
             "draft": str(self.path),
             "onnx": str(self.onnx_file),

@@ -10,7 +10,7 @@ from pathlib import Path
 from haoline_analysis import formats
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.formats.convert import onnx2tf, trtexec
-from haoline_analysis.formats.convert.routes import SUFFIXES, Origin, Route, Target, route_of
+from haoline_analysis.formats.convert.routes import SUFFIXES, ConversionRoute, Original, Target, route_of
 from haoline_analysis.formats.options import Options
 from haoline_analysis.graph import Graph
 from haoline_analysis.jobs import writing
@@ -45,7 +45,7 @@ class ConversionOrder:
     trtexec: Path | None = None
 
 
-def _refuse_idle(route: Route, order: ConversionOrder, scenario: Scenario) -> None:
+def _refuse_idle(route: ConversionRoute, order: ConversionOrder, scenario: Scenario) -> None:
     if order.opset is not None and route.first_stop is not Target.ONNX:
         raise HaolineError("--opset is for a conversion that writes ONNX, and this one writes none. Drop it.")
     if (order.onnx2tf or order.installs_onnx2tf) and not route.takes_onnx2tf:
@@ -64,7 +64,7 @@ def _refuse_idle(route: Route, order: ConversionOrder, scenario: Scenario) -> No
         raise HaolineError(f"TFLite has no {scenario.precision}. Give --precision fp32, fp16 or int8.")
 
 
-def opened(path: Path, order: ConversionOrder, scenario: Scenario) -> tuple[Route, Report]:
+def opened(path: Path, order: ConversionOrder, scenario: Scenario) -> tuple[ConversionRoute, Report]:
     """Find a model's route and analyse it. None of its code runs before all that could be refused has been."""
     request = Request(scenario)
     is_factory = formats.FACTORY.fullmatch(str(path)) and not path.exists()
@@ -78,7 +78,7 @@ def opened(path: Path, order: ConversionOrder, scenario: Scenario) -> tuple[Rout
         onnx2tf.find(order.onnx2tf)
     if route.target is Target.ENGINE:
         trtexec.find(order.trtexec)
-    if model is None or route.origin is Origin.SCRIPT:
+    if model is None or route.origin is Original.SCRIPT:
         model = replace(request, options=Options(trace=True)).open(path)
     report = replace(request, scenario=replace(scenario, precision=None)).analyse(model, path)
     if any(finding.id == "missing-external-data" for finding in report.risks):
@@ -108,7 +108,7 @@ def files_of(model: Path, target: Target) -> list[Path]:
     return [model, data_file(model) if target is Target.ONNX else trtexec.layer_file(model)]
 
 
-def target_of(graph: Graph, route: Route, order: ConversionOrder) -> Path:
+def target_of(graph: Graph, route: ConversionRoute, order: ConversionOrder) -> Path:
     """Give the path to write, once sure that nothing would be lost by it."""
     suffixes = SUFFIXES[route.target]
     target = order.output or _free_name(graph.path, route)
@@ -118,10 +118,10 @@ def target_of(graph: Graph, route: Route, order: ConversionOrder) -> Path:
     return target
 
 
-def _free_name(source: Path, route: Route) -> Path:
-    if route.origin is Origin.FACTORY:
+def _free_name(source: Path, route: ConversionRoute) -> Path:
+    if route.origin is Original.FACTORY:
         source = Path(str(source).rpartition(":")[2].replace(".", "_"))
-    elif route.origin is Origin.SAVED_MODEL:
+    elif route.origin is Original.SAVED_MODEL:
         source = source.resolve() if source.is_dir() else source.resolve().parent
     stem = source.name if source.is_dir() else source.stem
     stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))

@@ -16,7 +16,7 @@ from haoline_analysis.formats.convert.result import Conversion
 from haoline_analysis.formats.convert.routes import Target
 from haoline_analysis.graph import Function
 from haoline_analysis.jobs import writing
-from haoline_analysis.jobs.convert.drafting import Draft
+from haoline_analysis.jobs.convert.drafting import Attempt
 from haoline_analysis.jobs.convert.order import ConversionOrder, files_of, limit_db, opened, target_of
 from haoline_analysis.jobs.fix import offers
 from haoline_analysis.jobs.fix.run import Progress
@@ -42,7 +42,7 @@ def convert(
     target = target_of(before.model.original.graph, route, order)
     # Beside the target, so that the finished file only has to be given its name.
     with scratch.folder(target.parent) as folder:
-        draft = Draft(route, before, order, scenario.precision, folder, folder / "new" / target.name, progress)
+        draft = Attempt(route, before, order, scenario.precision, folder, folder / "new" / target.name, progress)
         draft.path.parent.mkdir()
         try:
             request = draft.write()
@@ -87,7 +87,7 @@ def _missing_runtime(target: Target) -> str | None:
     return None if child.is_installed("onnxruntime") else "onnxruntime"
 
 
-def _verify(draft: Draft, request: Json) -> tuple[Verification, Json]:
+def _verify(draft: Attempt, request: Json) -> tuple[Verification, Json]:
     """Also gives the reply of the process that ran the new file, which is empty if none did."""
     limit = limit_db(draft.report, draft.order, draft.precision)
     if missing := _missing_runtime(draft.route.target):
@@ -129,7 +129,7 @@ def _standing(checks: Sequence[Check], limit: float, is_random: bool) -> tuple[R
     return Result.PASSED, ""
 
 
-def _analysed(draft: Draft) -> Report | None:
+def _analysed(draft: Attempt) -> Report | None:
     """The check decides whether the file is kept: an engine of a newer TensorRT may be sound, yet unreadable."""
     try:
         is_open = draft.route.target is Target.ONNX

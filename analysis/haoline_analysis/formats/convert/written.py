@@ -1,4 +1,4 @@
-"""What a converted ONNX file says of itself."""
+"""Finish an ONNX file that a converter has written."""
 
 from __future__ import annotations
 
@@ -10,6 +10,11 @@ import onnx
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.base.version import __version__
 from haoline_analysis.formats.onnx.wire import read_model
+
+
+def gather(scattered: Path, target: Path) -> None:
+    """Save a model that has a file for each large tensor with one data file in their place."""
+    onnx.save(onnx.load(scattered), target, save_as_external_data=True, location=f"{target.name}.data")
 
 
 def require_opset(path: Path, opset: int) -> None:
