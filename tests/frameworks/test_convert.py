@@ -1,5 +1,6 @@
 """One small network along every route that can run here. PyTorch computes the truth for all of them."""
 
+import contextlib
 import importlib
 import json
 import os
@@ -97,7 +98,8 @@ def imported_once(request, monkeypatch):
     def run(module, message, *rest):
         if ".convert." not in module:
             return real(module, message, *rest)
-        with torch.no_grad():  # which also undoes what the child sets
+        # A child keeps its printing and its grad mode to itself.
+        with torch.no_grad(), contextlib.redirect_stdout(sys.stderr):
             answer = importlib.import_module(module).answer(json.loads(json.dumps(message)))
         return json.loads(json.dumps(answer))
 
