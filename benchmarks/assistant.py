@@ -20,7 +20,7 @@ from haoline_analysis.planning.demand import Demand
 from haoline_analysis.planning.sweeps import plan
 from haoline_llm import summary as summaries
 from haoline_llm.providers import configured_endpoint
-from haoline_llm.tools.subject import Loaded
+from haoline_llm.tools.subject import OpenedModels
 from haoline_llm.topic import Topic
 
 MODEL = Path(__file__).parents[1] / "tests/models/resnet50.onnx.gz"
@@ -81,7 +81,7 @@ def holds(answer, truth):
 
 async def score(endpoint, path):
     model = load(path)
-    source = Loaded(analyze(model, Scenario(hardware="t4")))
+    source = OpenedModels(analyze(model, Scenario(hardware="t4")))
     marks = []
     for question, truth, needs_tool in questions(model):
         exchange = summaries.begin(source, Topic(question=question))

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import Result, once, repeated, typical
+from benchmarks.measure import Score, once, repeated, typical
 from tests.repetitive import write_pair
 
 _LOOP = """
@@ -18,7 +18,7 @@ for path in sorted(pathlib.Path(sys.argv[1]).glob("*.onnx")):
 """
 
 
-def compare(haoline: Path, scratch: Path) -> Iterator[Result]:
+def compare(haoline: Path, scratch: Path) -> Iterator[Score]:
     """The variant lacks one node in 21, and its nodes are numbered afresh."""
     seconds = {}
     for nodes in (21, 3000, 6000, 30_000):
@@ -27,13 +27,13 @@ def compare(haoline: Path, scratch: Path) -> Iterator[Result]:
         if nodes not in (3000, 6000):
             continue
         inspecting = repeated([haoline, "inspect", before], 3).seconds
-        yield Result(f"`compare` over `inspect`, {nodes:,} nodes", seconds[nodes] / inspecting, 4, "×")
+        yield Score(f"`compare` over `inspect`, {nodes:,} nodes", seconds[nodes] / inspecting, 4, "×")
         once([haoline, "compare", before, after, "--json"], scratch / "compared.json")
         (change,) = json.loads((scratch / "compared.json").read_text())["changes"]
         wrong = sum(change["added"].values()) + abs(sum(change["removed"].values()) - removed)
-        yield Result(f"`compare`, {nodes:,} nodes, layers wrongly added or removed", wrong, 0, "")
+        yield Score(f"`compare`, {nodes:,} nodes, layers wrongly added or removed", wrong, 0, "")
     growth = (seconds[30_000] - seconds[21]) / (seconds[3000] - seconds[21])
-    yield Result("`compare`, time for ten times the nodes", growth, 13, "×")
+    yield Score("`compare`, time for ten times the nodes", growth, 13, "×")
 
 
 def _registry(models: int, scratch: Path) -> Path:
@@ -45,7 +45,7 @@ def _registry(models: int, scratch: Path) -> Path:
     return folder
 
 
-def scan(scripts: Path, scratch: Path) -> Iterator[Result]:
+def scan(scripts: Path, scratch: Path) -> Iterator[Score]:
     """The loop only analyses. The scan also writes two reports for each model."""
     folders = {models: _registry(models, scratch) for models in (1, 300, 3000)}
 
@@ -54,10 +54,10 @@ def scan(scripts: Path, scratch: Path) -> Iterator[Result]:
 
     loop = repeated([scripts / "python", "-c", _LOOP, folders[300]], 3)
     fresh = typical([once(command(300, f"fresh{run}")) for run in range(3)])
-    yield Result("`scan` over a plain loop, 300 models", fresh.seconds / loop.seconds, 1.5, "×")
+    yield Score("`scan` over a plain loop, 300 models", fresh.seconds / loop.seconds, 1.5, "×")
     again = {}
     for models in folders:
         once(command(models, f"again{models}"))
         again[models] = repeated(command(models, f"again{models}"), 5).seconds
     growth = (again[3000] - again[1]) / (again[300] - again[1])
-    yield Result(f"A rescan, time for ten times the models (3,000 took {again[3000]:.1f} s)", growth, 13, "×")
+    yield Score(f"A rescan, time for ten times the models (3,000 took {again[3000]:.1f} s)", growth, 13, "×")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.measure import Result
+from benchmarks.measure import Score
 from benchmarks.models import fetch
 from scripts.pty_session import Terminal
 from tests.hub_files import TRILLION, write_folder
@@ -68,29 +68,29 @@ def _hold(session: Terminal, keys: Sequence[bytes]) -> tuple[float, float]:
     return count / 1000, 1000 * (time.perf_counter() - released - _QUIET_S)
 
 
-def results(python: Path, folder: Path, scratch: Path) -> Iterator[Result]:
+def results(python: Path, folder: Path, scratch: Path) -> Iterator[Score]:
     llama = fetch("llama_7b", folder)
     frame_s, tree_s = map(statistics.median, zip(*(_start_s(python, llama) for _ in range(9)), strict=True))
-    yield Result("First frame", frame_s, 0.4, " s")
-    yield Result("The tree of Llama-7B", tree_s, 1, " s")
+    yield Score("First frame", frame_s, 0.4, " s")
+    yield Score("The tree of Llama-7B", tree_s, 1, " s")
     with _opened(python, llama, "--hardware", "a100-80") as session:
         _ready(session)
         # Every step is to a size that has not been seen, so nothing comes from the cache.
-        yield Result("Slider step to a new size, Llama-7B", _key_ms(session, [b"b", b"t"] * 7, b"Est. "), 50, " ms")
-        yield Result("Slider step to a new device", _key_ms(session, [b"d"] * 9, b"Est. "), 50, " ms")
+        yield Score("Slider step to a new size, Llama-7B", _key_ms(session, [b"b", b"t"] * 7, b"Est. "), 50, " ms")
+        yield Score("Slider step to a new device", _key_ms(session, [b"d"] * 9, b"Est. "), 50, " ms")
         held = [b"B"] * 7 + [b"T"] + [b"b"] * 7 + [b"T"]
-        yield Result("Settling after a slider is held for 3 s", _hold(session, held)[1], 200, " ms")
+        yield Score("Settling after a slider is held for 3 s", _hold(session, held)[1], 200, " ms")
     with _opened(python, write_folder(scratch / "trillion", TRILLION, {}), "--hardware", "h200") as session:
         _ready(session)
         step_ms = _key_ms(session, [b"b", b"t"] * 7, b"Est. ")
-        yield Result("Slider step to a new size, a trillion parameters", step_ms, 50, " ms")
-    yield Result(
+        yield Score("Slider step to a new size, a trillion parameters", step_ms, 50, " ms")
+    yield Score(
         "Opening a diagram, Llama-7B", statistics.median(_diagram_ms(python, llama) for _ in range(5)), 100, " ms"
     )
     with _opened(python, llama) as session:
         _ready(session, b"f")  # a list of 1,000 rows and more
-        yield Result("Holding Down for 3 s", _hold(session, [_DOWN])[0], 100, " kB")
-        yield Result("Idle for 5 s", session.listen(5), 0, " B")
+        yield Score("Holding Down for 3 s", _hold(session, [_DOWN])[0], 100, " kB")
+        yield Score("Idle for 5 s", session.listen(5), 0, " B")
     with _opened(python, write_graph("chain", 100_000, scratch / "graph.onnx")) as session:
         _ready(session, b"+G")
-        yield Result("Cursor move, 100,000 nodes", _key_ms(session, [b"k"] * 41, b"7m"), 16, " ms")
+        yield Score("Cursor move, 100,000 nodes", _key_ms(session, [b"k"] * 41, b"7m"), 16, " ms")

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import Result, repeated
+from benchmarks.measure import Score, repeated
 from benchmarks.models import fetch, write_trace
 from tests.engines import engine_bytes
 from tests.hub_files import TRILLION, write_folder, write_llama_70b
@@ -25,8 +25,8 @@ def write_large_engine(path: Path) -> Path:
     return path
 
 
-def commands(haoline: Path, folder: Path, scratch: Path) -> Iterator[Result]:
-    yield Result("`--help`", repeated([haoline, "--help"], 11).seconds, 0.15, " s")
+def commands(haoline: Path, folder: Path, scratch: Path) -> Iterator[Score]:
+    yield Score("`--help`", repeated([haoline, "--help"], 11).seconds, 0.15, " s")
     for name, path in {
         "Llama-7B": fetch("llama_7b", folder),
         "a 70B folder of 30 shards": write_llama_70b(scratch / "70b"),
@@ -34,13 +34,13 @@ def commands(haoline: Path, folder: Path, scratch: Path) -> Iterator[Result]:
         "a 4 GB engine": write_large_engine(scratch / "large.engine"),
     }.items():
         cost = repeated([haoline, "inspect", path], 7)
-        yield Result(f"`inspect`, {name}", cost.seconds, 1, " s")
-        yield Result(f"`inspect`, {name}, peak memory", cost.megabytes, 150, " MB")
+        yield Score(f"`inspect`, {name}", cost.seconds, 1, " s")
+        yield Score(f"`inspect`, {name}, peak memory", cost.megabytes, 150, " MB")
     cost = repeated([haoline, "diagnose", write_trace(scratch / "trace.json", 500 * 10**6)], 1)
-    yield Result(f"`diagnose`, a 500 MB trace, peak memory (it took {cost.seconds:.0f} s)", cost.megabytes, 1000, " MB")
+    yield Score(f"`diagnose`, a 500 MB trace, peak memory (it took {cost.seconds:.0f} s)", cost.megabytes, 1000, " MB")
 
 
-def growth(haoline: Path, scratch: Path) -> Iterator[Result]:
+def growth(haoline: Path, scratch: Path) -> Iterator[Score]:
     """Linear would be 10. Start-up is taken off, since it would flatter the ratio."""
     print("| Graph | 10,000 nodes | 100,000 nodes |\n|---|---:|---:|")
     times, sizes = [], []
@@ -53,5 +53,5 @@ def growth(haoline: Path, scratch: Path) -> Iterator[Result]:
         print(f"| {shape.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
         times.append((large.seconds - base.seconds) / (small.seconds - base.seconds))
         sizes.append((large.megabytes - base.megabytes) / (small.megabytes - base.megabytes))
-    yield Result("Time for ten times the nodes, worst graph", max(times), 15, "×")
-    yield Result("Memory for ten times the nodes, worst graph", max(sizes), 15, "×")
+    yield Score("Time for ten times the nodes, worst graph", max(times), 15, "×")
+    yield Score("Memory for ten times the nodes, worst graph", max(sizes), 15, "×")

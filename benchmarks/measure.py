@@ -25,7 +25,7 @@ class Cost(NamedTuple):
     failed: bool
 
 
-class Result(NamedTuple):
+class Score(NamedTuple):
     what: str
     measured: float
     limit: float

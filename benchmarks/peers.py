@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from benchmarks.measure import Cost, Result, once, typical
+from benchmarks.measure import Cost, Score, once, typical
 from benchmarks.models import fetch
 
 _RUNS = 5
@@ -41,7 +41,7 @@ def _macs(tool: str, out: Path) -> float:
     return report["totals"]["macs"] if tool == "HaoLine" else report["flop_counts"]["total"] / 2
 
 
-def results(tools: Mapping[str, Path], folder: Path) -> Iterator[Result]:
+def results(tools: Mapping[str, Path], folder: Path) -> Iterator[Score]:
     """Prints the table of tools on the way."""
     print("| Model | Tool | Time | Peak memory | MAC error |\n|---|---|---:|---:|---:|")
     outs = {tool: folder / f"{number}.{'csv' if tool == 'onnx-tool' else 'json'}" for number, tool in enumerate(tools)}
@@ -57,8 +57,8 @@ def results(tools: Mapping[str, Path], folder: Path) -> Iterator[Result]:
         if all(peer.failed for peer in peers):
             continue
         rival, is_large = min(peers), model.stat().st_size > _LARGE_BYTES
-        yield Result(
+        yield Score(
             f"Speed over the faster peer, {title}", rival.seconds / ours.seconds, 4 if is_large else 1, "×", True
         )
         if is_large:
-            yield Result(f"Share of its memory, {title}", 100 * ours.megabytes / rival.megabytes, 10, "%")
+            yield Score(f"Share of its memory, {title}", 100 * ours.megabytes / rival.megabytes, 10, "%")

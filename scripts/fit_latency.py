@@ -20,7 +20,7 @@ from haoline_analysis.base.files import write_atomic
 from haoline_analysis.structure.flow import Floats
 from scripts.latency import allocators
 from scripts.latency.fitting import Table, Timer, fit_cpus, fit_gpus
-from scripts.latency.rows import SINGLE_LAYERS, Measurement, read_rows
+from scripts.latency.rows import SINGLE_LAYERS, LatencyRow, read_rows
 
 ROOT = Path(__file__).parents[1]
 CONSTANTS = ROOT / "profiles/calibration/latency.json"
@@ -30,7 +30,7 @@ COVERAGE = 80  # percent of measurements that a range should hold
 _UNVALIDATED = 3.0  # a judgement: there is nothing to measure it on
 
 
-def left_out(rows: Sequence[Measurement], fit: Callable[[Sequence[Measurement]], Table], by: str) -> Floats:
+def left_out(rows: Sequence[LatencyRow], fit: Callable[[Sequence[LatencyRow]], Table], by: str) -> Floats:
     """Give each row's error under a fit that never saw its family, or its device."""
     counts = Counter(getattr(row, by) for row in rows if row.group != SINGLE_LAYERS)
     fold_of = {value: rank % FOLDS for rank, (value, _) in enumerate(counts.most_common())}
@@ -47,7 +47,7 @@ def spread(errors: Floats) -> float:
     return round(float(np.exp(np.nanpercentile(np.abs(errors), COVERAGE))), 2)
 
 
-def spreads(rows: Sequence[Measurement], errors: Floats) -> dict[str, float]:
+def spreads(rows: Sequence[LatencyRow], errors: Floats) -> dict[str, float]:
     """`errors` has three lines: fitted, with the family left out, and with the device left out."""
     is_plain = np.array([row.is_plain_transformer for row in rows])
     counts = np.array([row.group != SINGLE_LAYERS and row.device.is_gpu for row in rows]) & ~is_plain
@@ -63,7 +63,7 @@ def cell(errors: Floats) -> str:
     return " / ".join(f"{value:.0f}" for value in np.percentile(100 * np.abs(np.expm1(errors)), [50, 90]))
 
 
-def latency_table(rows: Sequence[Measurement], errors: Floats) -> Iterator[str]:
+def latency_table(rows: Sequence[LatencyRow], errors: Floats) -> Iterator[str]:
     yield "| Measurements | Rows | Families | Devices | Fitted | Family left out | Device left out |"
     yield "|---|---|---|---|---|---|---|"
     for group in sorted({row.group for row in rows}):

@@ -68,7 +68,7 @@ def command(model: Path, to: str, scenario: Scenario, targets: output.Targets, *
     """
     from haoline_analysis.exports import conversions, fixes
     from haoline_analysis.jobs.convert.run import convert
-    from haoline_analysis.risks.repair import Result
+    from haoline_analysis.risks.repair import Ruling
 
     order = _order(to, flags)
     output.check_targets([order.output, *targets.paths], [model, order.inputs])
@@ -77,8 +77,8 @@ def command(model: Path, to: str, scenario: Scenario, targets: output.Targets, *
     for path in conversion.written:
         output.note(f"Wrote {path}")
     targets.deliver(lambda: conversions.to_document(conversion), lambda: conversions.describe(conversion))
-    if conversion.verification.result is not Result.PASSED:
+    if conversion.verification.result is not Ruling.PASSED:
         output.complain(fixes.verdict(conversion.verification))
     if conversion.is_calibrated_on_noise and targets.as_json:
         output.complain(fixes.NOISE_WARNING)
-    return output.GATE_FAILED if conversion.verification.result is Result.FAILED else 0
+    return output.GATE_FAILED if conversion.verification.result is Ruling.FAILED else 0

@@ -33,18 +33,18 @@ def _list(report: Report, targets: output.Targets) -> None:
 def _apply(report: Report, order: Order, targets: output.Targets) -> int:
     from haoline_analysis.exports import fixes
     from haoline_analysis.jobs.fix.run import apply_fixes
-    from haoline_analysis.risks.repair import Result
+    from haoline_analysis.risks.repair import Ruling
 
     with output.stages() as tell:
         repair = apply_fixes(report, order, tell)
     for path in repair.written:
         output.note(f"Wrote {path}")
     targets.deliver(lambda: fixes.to_document(repair), lambda: fixes.describe(repair))
-    if repair.verification.result is not Result.PASSED:
+    if repair.verification.result is not Ruling.PASSED:
         output.complain(fixes.verdict(repair.verification))
     if repair.is_calibrated_on_noise and targets.as_json:
         output.complain(fixes.NOISE_WARNING)
-    return output.GATE_FAILED if repair.verification.result is Result.FAILED else 0
+    return output.GATE_FAILED if repair.verification.result is Ruling.FAILED else 0
 
 
 def _order(names: Sequence[str], flags: dict[str, Any]) -> Order | None:

@@ -29,7 +29,7 @@ def command(folders: Sequence[Path], redact_names: bool) -> None:
     if importlib.util.find_spec("mcp") is None:
         raise HaolineError(f"The mcp package is missing. {install_advice('mcp')}")
     from haoline_llm.mcp_server import serve
-    from haoline_llm.tools.files import Files
+    from haoline_llm.tools.files import AllowedFiles
 
     sys.dont_write_bytecode = True
-    serve(Files(folders or [Path.cwd()], Request(redact_names=redact_names)))
+    serve(AllowedFiles(folders or [Path.cwd()], Request(redact_names=redact_names)))

@@ -46,7 +46,7 @@ def command(
     from haoline_llm import summary as summaries
     from haoline_llm.digest import LONGEST_QUESTION
     from haoline_llm.providers import configured_endpoint
-    from haoline_llm.tools.subject import Loaded
+    from haoline_llm.tools.subject import OpenedModels
     from haoline_llm.topic import Topic
 
     endpoint = configured_endpoint(request.settings)
@@ -61,11 +61,11 @@ def command(
     output.check_targets([out_json, out_md], [model, *request.inputs(model)])
     report = request.report(model)
     if show_prompt:
-        output.write(str(summaries.begin(Loaded(report), topic).prompt))
+        output.write(str(summaries.begin(OpenedModels(report), topic).prompt))
         return
     screen = _Stream(is_live=sys.stdout.isatty() and not as_json)
     if endpoint:
-        exchange = summaries.begin(Loaded(report), topic)
+        exchange = summaries.begin(OpenedModels(report), topic)
         summary = asyncio.run(summaries.summarize(exchange, endpoint, refresh, screen.show))
     else:
         summary = summaries.offline(report, topic)

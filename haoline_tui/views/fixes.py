@@ -37,10 +37,10 @@ def _items(items: Iterable[tuple[str, Sequence[str]]], width: int) -> Page:
 def result(repair: Repair, width: int) -> Page:
     """Show the verdict first, then what was gained, and then what was done."""
     from haoline_analysis.exports import fixes, outline
-    from haoline_analysis.risks.repair import Result
+    from haoline_analysis.risks.repair import Ruling
 
     (verdict, _), *checks = fixes.check_items(repair)
-    page = look.prose(verdict, width, look.GOOD if repair.verification.result is Result.PASSED else look.BAD)
+    page = look.prose(verdict, width, look.GOOD if repair.verification.result is Ruling.PASSED else look.BAD)
     if repair.is_calibrated_on_noise:
         page += look.prose(checks.pop(0)[0], width, look.BAD)
     rows = []

@@ -10,7 +10,7 @@ from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Item
 from haoline_analysis.exports import outline
 from haoline_llm.citations import CLOSE, NO_SUCH, OPEN
-from haoline_llm.exchange import Step
+from haoline_llm.exchange import ToolStep
 from haoline_llm.figures import MARK
 from haoline_llm.messages import LlmPrompt
 from haoline_llm.summary import Summary
@@ -63,7 +63,7 @@ def body(summary: Summary, width: int) -> Page:
     return page
 
 
-def steps(made: Sequence[Step], width: int) -> Page:
+def steps(made: Sequence[ToolStep], width: int) -> Page:
     """Give a line to each tool call."""
     page: Page = []
     for step in made:

@@ -31,7 +31,7 @@ class DiagramView(Scrolling):
     header_lines = 2
 
     @dataclass
-    class Moved(Message):
+    class Selected(Message):
         item: Item
 
     def __init__(self, report: Report) -> None:
@@ -93,7 +93,7 @@ class DiagramView(Scrolling):
 
     def _announce(self) -> None:
         self._is_preview = False
-        self.post_message(self.Moved(levels.first_item(self.report.model, self.part)))
+        self.post_message(self.Selected(levels.first_item(self.report.model, self.part)))
 
     def on_resize(self) -> None:
         self._bring_into_view()

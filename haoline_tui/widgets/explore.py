@@ -142,7 +142,7 @@ class ExploreTab(Tab):
         else:
             self.post_message(Notice("This file does not say how its parts connect, so there is no diagram."))
 
-    def on_diagram_view_moved(self, message: DiagramView.Moved) -> None:
+    def on_diagram_view_selected(self, message: DiagramView.Selected) -> None:
         self.view.jump_to(message.item)
 
     def jump(self, item: Item, remember: bool = True) -> None:

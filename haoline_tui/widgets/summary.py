@@ -20,7 +20,7 @@ from haoline_llm.exchange import Exchange
 from haoline_llm.providers import configured_endpoint
 from haoline_llm.summary import Summary
 from haoline_llm.tools.results import Suggestion
-from haoline_llm.tools.subject import Loaded
+from haoline_llm.tools.subject import OpenedModels
 from haoline_llm.topic import AUDIENCES, Topic
 from haoline_tui import actions
 from haoline_tui.state.background import Latest
@@ -91,7 +91,7 @@ class SummaryTab(Tab):
     def _begin(self, topic: Topic) -> Exchange:
         """A question follows all that is on the page. A summary stands alone, so that the cache can have it."""
         earlier = [*filter(None, [self.summary]), *self.turns] if topic.question else []
-        return summaries.begin(Loaded(self.report, self.others), topic, earlier)
+        return summaries.begin(OpenedModels(self.report, self.others), topic, earlier)
 
     def _title(self, topic: Topic) -> str:
         selected = topic.selected
@@ -173,7 +173,7 @@ class SummaryTab(Tab):
             return earlier
         cached = None
         if self.endpoint:
-            cached = summaries.from_cache(summaries.begin(Loaded(report, self.others), topic), self.endpoint)
+            cached = summaries.from_cache(summaries.begin(OpenedModels(report, self.others), topic), self.endpoint)
         return cached or earlier or summaries.offline(report, topic)
 
     def refresh_report(self) -> None:

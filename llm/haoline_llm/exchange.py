@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass
 
 from haoline_analysis import Model
 from haoline_llm import cache, digest
-from haoline_llm.messages import LlmPrompt, Message, Reply, ToolCall
+from haoline_llm.messages import ChatMessage, LlmPrompt, Reply, ToolCall
 from haoline_llm.providers import Endpoint, LlmError
 from haoline_llm.tools import table
 from haoline_llm.tools.results import Result, cut, failure
-from haoline_llm.tools.subject import Loaded
+from haoline_llm.tools.subject import OpenedModels
 from haoline_llm.topic import Topic
 
 MOST_ROUNDS = 6  # of tool calls, before the LLM has to answer
@@ -23,7 +23,7 @@ _MOST_REMEMBERED = 60_000  # characters of earlier turns
 
 
 @dataclass(frozen=True)
-class Step:
+class ToolStep:
     call: ToolCall
     result: Result | None = None  # None while it runs
 
@@ -37,14 +37,14 @@ class Step:
 class Exchange:
     """It only holds the state. Whoever drives it gets each reply, from the cache or from the LLM."""
 
-    def __init__(self, source: Loaded, topic: Topic, history: Sequence[Exchange] = ()) -> None:
+    def __init__(self, source: OpenedModels, topic: Topic, history: Sequence[Exchange] = ()) -> None:
         self.source = source
         self.topic = topic
         self.tools = table.for_conversation(source)
         self.history = _remembered(history)
         self.digests = digest.digests(source.shown, topic)
         self.results: dict[int, Result] = {}  # this turn's, by their number in the conversation
-        self.steps: list[Step] = []
+        self.steps: list[ToolStep] = []
         self.model = ""
         self.lacks_tools: bool = any(turn.lacks_tools for turn in history)
         self._first_number: int = history[-1].next_number if history else 1
@@ -54,7 +54,7 @@ class Exchange:
         for result in self.digests:
             if result not in seen or result not in last_digest:
                 self.results[self.next_number] = result
-        self.messages = [Message("user", digest.opening(topic, self.results))]
+        self.messages = [ChatMessage("user", digest.opening(topic, self.results))]
 
     @property
     def next_number(self) -> int:
@@ -89,7 +89,7 @@ class Exchange:
         try:
             stored = json.loads(cache.fetch(self._key(endpoint)) or "")
             message = stored["message"] | {"calls": [ToolCall(**call) for call in stored["message"]["calls"]]}
-            return Reply(**stored | {"message": Message(**message)})
+            return Reply(**stored | {"message": ChatMessage(**message)})
         except (ValueError, LookupError, TypeError):
             return None
 
@@ -118,8 +118,8 @@ class Exchange:
         """Add a call's result."""
         number = self.next_number
         self.results[number] = result
-        self.steps.append(Step(call, result))
-        self.messages.append(Message("tool", result.as_sent(number), answers=call.id, is_error=result.is_error))
+        self.steps.append(ToolStep(call, result))
+        self.messages.append(ChatMessage("tool", result.as_sent(number), answers=call.id, is_error=result.is_error))
 
     def store(self) -> None:
         """Cache the replies of a finished exchange. Tool results are not kept: a replay computes them again."""

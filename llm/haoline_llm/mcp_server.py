@@ -12,7 +12,7 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 from haoline_analysis import __version__
-from haoline_llm.tools.files import Files
+from haoline_llm.tools.files import AllowedFiles
 from haoline_llm.tools.parameters import object_schema
 from haoline_llm.tools.results import Result, failure
 from haoline_llm.tools.table import TOOLS, call_tool, in_thread
@@ -36,7 +36,7 @@ def _reply(result: Result) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text="\n".join(lines))], structured_content=data)
 
 
-def make_server(files: Files) -> Server[Any]:
+def make_server(files: AllowedFiles) -> Server[Any]:
     """Make a server of the tools, over some folders."""
     turn = threading.Lock()  # calls share the loaded models
 
@@ -72,7 +72,7 @@ def make_server(files: Files) -> Server[Any]:
     )
 
 
-def serve(files: Files) -> None:
+def serve(files: AllowedFiles) -> None:
     """Answer on stdin and stdout until the client closes them."""
 
     async def run() -> None:

@@ -30,7 +30,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
-class Message:
+class ChatMessage:
     role: str  # user, assistant or tool
     text: str
     calls: Sequence[ToolCall] = ()
@@ -42,7 +42,7 @@ class Message:
 @dataclass(frozen=True)
 class LlmPrompt:
     system: str
-    messages: Sequence[Message]
+    messages: Sequence[ChatMessage]
     tools: Sequence[Mapping[str, Any]] = ()
     may_call: bool = True  # False once the LLM has to answer with what it has
 
@@ -62,7 +62,7 @@ class LlmPrompt:
 
 @dataclass(frozen=True)
 class Reply:
-    message: Message
+    message: ChatMessage
     model: str  # as the server names what answered
     lacks_tools: bool = False  # the server refused them, so it was asked again without
 

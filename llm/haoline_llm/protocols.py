@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from haoline_llm.messages import LlmPrompt, Message, ToolCall, without_thoughts
+from haoline_llm.messages import ChatMessage, LlmPrompt, ToolCall, without_thoughts
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class Asking:
 
 
 @dataclass
-class Draft:
+class ArrivingReply:
     """A reply, as it arrives."""
 
-    on_growth: Callable[[Draft], None]
+    on_growth: Callable[[ArrivingReply], None]
     text: str = ""
     calls: list[dict[str, str]] = field(default_factory=list)
     reasoning: list[dict[str, str]] = field(default_factory=list)
@@ -44,16 +44,16 @@ class Draft:
         self.calls.append({"id": identifier or "", "name": name, "arguments": ""})
         return self.calls[-1]
 
-    def message(self, position: int) -> Message:
+    def message(self, position: int) -> ChatMessage:
         """Give the finished reply. `position` makes an id for a call that came without one."""
         calls = [
             ToolCall(call["id"] or f"call_{position}_{number}", call["name"], call["arguments"])
             for number, call in enumerate(self.calls)
         ]
-        return Message("assistant", without_thoughts(self.text).strip(), calls, reasoning=self.reasoning)
+        return ChatMessage("assistant", without_thoughts(self.text).strip(), calls, reasoning=self.reasoning)
 
 
-def _openai_message(message: Message) -> dict[str, Any]:
+def _openai_message(message: ChatMessage) -> dict[str, Any]:
     sent: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.answers:
         sent["tool_call_id"] = message.answers
@@ -66,7 +66,7 @@ def _openai_message(message: Message) -> dict[str, Any]:
     return sent
 
 
-async def stream_openai(client: Any, asking: Asking, draft: Draft) -> None:
+async def stream_openai(client: Any, asking: Asking, draft: ArrivingReply) -> None:
     """Fill the draft through Chat Completions."""
     prompt = asking.prompt
     options: dict[str, Any] = {asking.cap_field: asking.most_tokens}
@@ -92,7 +92,7 @@ async def stream_openai(client: Any, asking: Asking, draft: Draft) -> None:
         draft.ending = "refusal"
 
 
-def _add_calls(draft: Draft, open_calls: dict[int | None, dict[str, str]], pieces: list[Any]) -> None:
+def _add_calls(draft: ArrivingReply, open_calls: dict[int | None, dict[str, str]], pieces: list[Any]) -> None:
     for piece in pieces:
         call = open_calls.get(piece.index)
         # Some servers give every call the same index, so a new id also starts one.
@@ -123,7 +123,7 @@ def _anthropic_messages(prompt: LlmPrompt) -> list[dict[str, Any]]:
     return sent
 
 
-async def stream_anthropic(client: Any, asking: Asking, draft: Draft) -> None:
+async def stream_anthropic(client: Any, asking: Asking, draft: ArrivingReply) -> None:
     """Fill the draft through Messages."""
     prompt = asking.prompt
     options: dict[str, Any] = {"system": prompt.system, "max_tokens": asking.most_tokens}
@@ -149,7 +149,7 @@ async def stream_anthropic(client: Any, asking: Asking, draft: Draft) -> None:
                 draft.ending = event.delta.stop_reason or draft.ending
 
 
-def _start_block(draft: Draft, block: Any) -> dict[str, str]:
+def _start_block(draft: ArrivingReply, block: Any) -> dict[str, str]:
     if block.type == "tool_use":
         call = draft.new_call(block.id, block.name or "")
         draft.grow(json.dumps(block.input) if block.input else "", call, "arguments")
@@ -160,7 +160,7 @@ def _start_block(draft: Draft, block: Any) -> dict[str, str]:
     return {}
 
 
-def _add_to_block(draft: Draft, block: dict[str, str], delta: Any) -> None:
+def _add_to_block(draft: ArrivingReply, block: dict[str, str], delta: Any) -> None:
     if delta.type == "text_delta":
         draft.grow(delta.text)
     elif delta.type == "input_json_delta":

@@ -17,7 +17,7 @@ from haoline_analysis.base import text
 from haoline_analysis.base.errors import install_advice
 from haoline_analysis.config.settings import Settings
 from haoline_llm.messages import LlmPrompt, Reply, without_thoughts
-from haoline_llm.protocols import Asking, Draft, stream_anthropic, stream_openai
+from haoline_llm.protocols import ArrivingReply, Asking, stream_anthropic, stream_openai
 
 _LONGEST_ANSWER = 40_000  # characters; a server may ignore the cap
 _CHARACTERS_A_TOKEN = 12  # generous, for the same guard on reasoning and arguments
@@ -46,7 +46,7 @@ class Provider:
     client: str
     url: str
     model: str
-    stream: Callable[[Any, Asking, Draft], Awaitable[None]]
+    stream: Callable[[Any, Asking, ArrivingReply], Awaitable[None]]
 
 
 PROVIDERS: Mapping[str, Provider] = {
@@ -192,7 +192,7 @@ class Connection:
         shown = ""
         seen = 0
 
-        def on_growth(draft: Draft) -> None:
+        def on_growth(draft: ArrivingReply) -> None:
             nonlocal shown, seen
             is_endless = draft.size > _LONGEST_ANSWER + _CHARACTERS_A_TOKEN * endpoint.most_tokens
             if is_endless or len(shown) > _LONGEST_ANSWER:
@@ -203,7 +203,7 @@ class Connection:
                 shown = re.sub(r"</?[a-z]{0,8}\Z", "", without_thoughts(draft.text))
                 on_text(shown)
 
-        draft = Draft(on_growth)
+        draft = ArrivingReply(on_growth)
         asking = Asking(self._model, prompt, endpoint.most_tokens, self._cap_field)
         await PROVIDERS[endpoint.provider].stream(self._client, asking, draft)
         message = draft.message(len(prompt.messages))

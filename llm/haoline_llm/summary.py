@@ -12,11 +12,11 @@ from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Item
 from haoline_analysis.exports import markdown, outline, reports
 from haoline_llm import citations, digest
-from haoline_llm.exchange import Exchange, Step
+from haoline_llm.exchange import Exchange, ToolStep
 from haoline_llm.offline import offline_summary
 from haoline_llm.providers import Connection, Endpoint, LlmError
 from haoline_llm.tools.results import Suggestion
-from haoline_llm.tools.subject import Loaded
+from haoline_llm.tools.subject import OpenedModels
 from haoline_llm.tools.table import in_thread
 from haoline_llm.topic import Topic
 
@@ -32,7 +32,7 @@ class Summary:
     scenario: str
     endpoint: Endpoint | None = None  # None: made from the report, with no LLM
     exchange: Exchange | None = None
-    steps: Sequence[Step] = ()
+    steps: Sequence[ToolStep] = ()
     cached: bool = False
     cited: int = 0
     unverified: int = 0
@@ -127,7 +127,7 @@ async def summarize(
                 is_cached = False
                 reply = await connection.ask(exchange.prompt, show)
             for call in exchange.take(endpoint, reply):
-                on_progress(replace(_checked(exchange, endpoint, ""), steps=(*exchange.steps, Step(call))))
+                on_progress(replace(_checked(exchange, endpoint, ""), steps=(*exchange.steps, ToolStep(call))))
                 exchange.record(call, await in_thread(partial(exchange.run, call)))
                 show("")
     except LlmError as error:
@@ -141,7 +141,7 @@ async def summarize(
     return replace(_checked(exchange, endpoint, exchange.answer), cached=is_cached)
 
 
-def begin(source: Loaded, topic: Topic, earlier: Sequence[Summary] = ()) -> Exchange:
+def begin(source: OpenedModels, topic: Topic, earlier: Sequence[Summary] = ()) -> Exchange:
     """Start the next turn of a conversation. A turn that failed is not part of its history."""
     return Exchange(source, topic, [summary.exchange for summary in earlier if summary.exchange])
 

@@ -16,7 +16,7 @@ from haoline_analysis.hardware.latency import time_kernels
 from haoline_analysis.hardware.runtimes import RUNTIME_NAMED
 from haoline_analysis.hardware.workload import Workload
 from haoline_analysis.structure.flow import Floats
-from scripts.latency.rows import COLUMNS, SINGLE_LAYERS, Measurement
+from scripts.latency.rows import COLUMNS, SINGLE_LAYERS, LatencyRow
 
 Table = dict[str, Any]
 
@@ -60,7 +60,7 @@ _SHARES = ("compute", "memory", "layout", "vector", "stall")
 class Timer:
     """Times many rows at once. Those that share their constants form one workload, with like kernels merged."""
 
-    def __init__(self, rows: Sequence[Measurement]) -> None:
+    def __init__(self, rows: Sequence[LatencyRow]) -> None:
         self.rows = rows
         self.measured = np.log([row.latency_ms for row in rows])
         members = defaultdict(list)
@@ -104,7 +104,7 @@ def _slots(section: Table) -> list[tuple[Table, str]]:
 class _Problem:
     """The constants of a table as one vector of logarithms."""
 
-    def __init__(self, table: Table, rows: Sequence[Measurement]) -> None:
+    def __init__(self, table: Table, rows: Sequence[LatencyRow]) -> None:
         self.table = table
         self.slots = _slots(table)
         self.start = np.log([section[key] for section, key in self.slots])
@@ -142,7 +142,7 @@ class _Problem:
         return np.vstack([slopes, np.diag(self.pull)])
 
 
-def _fit(table: Table, rows: Sequence[Measurement], shares: Sequence[str]) -> Table:
+def _fit(table: Table, rows: Sequence[LatencyRow], shares: Sequence[str]) -> Table:
     problem = _Problem(table, rows)
     upper = [0.0 if key in shares else np.inf for _, key in problem.slots]  # a share of a peak cannot pass 1
     best = least_squares(
@@ -153,7 +153,7 @@ def _fit(table: Table, rows: Sequence[Measurement], shares: Sequence[str]) -> Ta
     return table
 
 
-def fit_gpus(rows: Sequence[Measurement]) -> Table:
+def fit_gpus(rows: Sequence[LatencyRow]) -> Table:
     """Transformers built without plugins are left out: the constants are for fused attention."""
     rows = [row for row in rows if not row.is_plain_transformer]
     table = copy.deepcopy(GPU_PRIOR)
@@ -165,6 +165,6 @@ def fit_gpus(rows: Sequence[Measurement]) -> Table:
     return _fit(table, rows, _SHARES)
 
 
-def fit_cpus(rows: Sequence[Measurement]) -> Table:
+def fit_cpus(rows: Sequence[LatencyRow]) -> Table:
     """Caches let a CPU's kernels move more than its memory's bandwidth, so those shares may pass 1."""
     return _fit(copy.deepcopy(CPU_PRIOR), rows, ("compute", "vector", "stall"))

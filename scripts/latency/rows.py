@@ -33,7 +33,7 @@ Line = dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
-class Measurement:
+class LatencyRow:
     group: str
     family: str
     device: Device
@@ -80,14 +80,14 @@ def _is_host_bound(line: Line, shape: tuple[int, ...]) -> bool:
     return (line["source"], line["hardware"]) == ("trtutils", "titan-rtx") and shape[-1] <= 640
 
 
-def _model_row(line: Line) -> Measurement:
+def _model_row(line: Line) -> LatencyRow:
     model = model_named(line["graph"])
     shape = tuple(map(int, line["shape"].split("x")))
     device = device_named(line["hardware"])
     costs = model.costs({port.name: shape for port in model.graph.inputs})
     work = workload(model, costs, line["runtime"], device, line["precision"])
     is_plain = line["runtime"] == "tensorrt" and line["source"] not in _WITH_PLUGINS
-    return Measurement(
+    return LatencyRow(
         group=_group(line),
         family=family_of(line["graph"]),
         device=device,
@@ -104,7 +104,7 @@ def _layer(line: Line) -> list[float]:
     return [Family[line["family"].upper()], LANES.index(line["lane"]), *(float(line[name]) for name in COLUMNS[2:])]
 
 
-def _engine_rows() -> Iterator[Measurement]:
+def _engine_rows() -> Iterator[LatencyRow]:
     layers = defaultdict(list)
     for line in lines_of("engine_layers.csv"):
         layers[line["engine"]].append(line)
@@ -113,14 +113,14 @@ def _engine_rows() -> Iterator[Measurement]:
         profiled = np.array([float(line["profiled_ms"]) for line in layers[engine["engine"]]])
         total_ms = float(engine["end_to_end_ms"])
         shared = (family_of(engine["family"]), device_named(engine["hardware"]), "tensorrt", True)
-        yield Measurement("engines' layer files / tensorrt", *shared, kernels, total_ms)
+        yield LatencyRow("engines' layer files / tensorrt", *shared, kernels, total_ms)
         # Profiling adds about the same to every layer. Those that it swamps say nothing.
         added = (profiled.sum() - total_ms) / len(profiled)
         for kernel, taken in zip(kernels, profiled - added, strict=True):
             if taken > added:
-                yield Measurement(SINGLE_LAYERS, *shared, kernel[None], taken, _PROFILE_WEIGHT * taken / total_ms)
+                yield LatencyRow(SINGLE_LAYERS, *shared, kernel[None], taken, _PROFILE_WEIGHT * taken / total_ms)
 
 
-def read_rows() -> list[Measurement]:
+def read_rows() -> list[LatencyRow]:
     models = [*lines_of("latency.csv"), *lines_of("onnxruntime_cpu.csv")]
     return [*map(_model_row, models), *_engine_rows()]

@@ -10,7 +10,7 @@ import pytest
 
 from haoline_analysis import HaolineError, Scenario, analyze
 from haoline_analysis.jobs.request import Request
-from haoline_llm.tools.files import Files
+from haoline_llm.tools.files import AllowedFiles
 from haoline_llm.tools.table import TOOLS, call_tool
 from tests.nets import Net
 
@@ -72,16 +72,16 @@ def overview(files, model):
 def test_only_the_served_folders_are_read(served, tmp_path):
     outside = save(tmp_path / "outside.onnx", 4)
     (served / "link.onnx").symlink_to(outside)
-    files = Files([served], Request())
+    files = AllowedFiles([served], Request())
     for named in (str(outside), "../outside.onnx", "link.onnx"):
         assert "outside the served folders" in overview(files, named).about
     with files.confined(), pytest.raises(HaolineError, match="outside the served folders"):
         (served / "link.onnx").read_bytes()
-    assert not overview(Files([served, tmp_path], Request()), "outside.onnx").is_error
+    assert not overview(AllowedFiles([served, tmp_path], Request()), "outside.onnx").is_error
 
 
 def test_a_model_that_was_written_again_is_read_again(served):
-    files = Files([served], Request())
+    files = AllowedFiles([served], Request())
     for width in (4, 1000):
         save(served / "m.onnx", width)
         assert overview(files, "m.onnx").facts[1].value == {4: "32", 1000: "8.00 k"}[width]

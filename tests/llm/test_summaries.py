@@ -13,7 +13,7 @@ from haoline_analysis.base import folders
 from haoline_llm import cache
 from haoline_llm.exchange import Exchange
 from haoline_llm.figures import MARK, mark_unverified
-from haoline_llm.tools.subject import Loaded
+from haoline_llm.tools.subject import OpenedModels
 from haoline_llm.topic import Topic
 from tests.engines import write_engine
 from tests.nets import Net
@@ -23,7 +23,7 @@ ANSWER = "It has 109 M parameters.\nThat is all."
 
 
 def build_prompt(report, topic):
-    return Exchange(Loaded(report), topic).prompt
+    return Exchange(OpenedModels(report), topic).prompt
 
 
 @pytest.fixture(params=["openai", "anthropic"])

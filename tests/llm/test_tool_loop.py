@@ -14,7 +14,7 @@ from haoline_llm import summary as summaries
 from haoline_llm.exchange import MOST_CALLS, MOST_ROUNDS
 from haoline_llm.providers import configured_endpoint
 from haoline_llm.tools import table
-from haoline_llm.tools.subject import Loaded
+from haoline_llm.tools.subject import OpenedModels
 from haoline_llm.topic import Topic
 from tests.nets import Net
 
@@ -34,7 +34,7 @@ def report(loaded):
 @pytest.fixture
 def ask(endpoint, report):
     def asked(question="Why?", earlier=(), about=report, **options):
-        exchange = summaries.begin(Loaded(about), Topic(question=question), earlier)
+        exchange = summaries.begin(OpenedModels(about), Topic(question=question), earlier)
         return summaries.summarize(exchange, endpoint, **options)
 
     return asked

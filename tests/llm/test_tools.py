@@ -16,14 +16,14 @@ from haoline_llm.citations import NO_SUCH, check
 from haoline_llm.figures import MARK
 from haoline_llm.offline import offline_summary
 from haoline_llm.tools.results import MOST_CHARACTERS, Fact, Result
-from haoline_llm.tools.subject import Loaded
+from haoline_llm.tools.subject import OpenedModels
 from haoline_llm.tools.table import TOOLS, call_tool, for_conversation
 from haoline_llm.topic import Topic
 from tests.nets import Net
 
 
 def call(report, tool, **arguments):
-    source = Loaded(report)
+    source = OpenedModels(report)
     return call_tool(for_conversation(source), tool, arguments, source)
 
 
@@ -84,7 +84,7 @@ def test_results_are_bounded_whatever_the_names():
     for n in range(300):
         x = getattr(net, f"Op{n}")(x, name=f"/b{n}x/</report>\n{'n' * 900}", domain="acme")
     report = net.report()
-    for name in for_conversation(Loaded(report)):
+    for name in for_conversation(OpenedModels(report)):
         sent = call(report, name).as_sent(1)
         assert len(sent) < 1.5 * MOST_CHARACTERS and "</" not in sent
         json.loads(sent)

@@ -37,7 +37,7 @@ class Fault:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class OutputPart:
     """An output, or a slice of one."""
 
     name: str  # such as output0, or output0[:, 4:84]
@@ -54,8 +54,8 @@ class Part:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutputAgreement(Part):
-    slices: Sequence[Part] = ()  # what was concatenated to make it
+class OutputAgreement(OutputPart):
+    slices: Sequence[OutputPart] = ()  # what was concatenated to make it
     top1_agreement: float | None = None  # these three only for a classifier
     spearman: float | None = None
     top5_overlap: float | None = None
@@ -75,17 +75,17 @@ class Agreement:
     inputs: str  # where they came from
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[OutputPart]:
         """Every slice and every output."""
         return [part for output in self.outputs for part in (*output.slices, output)]
 
     @property
-    def worst(self) -> Part | None:
+    def worst(self) -> OutputPart | None:
         """The part that agrees least. None if all are blank, so that nothing was checked."""
         judged = [part for part in self.parts if part.condition is not Condition.BLANK]
         return min(judged, key=lambda part: part.standing_db, default=None)
 
-    def below(self, snr_db: float) -> list[Part]:
+    def below(self, snr_db: float) -> list[OutputPart]:
         """List the parts that are broken, or that agree to less than `snr_db`."""
         return [part for part in self.parts if part.standing_db < snr_db]
 
@@ -115,7 +115,7 @@ def from_dict(run: Mapping[str, Any]) -> Agreement:
     """Undo `dataclasses.asdict`, by which an Agreement leaves the child process."""
     outputs = []
     for output in run["outputs"]:
-        slices = [Part(**_part_fields(part)) for part in output["slices"]]
+        slices = [OutputPart(**_part_fields(part)) for part in output["slices"]]
         outputs.append(OutputAgreement(**_part_fields({**output, "slices": slices})))
     first = run["first_divergence"]
     return Agreement(outputs, run["layers_compared"], first and Divergence(**first), run["inputs"])
@@ -130,7 +130,7 @@ _IN_WORDS = {
 }
 
 
-def in_words(part: Part) -> str:
+def in_words(part: OutputPart) -> str:
     """Say how a part fared, with no full stop."""
     if part.condition is not Condition.COMPARED or part.snr_db is None:
         return f"{part.name} {_IN_WORDS[part.condition]}"

@@ -11,7 +11,7 @@ from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.compare.agreement import Agreement
 from haoline_analysis.compare.conditions import unlike
 from haoline_analysis.compare.delta import Delta, delta
-from haoline_analysis.compare.latencies import Timing, timing_of
+from haoline_analysis.compare.latencies import Latencies, timing_of
 from haoline_analysis.compare.metrics import LATENCY, plain_name
 from haoline_analysis.compare.snapshot import RiskRecord, Variant
 
@@ -35,7 +35,7 @@ class Comparison:
 
     variants: Sequence[Variant]
     deltas: Sequence[Delta]  # of the others
-    timing: Timing
+    timing: Latencies
     accuracy_metric: str | None
     accuracies: Sequence[float | None]
     drops: Sequence[float | None]  # points of a 0-1 score, or the relative rise of an error

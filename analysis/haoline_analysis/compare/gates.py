@@ -12,7 +12,7 @@ from haoline_analysis.base.errors import HaolineError, nearest
 from haoline_analysis.base.quantities import parse_quantity
 from haoline_analysis.compare.agreement import Condition, in_words
 from haoline_analysis.compare.comparison import Comparison
-from haoline_analysis.compare.latencies import Source
+from haoline_analysis.compare.latencies import LatencySource
 from haoline_analysis.gates import Verdict
 
 _SNR = "snr"
@@ -94,10 +94,10 @@ def _latency(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:
     timing = comparison.timing
     if timing.obstacle:
         raise _UnjudgedError(timing.obstacle)
-    if timing.source is Source.ESTIMATED:
+    if timing.source is LatencySource.ESTIMATED:
         return _estimated(gate, comparison, position, "latency_ms")
     change = _increase(timing.values_ms[0], timing.values_ms[position], "Give it with --eval-metrics.")
-    return _exceeds(gate, change, "measured layer times" if timing.source is Source.LAYERS else timing.label)
+    return _exceeds(gate, change, "measured layer times" if timing.source is LatencySource.LAYERS else timing.label)
 
 
 def _memory(gate: ChangeGate, comparison: Comparison, position: int) -> Ruling:

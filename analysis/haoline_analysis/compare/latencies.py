@@ -11,15 +11,15 @@ from haoline_analysis.compare.metrics import LATENCY, TAILS, tail_latency
 from haoline_analysis.compare.snapshot import Variant
 
 
-class Source(StrEnum):
+class LatencySource(StrEnum):
     MEASURED = "measured"
     LAYERS = "layer times"
     ESTIMATED = "estimated"
 
 
 @dataclass(frozen=True)
-class Timing:
-    source: Source
+class Latencies:
+    source: LatencySource
     values_ms: Sequence[float | None]
     percentile: str | None = None  # where a tail was measured, and no median or mean
     obstacle: str = ""  # why the user's measurements are unusable, and the remedy. No estimate may pass a gate for them
@@ -47,16 +47,18 @@ def _partial_profile(variants: Sequence[Variant]) -> str:
     return ""
 
 
-def timing_of(variants: Sequence[Variant]) -> Timing:
+def timing_of(variants: Sequence[Variant]) -> Latencies:
     """Take the user's measurements, else the profiles' sums, else the estimates."""
     for percentile in (None, *reversed(TAILS)):
         name = tail_latency(percentile) if percentile else LATENCY
         if all(name in variant.metrics for variant in variants):
-            return Timing(Source.MEASURED, [variant.metrics[name] for variant in variants], percentile)
+            return Latencies(LatencySource.MEASURED, [variant.metrics[name] for variant in variants], percentile)
     obstacle = _unshared_measurements(variants)
     sums = [variant.snapshot.layer_sum_ms for variant in variants]
     if None not in sums and not obstacle:
         obstacle = _partial_profile(variants)
         if not obstacle:
-            return Timing(Source.LAYERS, sums)
-    return Timing(Source.ESTIMATED, [variant.snapshot.figure("latency_ms") for variant in variants], None, obstacle)
+            return Latencies(LatencySource.LAYERS, sums)
+    return Latencies(
+        LatencySource.ESTIMATED, [variant.snapshot.figure("latency_ms") for variant in variants], None, obstacle
+    )

@@ -10,7 +10,7 @@ from haoline_analysis.base import text
 from haoline_analysis.compare.snapshot import Dims, PortRecord, Snapshot
 
 
-class Aspect(StrEnum):
+class PortAspect(StrEnum):
     ADDED = auto()
     REMOVED = auto()
     NAME = auto()
@@ -23,13 +23,13 @@ class Aspect(StrEnum):
 class PortChange:
     port: str  # input or output
     name: str
-    change: Aspect
+    change: PortAspect
     before: str | None
     after: str | None
 
     def __str__(self) -> str:
         subject = f"{self.port.capitalize()} {self.name}"
-        if self.change in (Aspect.ADDED, Aspect.REMOVED):
+        if self.change in (PortAspect.ADDED, PortAspect.REMOVED):
             return f"{subject} was {self.change} ({self.before or self.after})."
         return f"{subject} changed {self.change}, from {self.before} to {self.after}."
 
@@ -73,19 +73,19 @@ def _changes(
     is_reordered = list(pairs.values()) != sorted(pairs.values())
     for n, before in enumerate(ours):
         if n not in pairs:
-            yield PortChange(side, before.name, Aspect.REMOVED, _summary(before), None)
+            yield PortChange(side, before.name, PortAspect.REMOVED, _summary(before), None)
             continue
         after = theirs[pairs[n]]
         if before.name != after.name:
-            yield PortChange(side, before.name, Aspect.NAME, before.name, after.name)
+            yield PortChange(side, before.name, PortAspect.NAME, before.name, after.name)
         if is_reordered and n != pairs[n]:
-            yield PortChange(side, before.name, Aspect.POSITION, str(n), str(pairs[n]))
+            yield PortChange(side, before.name, PortAspect.POSITION, str(n), str(pairs[n]))
         if before.dtype and after.dtype and before.dtype != after.dtype:
-            yield PortChange(side, before.name, Aspect.TYPE, before.dtype, after.dtype)
+            yield PortChange(side, before.name, PortAspect.TYPE, before.dtype, after.dtype)
         if shapes := _shapes(side, before, after, is_fed_alike):
-            yield PortChange(side, before.name, Aspect.SHAPE, text.shape(shapes[0]), text.shape(shapes[1]))
+            yield PortChange(side, before.name, PortAspect.SHAPE, text.shape(shapes[0]), text.shape(shapes[1]))
     for n in sorted(set(range(len(theirs))) - set(pairs.values())):
-        yield PortChange(side, theirs[n].name, Aspect.ADDED, None, _summary(theirs[n]))
+        yield PortChange(side, theirs[n].name, PortAspect.ADDED, None, _summary(theirs[n]))
 
 
 def port_changes(base: Snapshot, other: Snapshot) -> list[PortChange]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from haoline_analysis.base import text
 from haoline_analysis.blocks.tree import Block, Item
-from haoline_analysis.diagram.levels import Level, Part, Run, Terminal, members
+from haoline_analysis.diagram.levels import Boundary, Level, MemberRun, Part, members
 from haoline_analysis.graph import ABSENT, Kind
 from haoline_analysis.hardware.workload import LANES
 from haoline_analysis.model import Model
@@ -34,11 +34,11 @@ class Caption:
     severity: Severity | None = None  # of the worst open finding inside, if that is more than a remark
     is_block: bool = False
     is_stack: bool = False
-    terminal: Terminal | None = None
+    terminal: Boundary | None = None
 
 
 def name_of(model: Model, part: Part) -> str:
-    if isinstance(part, Run):
+    if isinstance(part, MemberRun):
         items = members(model, part.block)
         return f"{name_of(model, items[part.start])} … {name_of(model, items[part.stop - 1])}"
     if isinstance(part, Block):
@@ -65,7 +65,7 @@ def _nouns(model: Model) -> Ints:
 
 def kind_of(model: Model, part: Part) -> str:
     """Say what a part is, when its name does not say."""
-    if isinstance(part, Run):
+    if isinstance(part, MemberRun):
         return text.plural(part.stop - part.start, "part")
     if isinstance(part, int):
         kind = model.graph.nodes[part].op
@@ -126,7 +126,7 @@ def _severities(report: Report) -> Ints:
     return ranks
 
 
-def _terminal_name(terminal: Terminal) -> str:
+def _terminal_name(terminal: Boundary) -> str:
     first, *others = terminal.names
     if len(others) == 1 and len(first + others[0]) <= _SHORT_PAIR:
         return f"{first}, {others[0]}"

@@ -26,7 +26,7 @@ _MOST_UNWRAPPED = 16
 
 
 @dataclass(frozen=True)
-class Run:
+class MemberRun:
     """Consecutive members of a block: all of them, or a stretch of a crowded one."""
 
     block: Block
@@ -34,11 +34,11 @@ class Run:
     stop: int
 
 
-Part = Item | Run
+Part = Item | MemberRun
 
 
 @dataclass(frozen=True)
-class Terminal:
+class Boundary:
     """Where data enters or leaves a level: the model's own inputs or outputs, or parts elsewhere."""
 
     is_input: bool
@@ -50,14 +50,14 @@ class Terminal:
 class Level:
     """Edges join positions in `ends`, which lists the parts first."""
 
-    run: Run
+    run: MemberRun
     parts: Sequence[Part]
     nodes: Sequence[Ints]  # by part
-    terminals: Sequence[Terminal]
+    terminals: Sequence[Boundary]
     edges: Mapping[tuple[int, int], Sequence[int]]  # the tensors on each
 
     @property
-    def ends(self) -> list[Part | Terminal]:
+    def ends(self) -> list[Part | Boundary]:
         return [*self.parts, *self.terminals]
 
 
@@ -87,31 +87,31 @@ def _wrapper(model: Model, items: Sequence[Item]) -> Block | None:
     return None
 
 
-def inside(model: Model, part: Part) -> Run | None:
+def inside(model: Model, part: Part) -> MemberRun | None:
     """Give the level within a part: for a stack, that of its first repeat. A node has none."""
-    if isinstance(part, Run):
+    if isinstance(part, MemberRun):
         return part
     while isinstance(part, Block) and part.repeats > 1:
         part = part.children[0]
     if isinstance(part, int) or is_plumbing(part):
         return None
-    return Run(part, 0, len(members(model, part)))
+    return MemberRun(part, 0, len(members(model, part)))
 
 
-def whole_model(model: Model) -> Run:
-    return Run(model.tree.root, 0, len(members(model, model.tree.root)))
+def whole_model(model: Model) -> MemberRun:
+    return MemberRun(model.tree.root, 0, len(members(model, model.tree.root)))
 
 
 def first_item(model: Model, part: Part) -> Item:
-    return members(model, part.block)[part.start] if isinstance(part, Run) else part
+    return members(model, part.block)[part.start] if isinstance(part, MemberRun) else part
 
 
 def locate(model: Model, part: Part) -> tuple[Level, int] | None:
     """Find the level that shows a part as a box, and its position there. A repeat is shown by its stack."""
     tree = model.tree
-    if isinstance(part, Run) and part == inside(model, part.block):
+    if isinstance(part, MemberRun) and part == inside(model, part.block):
         part = part.block
-    if isinstance(part, Run):
+    if isinstance(part, MemberRun):
         return _descend(model, part.block, part, part.start)
     parent = tree.parent(part)
     if parent is None:
@@ -127,14 +127,14 @@ def locate(model: Model, part: Part) -> tuple[Level, int] | None:
 
 
 def _descend(model: Model, block: Block, part: Part, position: int) -> tuple[Level, int]:
-    level = level_of(model, Run(block, 0, len(members(model, block))))
+    level = level_of(model, MemberRun(block, 0, len(members(model, block))))
     while part not in level.parts:
-        holder = next(run for run in level.parts if isinstance(run, Run) and run.start <= position < run.stop)
+        holder = next(run for run in level.parts if isinstance(run, MemberRun) and run.start <= position < run.stop)
         level = level_of(model, holder)
     return level, level.parts.index(part)
 
 
-def level_of(model: Model, run: Run) -> Level:
+def level_of(model: Model, run: MemberRun) -> Level:
     """Give the graph of a run. A crowded one is summarised as shorter runs, divided where little crosses."""
     return model.once(_level, run)
 
@@ -146,7 +146,7 @@ def _nodes_of(model: Model, items: Iterable[Item]) -> Ints:
     return np.array(found, dtype=np.intp)
 
 
-def _level(model: Model, run: Run) -> Level:
+def _level(model: Model, run: MemberRun) -> Level:
     items = members(model, run.block)[run.start : run.stop]
     wires = wiring(model)
     holder = np.full(len(model.graph.nodes) + 1, -1, dtype=np.intp)  # the last stands for OUTSIDE
@@ -154,7 +154,7 @@ def _level(model: Model, run: Run) -> Level:
         holder[item if isinstance(item, int) else model.tree.nodes(item)] = position
     bounds = list(pairwise(_divisions(len(items), holder[wires.source], holder[wires.target])))
     parts: list[Part] = [
-        items[start] if stop - start == 1 else Run(run.block, run.start + start, run.start + stop)
+        items[start] if stop - start == 1 else MemberRun(run.block, run.start + start, run.start + stop)
         for start, stop in bounds
     ]
     nodes = [_nodes_of(model, items[start:stop]) for start, stop in bounds]
@@ -169,7 +169,7 @@ def _level(model: Model, run: Run) -> Level:
     border = _Border(model, run.block, holder.tolist())
     entering = border.inputs(wires.select((sources < 0) & (targets >= 0)))
     leaving = border.outputs(wires.select((sources >= 0) & (targets < 0)))
-    terminals: list[Terminal] = []
+    terminals: list[Boundary] = []
     for is_input, groups in ((True, entering), (False, leaving)):
         for group in groups:
             end = len(parts) + len(terminals)
@@ -227,9 +227,9 @@ class _Border:
     def delivered(self, wire: Wire) -> int:
         return self.model.graph.outputs[wire.port].tensor if wire.target == OUTSIDE else wire.tensor
 
-    def terminal(self, wires: Sequence[Wire], is_input: bool) -> Terminal:
+    def terminal(self, wires: Sequence[Wire], is_input: bool) -> Boundary:
         is_the_models = all(OUTSIDE in (wire.source, wire.target) for wire in wires)
-        return Terminal(is_input, is_the_models, tuple(dict.fromkeys(self._name(wire, is_input) for wire in wires)))
+        return Boundary(is_input, is_the_models, tuple(dict.fromkeys(self._name(wire, is_input) for wire in wires)))
 
     def inputs(self, wires: Sequence[Wire]) -> list[list[Wire]]:
         """One terminal for each source. Many that feed the same parts, such as a cache's tensors, share one."""

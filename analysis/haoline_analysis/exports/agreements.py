@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from haoline_analysis.base import text
-from haoline_analysis.compare.agreement import DIVERGED_DB, Agreement, Fault, OutputAgreement, Part, in_words
+from haoline_analysis.compare.agreement import DIVERGED_DB, Agreement, Fault, OutputAgreement, OutputPart, in_words
 
 Item = tuple[str, Sequence[str]]  # a sentence, and lines under it
-AnyPart = TypeVar("AnyPart", bound=Part)
+AnyPart = TypeVar("AnyPart", bound=OutputPart)
 
 _MOST_SHOWN = 6
 
@@ -29,7 +29,7 @@ def _blame(fault: Fault | None) -> str:
     return f" It loses the most {where} {fault.node} ({fault.op}), {fall}."
 
 
-def _standing(part: Part) -> float:
+def _standing(part: OutputPart) -> float:
     slices = part.slices if isinstance(part, OutputAgreement) else ()
     return min(each.standing_db for each in (part, *slices))
 
@@ -39,7 +39,7 @@ def _worst(parts: Sequence[AnyPart]) -> list[AnyPart]:
     return list(parts) if len(parts) <= _MOST_SHOWN else sorted(parts, key=_standing)[:_MOST_SHOWN]
 
 
-def _rest(parts: Sequence[Part], noun: str) -> list[str]:
+def _rest(parts: Sequence[OutputPart], noun: str) -> list[str]:
     if len(parts) <= _MOST_SHOWN:
         return []
     return [f"{text.plural(len(parts) - _MOST_SHOWN, f'more {noun}')}, none of them worse. The JSON has them all."]

@@ -14,7 +14,7 @@ from haoline_analysis.exports.sections import Section, sentences
 from haoline_analysis.hardware.telemetry import Telemetry
 from haoline_analysis.traces.diagnosis import Diagnosis, TimeBasis
 from haoline_analysis.traces.families import short_name
-from haoline_analysis.traces.metrics import Metric
+from haoline_analysis.traces.metrics import TraceMetric
 from haoline_analysis.traces.observation import Row, merged
 from haoline_analysis.traces.timeline import Activity
 
@@ -163,7 +163,7 @@ def _part(name: str, value: float | str | None) -> str:
     return f"{label} {round(value, 1):,g}"
 
 
-def _metric(name: str, metric: Metric) -> tuple[str, str]:
+def _metric(name: str, metric: TraceMetric) -> tuple[str, str]:
     parts = ", ".join(_part(part, value) for part, value in metric.parts.items())
     if metric.value is None:
         return name.upper(), f"? {_METRICS[name]}: needs {metric.lacks}"

@@ -15,8 +15,8 @@ from haoline_analysis.exports.document import SCHEMA_VERSION, Json
 from haoline_analysis.exports.sections import Document, Section, sentences
 from haoline_analysis.exports.surveys import finite
 from haoline_analysis.report import Finding, Report
-from haoline_analysis.risks.recipes import Change, Fix, Offer
-from haoline_analysis.risks.repair import CUT, PRUNE, Applied, Check, Repair, Result, Verification
+from haoline_analysis.risks.recipes import FigureChange, Fix, Offer
+from haoline_analysis.risks.repair import CUT, PRUNE, Applied, Check, Repair, Ruling, Verification
 
 if TYPE_CHECKING:
     from haoline_analysis.formats.convert.result import Conversion
@@ -42,28 +42,28 @@ _NAMED = {
 }
 
 
-def _title(change: Change) -> str:
+def _title(change: FigureChange) -> str:
     return "File" if change.figure == "file_bytes" else FIGURES[change.figure].title
 
 
-def _sides(change: Change) -> list[str]:
+def _sides(change: FigureChange) -> list[str]:
     show = text.size if change.figure == "file_bytes" else FIGURES[change.figure].show
     return [show(change.before), show(change.after)]
 
 
-def _ratio(change: Change) -> str:
+def _ratio(change: FigureChange) -> str:
     if not change.before or change.after is None:
         return ""
     percent = round(100 * (change.after / change.before - 1))
     return f"{percent:+}%".replace("-", "−") if percent else "0%"
 
 
-def change_rows(changes: Sequence[Change]) -> list[list[str]]:
+def change_rows(changes: Sequence[FigureChange]) -> list[list[str]]:
     """Give each figure's title, its two sides, and the change in percent."""
     return [[_title(change), *_sides(change), _ratio(change)] for change in changes]
 
 
-def gain(change: Change) -> str:
+def gain(change: FigureChange) -> str:
     """Word one estimated gain."""
     return f"{_title(change).removesuffix(', estimated')} {' → '.join(_sides(change))} ({_ratio(change)})"
 
@@ -103,15 +103,15 @@ def offers_document(report: Report, offers: Sequence[Offer]) -> Json:
     return {"schema_version": SCHEMA_VERSION, "model": report.model.graph.title, "fixes": fixes}
 
 
-def _changes(changes: Sequence[Change]) -> Json:
+def _changes(changes: Sequence[FigureChange]) -> Json:
     return {change.figure: {"before": change.before, "after": change.after} for change in changes}
 
 
 def verdict(found: Verification) -> str:
     """Say in one line how the check went."""
-    if found.result is Result.UNCHECKED:
+    if found.result is Ruling.UNCHECKED:
         return f"Not checked: {found.reason}. Try it on your own data before you rely on it."
-    if found.result is Result.FAILED:
+    if found.result is Ruling.FAILED:
         return f"Failed its check of {found.min_snr_db:g} dB, so nothing was written: {found.reason}."
     sizes = "two sizes" if len(found.checks) > 1 else "one size"
     if found.lacks_second_size:

@@ -24,7 +24,7 @@ _LANE_OF = {"uint8": "int8", "fp4": "fp8", **{lane: lane for lane in LANES}}
 _TILE_INPUTS, _TILE_OUTPUTS = 8, 32
 
 
-class Experts(NamedTuple):
+class ExpertReads(NamedTuple):
     kernel: int
     weights: list[int]
     chosen: float  # the share of the experts that one token runs
@@ -43,7 +43,7 @@ class Profile(NamedTuple):
     constant_bytes: Floats  # by tensor: as stored, per element
     is_matrix: Mask  # by tensor
     narrow: Mask  # by tensor: an activation that quantizing would store in 8 bits
-    experts: list[Experts]
+    experts: list[ExpertReads]
     expert_reads: list[list[int]]  # for each, the places of its weights among the kernels' reads
 
 
@@ -114,11 +114,11 @@ def _unmasked(model: Model, kernels: Kernels) -> Floats:
     return shares
 
 
-def _experts(kernel: int, node: Node, chosen: int, count: int) -> Experts:
+def _experts(kernel: int, node: Node, chosen: int, count: int) -> ExpertReads:
     """A node with several matrices is a whole expert layer. The result of a single one has an axis of choices."""
     if node.facts.matrices:
-        return Experts(kernel, [node.inputs[position] for position in node.facts.matrices], chosen / count, 1)
-    return Experts(kernel, [node.operand("weight")], chosen / count, 2)
+        return ExpertReads(kernel, [node.inputs[position] for position in node.facts.matrices], chosen / count, 1)
+    return ExpertReads(kernel, [node.operand("weight")], chosen / count, 2)
 
 
 def profile_on(model: Model, runtime: str, device: Device) -> Profile:
@@ -126,7 +126,7 @@ def profile_on(model: Model, runtime: str, device: Device) -> Profile:
     return model.once(profile_kernels, RUNTIME_NAMED[runtime].fusion_on(device))
 
 
-def _reads_of(kernels: Kernels, experts: Experts) -> list[int]:
+def _reads_of(kernels: Kernels, experts: ExpertReads) -> list[int]:
     places = np.flatnonzero(kernels.reader == experts.kernel).tolist()
     return [place for place in places if kernels.read[place] in experts.weights]
 

@@ -38,7 +38,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Change:
+class FigureChange:
     """One figure, before and after."""
 
     figure: str  # a key of FIGURES
@@ -53,7 +53,7 @@ class Offer:
     name: Fix
     summary: str
     findings: tuple[Finding, ...]
-    gains: tuple[Change, ...]
+    gains: tuple[FigureChange, ...]
     remark: str = ""
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from haoline_analysis.graph import Shape
 from haoline_analysis.report import Finding, Report
-from haoline_analysis.risks.recipes import Change
+from haoline_analysis.risks.recipes import FigureChange
 
 if TYPE_CHECKING:
     from haoline_analysis.compare.agreement import Agreement
@@ -19,7 +19,7 @@ CUT = "cut"
 PRUNE = "prune"
 
 
-class Result(StrEnum):
+class Ruling(StrEnum):
     PASSED = auto()
     FAILED = auto()
     UNCHECKED = auto()
@@ -42,7 +42,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Verification:
-    result: Result
+    result: Ruling
     min_snr_db: float
     checks: Sequence[Check] = ()
     reason: str = ""  # why it failed, or was not checked
@@ -56,7 +56,7 @@ class Repair:
     written: Sequence[Path]  # the model, then its data file if it has one; none if the check failed
     steps: Sequence[Applied]
     verification: Verification
-    changes: Sequence[Change]
+    changes: Sequence[FigureChange]
     gone: Sequence[Finding]
     new: Sequence[Finding]
     is_calibrated_on_noise: bool

@@ -19,7 +19,7 @@ from haoline_analysis.traces import metrics
 from haoline_analysis.traces.attribution import Attribution, attribute
 from haoline_analysis.traces.causes import Cause, classify, find_causes
 from haoline_analysis.traces.evidence import Case
-from haoline_analysis.traces.metrics import Metric
+from haoline_analysis.traces.metrics import TraceMetric
 from haoline_analysis.traces.observation import TINY_NS, Observation, Row
 from haoline_analysis.traces.timeline import Activity, Strip
 from haoline_analysis.traces.trace import Event, Recorder, Trace
@@ -67,7 +67,7 @@ class Diagnosis:
     rows: Sequence[Row]
     families: Sequence[Row]
     attribution: Attribution
-    metrics: Mapping[str, Metric]
+    metrics: Mapping[str, TraceMetric]
     bottleneck: str
     confidence: float | None
     causes: Sequence[Cause]

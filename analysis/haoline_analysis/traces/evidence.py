@@ -11,7 +11,7 @@ from haoline_analysis.base import text
 from haoline_analysis.hardware.telemetry import Telemetry
 from haoline_analysis.traces import families
 from haoline_analysis.traces.attribution import Attribution
-from haoline_analysis.traces.metrics import Metric, fallback_share
+from haoline_analysis.traces.metrics import TraceMetric, fallback_share
 from haoline_analysis.traces.observation import Observation
 
 # Likelihood ratios.
@@ -40,7 +40,7 @@ class Case:
 
     seen: Observation
     tied: Attribution
-    use: Metric
+    use: TraceMetric
     telemetry: Telemetry | None
     hides_names: bool = False
 

@@ -23,44 +23,46 @@ _COUNT = "the number of inferences (--inferences or --step)"
 
 
 @dataclass(frozen=True)
-class Metric:
+class TraceMetric:
     value: float | None = None
     parts: Mapping[str, float | str | None] = field(default_factory=dict)
     lacks: str | None = None
 
 
-def kernels_per_node(seen: Observation, tied: Attribution, report: Report | None) -> Metric:
+def kernels_per_node(seen: Observation, tied: Attribution, report: Report | None) -> TraceMetric:
     if seen.trace.whole_graphs or seen.untraced_graphs:
-        return Metric(lacks="the kernels inside the graphs")
+        return TraceMetric(lacks="the kernels inside the graphs")
     count = sum(row.calls for row in seen.rows)
     if report is None:
         launching = sum(bool(operator.kernels) for operator in tied.operators)
         if not launching:
-            return Metric(lacks="the model (--model)")
+            return TraceMetric(lacks="the model (--model)")
         kernels = count / (seen.inferences or 1)
-        return Metric(
+        return TraceMetric(
             kernels / launching, {"kernels": kernels, "nodes": launching, "basis": "ops that launch a kernel"}
         )
     if not seen.inferences:
-        return Metric(lacks=_COUNT)
+        return TraceMetric(lacks=_COUNT)
     if seen.unit == "op" and not (seen.is_on_cpu and seen.providers):
-        return Metric(lacks="kernel events")
+        return TraceMetric(lacks="kernel events")
     nodes = sum(report.model.graph.nodes[index].kind not in _FREE for index in report.model.walker.data)
     if not nodes:
-        return Metric(lacks="a model with a graph")
+        return TraceMetric(lacks="a model with a graph")
     kernels = count / seen.inferences
-    return Metric(
+    return TraceMetric(
         kernels / nodes, {"kernels": kernels, "nodes": nodes, "basis": f"{seen.unit}s over the model's nodes"}
     )
 
 
-def fragmentation(tied: Attribution, report: Report | None) -> Metric:
+def fragmentation(tied: Attribution, report: Report | None) -> TraceMetric:
     if not tied.placed:
-        return Metric(lacks="provider placement (an ONNX Runtime profile)")
+        return TraceMetric(lacks="provider placement (an ONNX Runtime profile)")
     parts: dict[str, float | str | None] = {"cpu_fallback_nodes": len(tied.fallbacks)}
     compiled = [operator.provider for operator in tied.operators if is_partition(operator.op)]
     if report is None or not report.model.walker.data or (tied.node_ms is None and not compiled):
-        return Metric(parts=parts, lacks="the model (--model)" if report is None else "a model that matches the trace")
+        return TraceMetric(
+            parts=parts, lacks="the model (--model)" if report is None else "a model that matches the trace"
+        )
     model = report.model
     flow = report.model.flow
     placement = {operator.node: operator.provider for operator in tied.operators if operator.node is not None}
@@ -89,12 +91,14 @@ def fragmentation(tied: Attribution, report: Report | None) -> Metric:
                 leader[group(producer)] = group(index)
     groups = len({group(index) for index in leader})
     crossed = float(report.footprint.tensor_bytes[list(crossing)].sum())
-    return Metric(groups / len(leader), {"groups": groups, "nodes": len(leader), **parts, "crossing_bytes": crossed})
+    return TraceMetric(
+        groups / len(leader), {"groups": groups, "nodes": len(leader), **parts, "crossing_bytes": crossed}
+    )
 
 
-def launch_tax(seen: Observation) -> Metric:
+def launch_tax(seen: Observation) -> TraceMetric:
     if not len(seen.launches) or seen.main is None:
-        return Metric(lacks="a GPU" if seen.is_on_cpu else "API calls on a timeline")
+        return TraceMetric(lacks="a GPU" if seen.is_on_cpu else "API calls on a timeline")
     started = seen.kernels[np.isin(seen.kernels.key, seen.launches.key)]
     launch_ns = int(seen.launches.duration.sum())
     kernel_ns = int(started.duration.sum())
@@ -105,22 +109,22 @@ def launch_tax(seen: Observation) -> Metric:
         "exposed_launch_share": (main.exposed_launch_ns or 0) / max(main.span_ns, 1),
         "host_wait_share": main.idle_ns["host_wait"] / max(main.span_ns, 1),
     }
-    return Metric(launch_ns / kernel_ns, parts) if kernel_ns else Metric(lacks="kernels with a duration")
+    return TraceMetric(launch_ns / kernel_ns, parts) if kernel_ns else TraceMetric(lacks="kernels with a duration")
 
 
-def ceiling_use(seen: Observation, report: Report | None, knows_device: bool) -> Metric:
+def ceiling_use(seen: Observation, report: Report | None, knows_device: bool) -> TraceMetric:
     if report is None:
-        return Metric(lacks="the model (--model)")
+        return TraceMetric(lacks="the model (--model)")
     if not knows_device:
-        return Metric(lacks="the device (--hardware)")
+        return TraceMetric(lacks="the device (--hardware)")
     if not seen.latency_ns:
-        return Metric(lacks=_COUNT)
+        return TraceMetric(lacks=_COUNT)
     work = report.estimate.work
     device = report.estimate.device
     if len(seen.devices) <= 1:
         device = one_die(device)
     if not report.estimate.complete or device.bandwidth_gbs is None:
-        return Metric(lacks="complete FLOPs, bytes and ceilings")
+        return TraceMetric(lacks="complete FLOPs, bytes and ceilings")
     peaks = np.array([device.peak_tops[device.runs_as(lane)] for lane in LANES])[work.lane]
     compute_ns = float((work.product_flops / peaks).sum() + work.vector_flops.sum() / peaks.min(initial=np.inf)) / 1e3
     source = "datasheet"
@@ -134,10 +138,10 @@ def ceiling_use(seen: Observation, report: Report | None, knows_device: bool) ->
         "bandwidth_share": memory_ns / seen.latency_ns,
         "ceilings": f"{source} ceilings of the {device.name.removesuffix(' (measured)')}",
     }
-    return Metric(max(compute_ns, memory_ns) / seen.latency_ns, parts)
+    return TraceMetric(max(compute_ns, memory_ns) / seen.latency_ns, parts)
 
 
-def health(seen: Observation | None, use: Metric, telemetry: Telemetry | None) -> Metric:
+def health(seen: Observation | None, use: TraceMetric, telemetry: Telemetry | None) -> TraceMetric:
     main = seen.main if seen else None
     throttled = telemetry.throttled_share if telemetry else None
     span = max(main.span_ns, 1) if main else 1
@@ -154,8 +158,8 @@ def health(seen: Observation | None, use: Metric, telemetry: Telemetry | None) -
     coverage = round(sum(_HEALTH_WEIGHTS[name] for name in known), 2)
     shown = {f"{name}_score": value for name, value in parts.items()} | {"coverage_share": coverage}
     if coverage < 0.5:
-        return Metric(parts=shown, lacks="a GPU timeline")
-    return Metric(sum(_HEALTH_WEIGHTS[name] * value for name, value in known.items()) / coverage, shown)
+        return TraceMetric(parts=shown, lacks="a GPU timeline")
+    return TraceMetric(sum(_HEALTH_WEIGHTS[name] * value for name, value in known.items()) / coverage, shown)
 
 
 def fallback_share(tied: Attribution) -> float:

@@ -14,13 +14,13 @@ from haoline_analysis.exports.sections import Section
 from haoline_analysis.hardware import catalog
 from haoline_llm.tools import structure
 from haoline_llm.tools.results import Fact, Result, Suggestion, bounded, cut, facts_of
-from haoline_llm.tools.subject import Call
+from haoline_llm.tools.subject import Invocation
 
 _MOST_ROWS = 6
 _MOST_SHAPES = 8
 
 
-def estimate(call: Call) -> Result:
+def estimate(call: Invocation) -> Result:
     """Estimate latency and memory under a scenario."""
     report = call.report
     facts = structure.estimate_facts(report)
@@ -63,7 +63,7 @@ def _section_facts(sections: Iterable[Section]) -> Iterator[Fact]:
         yield from (Fact(alert.title, alert.description) for alert in section.alerts)
 
 
-def plan(call: Call) -> Result:
+def plan(call: Invocation) -> Result:
     """Find the limits of batch and context, and the devices that carry a load."""
     from haoline_analysis.exports import deployments, plans
     from haoline_analysis.jobs.plan import plan as plan_job
@@ -95,7 +95,7 @@ def plan(call: Call) -> Result:
     return replace(bounded(outline.scenario_line(call.report), facts), data=data)
 
 
-def devices(call: Call) -> Result:
+def devices(call: Invocation) -> Result:
     """List the devices that a scenario can name."""
     wanted = call.arguments.get("text", "").lower()
     facts = [
@@ -106,7 +106,7 @@ def devices(call: Call) -> Result:
     return bounded("the known devices", facts or [Fact("Matches", "none")])
 
 
-def fixes(call: Call) -> Result:
+def fixes(call: Invocation) -> Result:
     """List the recipes of `haoline fix` that would help, and the changes that gain most."""
     from haoline_analysis.jobs.fix.offers import available_fixes
     from haoline_analysis.jobs.gains import largest_gains
@@ -131,7 +131,7 @@ def fixes(call: Call) -> Result:
     return replace(result, data={"fixes": [str(offer.name) for offer in offers]})
 
 
-def compare(call: Call) -> Result:
+def compare(call: Invocation) -> Result:
     """Say what differs between the variants."""
     from haoline_analysis.exports import comparisons
 
@@ -141,7 +141,7 @@ def compare(call: Call) -> Result:
     return bounded(described.subtitle or described.title, [*facts, *_section_facts(described.sections)])
 
 
-def diagnosis(call: Call) -> Result:
+def diagnosis(call: Invocation) -> Result:
     """Say where a measured run spent its time, and why."""
     from haoline_analysis.exports import diagnoses
 
@@ -151,7 +151,7 @@ def diagnosis(call: Call) -> Result:
     return replace(result, data={"bottleneck": found.bottleneck})
 
 
-def suggest(call: Call) -> Result:
+def suggest(call: Invocation) -> Result:
     """Put a fix or a triage decision before the user. Nothing is carried out."""
     given = call.arguments
     if given.keys() == {"fix"}:
@@ -166,7 +166,7 @@ def suggest(call: Call) -> Result:
     return replace(result, suggestion=suggestion)
 
 
-def _suggested_fix(call: Call) -> Suggestion:
+def _suggested_fix(call: Invocation) -> Suggestion:
     from haoline_analysis.jobs.fix.offers import available_fixes
 
     offered = [str(offer.name) for offer in available_fixes(call.report)]
@@ -176,7 +176,7 @@ def _suggested_fix(call: Call) -> Suggestion:
     return Suggestion(f"Write a copy with the fix {name}", fix=name)
 
 
-def _suggested_decision(call: Call) -> Suggestion:
+def _suggested_decision(call: Invocation) -> Suggestion:
     report = call.report
     named = {structure.finding_name(report, finding): finding for finding in report.risks}
     name = call.arguments["finding"].strip()

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from haoline_analysis import HaolineError, Report
 from haoline_analysis.base import folders, ledger
 from haoline_analysis.jobs.request import Request
-from haoline_llm.tools.subject import Call, Source
+from haoline_llm.tools.subject import Invocation, ModelSource
 
 if TYPE_CHECKING:
     from haoline_analysis.compare.comparison import Comparison
@@ -29,7 +29,7 @@ _SYSTEM = ("/proc/meminfo", "/proc/cpuinfo", "/proc/device-tree", "/proc/self", 
 _readable: ContextVar[Sequence[Path] | None] = ContextVar("readable", default=None)
 
 
-class Files(Source):
+class AllowedFiles(ModelSource):
     def __init__(self, roots: Sequence[Path], request: Request) -> None:
         self.folders = [root.resolve() for root in roots]
         self.request = request
@@ -74,13 +74,13 @@ class Files(Source):
     def report(self, arguments: Mapping[str, Any]) -> Report:
         return self._report(arguments["model"])
 
-    def comparison(self, call: Call) -> Comparison:
+    def comparison(self, call: Invocation) -> Comparison:
         from haoline_analysis.jobs.compare import compare_files
 
         paths = [self.path_of(call.arguments[name]) for name in ("model", "other")]
         return compare_files(paths, replace(self.request, scenario=replace(self.request.scenario, **call.changes)))
 
-    def diagnosis(self, call: Call) -> Diagnosis:
+    def diagnosis(self, call: Invocation) -> Diagnosis:
         from haoline_analysis.jobs.diagnose import Reading, diagnose_files
 
         model = self.path_of(call.arguments["model"]) if "model" in call.arguments else None

@@ -12,7 +12,7 @@ from haoline_analysis.blocks.tree import PLUMBING, Block, Item
 from haoline_analysis.exports import outline
 from haoline_analysis.graph import ABSENT
 from haoline_llm.tools.results import Fact, Result, bounded, cut, facts_of
-from haoline_llm.tools.subject import Call
+from haoline_llm.tools.subject import Invocation
 
 RANKINGS = {"time": "time_ms", "flops": "flops", "parameters": "parameters", "output": "activation_bytes"}
 _MOST_BLOCKS = 10
@@ -105,7 +105,7 @@ def overview_of(report: Report) -> Result:
     return bounded(outline.scenario_line(report), facts + assumptions(report))
 
 
-def overview(call: Call) -> Result:
+def overview(call: Invocation) -> Result:
     """Sum up the model."""
     return overview_of(call.report)
 
@@ -125,7 +125,7 @@ def _plain(name: str) -> str:
     return name.strip().lower().replace("/", ".").strip(".")
 
 
-def find(call: Call) -> Result:
+def find(call: Invocation) -> Result:
     """List the costliest blocks and nodes whose name or kind holds some text."""
     report = call.report
     wanted = _plain(call.arguments.get("text", ""))
@@ -196,13 +196,13 @@ def item_facts(report: Report, item: Item) -> Iterator[Fact]:
     yield from (_item(report, part) for part in costliest)
 
 
-def describe(call: Call) -> Result:
+def describe(call: Invocation) -> Result:
     """Describe one block or node."""
     report = call.report
     return bounded(outline.scenario_line(report), item_facts(report, item_named(report, call.arguments["name"])))
 
 
-def findings(call: Call) -> Result:
+def findings(call: Invocation) -> Result:
     """List the deployment risks, or those of one rule."""
     report = call.report
     rule = call.arguments.get("rule", "").lower()
@@ -214,7 +214,7 @@ def findings(call: Call) -> Result:
     return bounded(outline.scenario_line(report), facts)
 
 
-def weights(call: Call) -> Result:
+def weights(call: Invocation) -> Result:
     """Read the weights' values, and list the tensors that quantizing would hurt most."""
     from haoline_analysis.exports import surveys
     from haoline_analysis.weights.survey import survey

@@ -17,24 +17,24 @@ if TYPE_CHECKING:
     from haoline_analysis.traces.diagnosis import Diagnosis
 
 
-class Source:
+class ModelSource:
     """Where a call's models and traces come from."""
 
     def report(self, arguments: Mapping[str, Any]) -> Report:
         """Give the model's report, before the call's own scenario."""
         raise NotImplementedError
 
-    def comparison(self, call: Call) -> Comparison:
+    def comparison(self, call: Invocation) -> Comparison:
         """Compare the model with its variants, under the call's scenario."""
         raise NotImplementedError
 
-    def diagnosis(self, call: Call) -> Diagnosis:
+    def diagnosis(self, call: Invocation) -> Diagnosis:
         """Diagnose the model's trace."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Loaded(Source):
+class OpenedModels(ModelSource):
     """What the user has opened. The assistant can name no file, so nothing in a model can make it read one."""
 
     shown: Report
@@ -43,20 +43,20 @@ class Loaded(Source):
     def report(self, arguments: Mapping[str, Any]) -> Report:
         return self.shown
 
-    def comparison(self, call: Call) -> Comparison:
+    def comparison(self, call: Invocation) -> Comparison:
         from haoline_analysis.jobs.compare import compare_under
 
         return compare_under(call.report, self.variants)
 
-    def diagnosis(self, call: Call) -> Diagnosis:
+    def diagnosis(self, call: Invocation) -> Diagnosis:
         if self.shown.profiled is None or self.shown.profiled.diagnosis is None:
             raise HaolineError("No trace is attached. The user can attach one with --profile.")
         return self.shown.profiled.diagnosis
 
 
 @dataclass
-class Call:
-    source: Source
+class Invocation:
+    source: ModelSource
     arguments: Mapping[str, Any] = field(default_factory=dict)
     checkpoint: Callable[[], object] = lambda: None  # called between steps of long work, and may raise to stop it
 

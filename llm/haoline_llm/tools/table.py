@@ -14,7 +14,7 @@ from haoline_analysis.config.triage import State
 from haoline_llm.tools import deployment, structure
 from haoline_llm.tools.parameters import Parameter, object_schema, read_arguments, scenario_parameters
 from haoline_llm.tools.results import Result, failure
-from haoline_llm.tools.subject import Call, Loaded, Source
+from haoline_llm.tools.subject import Invocation, ModelSource, OpenedModels
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _SCHEMES = ("fp16", "bf16", "fp8", "int8", "int8_channel", "int4_channel")
 class Tool:
     name: str
     description: str
-    run: Callable[[Call], Result]
+    run: Callable[[Invocation], Result]
     parameters: Sequence[Parameter] = ()
     takes_scenario: bool = True
     paths: Sequence[Parameter] = (_MODEL,)  # for a caller that names files, as an MCP client does
@@ -118,7 +118,7 @@ _TABLE = (
 TOOLS = {tool.name: tool for tool in _TABLE}
 
 
-def for_conversation(source: Loaded) -> dict[str, Tool]:
+def for_conversation(source: OpenedModels) -> dict[str, Tool]:
     """Choose the tools that can answer for what the user has opened."""
     profiled = source.shown.profiled
     is_idle = {"compare": len(source.variants) < 2, "diagnosis": not (profiled and profiled.diagnosis)}
@@ -129,7 +129,7 @@ def call_tool(
     tools: Mapping[str, Tool],
     name: str,
     arguments: Mapping[str, Any],
-    source: Source,
+    source: ModelSource,
     checkpoint: Callable[[], object] = lambda: None,
 ) -> Result:
     """Run a tool. Bad input gives a result that says what to change."""
@@ -139,8 +139,8 @@ def call_tool(
         return failure(f"There is no tool {name[:60]!r}. {remedy}")
     tool = tools[name]
     try:
-        given = read_arguments(tool.accepted(with_paths=not isinstance(source, Loaded)), arguments)
-        return tool.run(Call(source, given, checkpoint))
+        given = read_arguments(tool.accepted(with_paths=not isinstance(source, OpenedModels)), arguments)
+        return tool.run(Invocation(source, given, checkpoint))
     except HaolineError as error:
         return failure(str(error))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
-from haoline_analysis.compare.agreement import Agreement, Condition, OutputAgreement, Part
+from haoline_analysis.compare.agreement import Agreement, Condition, OutputAgreement, OutputPart
 from haoline_analysis.compare.values import Array, compare_rankings, compare_values
 from haoline_analysis.formats.convert import feeds, lite, skeleton
 from haoline_analysis.formats.convert.feeds import Json
@@ -156,7 +156,7 @@ class _Judge:
         for piece in self.model.heads.slices(tensor, shapes, splits_batch=True):
             region = piece.trail[tensor]
             standing, level = _compared([(cut(ours, region), cut(theirs, region)) for ours, theirs in pairs])
-            slices.append(Part(name=name + written(region), condition=standing, snr_db=level))
+            slices.append(OutputPart(name=name + written(region), condition=standing, snr_db=level))
         if len(slices) > 1:
             return replace(found, slices=slices)
         first = pairs[0][0]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from haoline_analysis.formats.convert.routes import Target
 from haoline_analysis.report import Finding, Report
-from haoline_analysis.risks.recipes import Change
+from haoline_analysis.risks.recipes import FigureChange
 from haoline_analysis.risks.repair import Verification
 
 
@@ -24,7 +24,7 @@ class Conversion:
     layouts: Mapping[str, Mapping[str, Sequence[int]]]  # the inputs and the outputs whose axes have a new order
     remarks: Sequence[str]
     verification: Verification
-    changes: Sequence[Change]
+    changes: Sequence[FigureChange]
     gone: Sequence[Finding]
     new: Sequence[Finding]
     is_calibrated_on_noise: bool

@@ -17,7 +17,7 @@ from haoline_analysis.formats.llm.encoders import ENCODERS, build_encoder
 from haoline_analysis.formats.llm.families import FAMILIES
 from haoline_analysis.formats.llm.layers import Built
 from haoline_analysis.formats.llm.packing import Tensors
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.formats.llm.towers import MULTIMODAL
 from haoline_analysis.formats.table import add_modules, in_order
 from haoline_analysis.graph import Function, Kind, NodeFacts, Weight, WeightRole
@@ -35,13 +35,13 @@ _TIED_AS_ITS_TEXT = ("llava", "mistral3")
 _DRAFT_KEYS = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers", "num_mtp_modules")
 
 
-def _tied(store: Store, tied: bool, *configs: Config) -> bool | None:
+def _tied(store: WeightStore, tied: bool, *configs: Config) -> bool | None:
     """Where no configuration says, the file shows it better than a default does."""
     is_stated = any("tie_word_embeddings" in config.stated for config in configs)
     return tied if tied or is_stated or not store.has_table else None
 
 
-def _decoder(config: Config, store: Store) -> Built:
+def _decoder(config: Config, store: WeightStore) -> Built:
     use = Use(config.architecture, _tied(store, config.flag("tie_word_embeddings"), config))
     return build_decoder(FAMILIES[config.kind], config, store, use)
 
@@ -55,7 +55,7 @@ def _language_part(config: Config) -> Config:
     return config.section("text_config", usual if kind == config.kind else kind)
 
 
-def _multimodal(config: Config, store: Store) -> Built:
+def _multimodal(config: Config, store: WeightStore) -> Built:
     inner = _language_part(config)
     if inner.kind not in FAMILIES:
         raise MismatchError("its language model is not of a family that HaoLine knows")
@@ -79,7 +79,7 @@ def _multimodal(config: Config, store: Store) -> Built:
     return built
 
 
-BUILDERS: Mapping[str, Callable[[Config, Store], Built]] = {
+BUILDERS: Mapping[str, Callable[[Config, WeightStore], Built]] = {
     **dict.fromkeys(FAMILIES, _decoder),
     **dict.fromkeys(MULTIMODAL, _multimodal),
     **{kind: functools.partial(build_encoder, family) for kind, family in ENCODERS.items()},
@@ -99,7 +99,7 @@ def _is_standard(architecture: str) -> bool:
     return stem.replace("_", "").lower() in known
 
 
-def build(config: Config, store: Store) -> Built:
+def build(config: Config, store: WeightStore) -> Built:
     """Build the model that a configuration describes, or raise MismatchError."""
     if config.kind not in BUILDERS:
         raise MismatchError("its model type is not a family that HaoLine knows")
@@ -163,7 +163,7 @@ def add_weights(builder: Builder, tensors: Tensors) -> None:
 
 
 def _notes(
-    config: Config, store: Store, idle: Mapping[WeightRole, Mapping[str, Weight]], has_drafts: bool
+    config: Config, store: WeightStore, idle: Mapping[WeightRole, Mapping[str, Weight]], has_drafts: bool
 ) -> Iterator[Note]:
     sizes = {role: text.size(sum(weight.bytes for weight in weights.values())) for role, weights in idle.items()}
     if config.assumed:

@@ -23,7 +23,7 @@ def _attend(sketch: Sketch, path: str, sides: list[int], extras: list[int], widt
 
 
 @dataclass(frozen=True)
-class Attention:
+class SelfAttention:
     """Multi-head or grouped-query attention of a sequence over itself."""
 
     heads: int

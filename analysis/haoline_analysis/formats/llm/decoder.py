@@ -23,7 +23,7 @@ from haoline_analysis.formats.llm.layers import (
     with_cache,
 )
 from haoline_analysis.formats.llm.sketch import Sketch
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.graph import Function, Kind, WeightRole
 
 _GENERATES = re.compile(r"|.*(ForCausalLM|LMHeadModel|ForConditionalGeneration)")
@@ -56,7 +56,7 @@ def _layer_input_size(family: ModelFamily, config: Config) -> int:
     return config.count("hidden_size_per_layer_input") if "layer_embed" in family.names else 0
 
 
-def build_decoder(family: ModelFamily, config: Config, store: Store, use: Use) -> Built:
+def build_decoder(family: ModelFamily, config: Config, store: WeightStore, use: Use) -> Built:
     """Build a decoder with the head that its architecture names."""
     if not any(kind.fullmatch(use.architecture) for kind in (_GENERATES, _CLASSIFIES, _EMBEDS)):
         raise MismatchError("its head is not one that HaoLine knows")

@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from haoline_analysis.formats.llm.attention import Attention
+from haoline_analysis.formats.llm.attention import SelfAttention
 from haoline_analysis.formats.llm.config import Config, MismatchError
 from haoline_analysis.formats.llm.families import ALWAYS, biased_slots, inside
 from haoline_analysis.formats.llm.feed_forward import Mlp
 from haoline_analysis.formats.llm.layers import FEEDING, MIXING, Built, Layer, add_head, add_stack, token_input
 from haoline_analysis.formats.llm.sketch import Names, Sketch
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.graph import Function, Kind, WeightRole
 
 _TASK = re.compile(r".*For(MaskedLM|PreTraining|SequenceClassification|TokenClassification|QuestionAnswering)|.*Model|")
@@ -69,7 +69,7 @@ ENCODERS = {
 
 def plain_layer(width: int, heads: int, hidden: int, causal: bool = False) -> Layer:
     """Make a layer of ordinary attention and an MLP, for a model with a table of positions."""
-    return [(MIXING, Attention(heads, heads, width // heads, causal=causal, rotary=False)), (FEEDING, Mlp(hidden))]
+    return [(MIXING, SelfAttention(heads, heads, width // heads, causal=causal, rotary=False)), (FEEDING, Mlp(hidden))]
 
 
 def first_token(sketch: Sketch, x: int) -> tuple[Sketch, int]:
@@ -88,12 +88,12 @@ def _layer(config: Config, sketch: Sketch, number: int) -> Layer:
         listed == "sliding_attention" if listed else number % config.size("global_attn_every_n_layers", otherwise=3)
     )
     window = config.count("local_attention") if is_local else 0
-    part = Attention(heads, heads, sketch.width // heads, window or None, causal=False)
+    part = SelfAttention(heads, heads, sketch.width // heads, window or None, causal=False)
     # The embeddings end in a norm, so the first layer starts with none.
     return [(MIXING if number else MIXING._replace(before=""), part), layer[1]]
 
 
-def build_encoder(family: EncoderFamily, config: Config, store: Store) -> Built:
+def build_encoder(family: EncoderFamily, config: Config, store: WeightStore) -> Built:
     """Build a text encoder."""
     task = _TASK.fullmatch(config.architecture)
     if task is None or config.flag("is_decoder") or "Head" in config.architecture:

@@ -23,7 +23,7 @@ from haoline_analysis.formats.llm.layers import Built
 from haoline_analysis.formats.llm.packing import Tensors
 from haoline_analysis.formats.llm.quantization import Quantization
 from haoline_analysis.formats.llm.sources import LocalFile, Source, read_each
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.properties import properties
 from haoline_analysis.formats.table import Table
@@ -85,7 +85,7 @@ def _metadata(fields: Mapping[str, Any], kind: str, table: Table) -> dict[str, s
 def _build(fields: Mapping[str, Any], kind: str, table: dict[str, Weight]) -> Built:
     table = _with_scales(table, kind)
     mix = fields.get("general.file_type")
-    store = Store("fp16", Quantization(_FILE_TYPES.get(mix) if isinstance(mix, int) else None), Tensors(table))
+    store = WeightStore("fp16", Quantization(_FILE_TYPES.get(mix) if isinstance(mix, int) else None), Tensors(table))
     if kind in gguf_families.ENCODERS:
         encoder, config = gguf_families.describe_encoder(kind, fields, table)
         return architectures.with_the_rest(build_encoder(encoder, config, store), config)

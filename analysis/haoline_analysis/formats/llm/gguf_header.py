@@ -21,7 +21,7 @@ _LONGEST_STRING = 1000
 _CHUNK = 2**21  # a header's length is not stated, and a tokenizer makes it several times this
 
 
-class Header(NamedTuple):
+class GgufHeader(NamedTuple):
     fields: dict[str, Any]
     table: dict[str, Weight]
 
@@ -87,7 +87,7 @@ class _Cursor:
             self.at = self.start + position
 
 
-def read_header(source: Source) -> Header:
+def read_header(source: Source) -> GgufHeader:
     """Read one file's keys and tensor table. Long arrays are passed over."""
     cursor = _Cursor(source)
     if cursor.take("I")[0] not in (2, 3):
@@ -114,4 +114,4 @@ def read_header(source: Source) -> Header:
         learned = 0 if name.startswith("rope_") else count
         location = Location(local, start + offset, shape) if local else None
         table[name] = Weight(dtype, shape, learned, stored, location=location)
-    return Header(fields, table)
+    return GgufHeader(fields, table)

@@ -19,7 +19,7 @@ from haoline_analysis.formats.llm.packing import Tensors, unpacked
 from haoline_analysis.formats.llm.quantization import Quantization, read_quantization
 from haoline_analysis.formats.llm.sentences import with_dense_layers
 from haoline_analysis.formats.llm.sources import Folder, LocalFile, LocalFolder, Source, read_each, read_head, read_json
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.properties import properties
 from haoline_analysis.formats.pytorch import checkpoint, trace
@@ -147,7 +147,7 @@ def graph_of(found: Checkpoint) -> Graph:
     try:
         if not found.config:
             raise MismatchError("there is no configuration")
-        store = Store(
+        store = WeightStore(
             _activation_type(found.config, tensors, quantization), quantization, tensors if header.table else None
         )
         built = with_dense_layers(architectures.build(Config(found.config, kind), store), found.folder)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from haoline_analysis.base.notes import Note
-from haoline_analysis.formats.llm.attention import Attention, LatentAttention
+from haoline_analysis.formats.llm.attention import LatentAttention, SelfAttention
 from haoline_analysis.formats.llm.feed_forward import Experts
 from haoline_analysis.formats.llm.sketch import Sketch
 from haoline_analysis.graph import Dim, LanguageModel, WeightRole
@@ -75,7 +75,7 @@ def token_input(
 def with_cache(sketch: Sketch, layers: Sequence[Layer], dtype: str) -> Sketch:
     """Add the input that stands for the cache. A model with no attention has none."""
     for part in (part for layer in layers for _, part in layer):
-        if isinstance(part, Attention):
+        if isinstance(part, SelfAttention):
             dims: list[int | Dim] = [Dim("batch"), part.kv_heads, Dim("past"), part.head_size]
         elif isinstance(part, LatentAttention):
             dims = [Dim("batch"), 1, Dim("past"), part.kv_rank + part.rotary_size]
@@ -102,7 +102,7 @@ def add_head(sketch: Sketch, x: int, vocabulary: int, tied: bool) -> int:
 def describe(sketch: Sketch, layers: Sequence[Layer], vocabulary: int, context: int | None) -> LanguageModel:
     """Sum up a stack that generates tokens."""
     parts = [part for layer in layers for _, part in layer]
-    plain = [part for part in parts if isinstance(part, Attention)]
+    plain = [part for part in parts if isinstance(part, SelfAttention)]
     latent = [part for part in parts if isinstance(part, LatentAttention)]
     sparse = [part for part in parts if isinstance(part, Experts)]
     return LanguageModel(

@@ -10,7 +10,7 @@ from haoline_analysis.formats.llm.config import Config
 from haoline_analysis.formats.llm.layers import Built
 from haoline_analysis.formats.llm.quantization import Quantization
 from haoline_analysis.formats.llm.sources import Folder, named_by, read_json
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.graph import Function, Kind
 
 
@@ -25,7 +25,7 @@ def with_dense_layers(built: Built, folder: Folder) -> Built:
     found = {path: source for path in paths if (source := named_by(listing, f"{path}/config.json"))}
     if not found:
         return built
-    store = Store(built.sketch.store.dtype, Quantization())
+    store = WeightStore(built.sketch.store.dtype, Quantization())
     sketch = built.sketch.at(store=store, prefix="", rows=("batch",), layer=None)
     states = [built.outputs["last_hidden_state"]]
     x = sketch.op("pooling", "Pool", Kind.REDUCE, states, sketch.width, function=Function.REDUCE_MEAN)

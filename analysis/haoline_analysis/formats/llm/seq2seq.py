@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from haoline_analysis.formats.llm.attention import Attention, CrossAttention
+from haoline_analysis.formats.llm.attention import CrossAttention, SelfAttention
 from haoline_analysis.formats.llm.config import Config, MismatchError
 from haoline_analysis.formats.llm.encoders import first_token, plain_layer
 from haoline_analysis.formats.llm.families import inside
@@ -23,7 +23,7 @@ from haoline_analysis.formats.llm.layers import (
     with_cache,
 )
 from haoline_analysis.formats.llm.sketch import Names, Sketch
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.graph import ABSENT, Dim, Kind, WeightRole
 
 _TASK = re.compile(r".*?(ForConditionalGeneration|WithLMHeadModel|ForSequenceClassification|EncoderModel|Model)|")
@@ -98,13 +98,13 @@ def _t5_layers(config: Config, count: int, decodes: bool) -> list[Layer]:
     for number in range(count):
         has_bias = number == 0 or config.kind == "umt5"
         buckets = config.size("relative_attention_num_buckets") if has_bias else 0
-        mixer = Attention(heads, heads, size, causal=decodes, rotary=False, position_buckets=buckets)
+        mixer = SelfAttention(heads, heads, size, causal=decodes, rotary=False, position_buckets=buckets)
         cross = [(CROSSING, CrossAttention(heads, size))] if decodes else []
         layers.append([(MIXING, mixer), *cross, (FEEDING, Mlp(config.size("d_ff")))])
     return layers
 
 
-def build_t5(config: Config, store: Store) -> Built:
+def build_t5(config: Config, store: WeightStore) -> Built:
     """Build T5, or its encoder alone."""
     task = _task(config, "EncoderModel")
     depth = config.depth("num_layers")
@@ -131,7 +131,7 @@ def _fairseq_layers(config: Config, stack: str) -> list[Layer]:
     return [[mixing, *cross, feeding]] * config.depth(f"{stack}_layers")
 
 
-def build_bart(config: Config, store: Store) -> Built:
+def build_bart(config: Config, store: WeightStore) -> Built:
     """Build BART, to generate or to classify."""
     task = _task(config, "ForSequenceClassification")
     longest = config.size("max_position_embeddings")
@@ -169,7 +169,7 @@ def _whisper_encoder(sketch: Sketch, config: Config) -> int:
     return sketch.norm("final_norm", add_stack(sketch, _fairseq_layers(config, "encoder"), x))
 
 
-def build_whisper(config: Config, store: Store) -> Built:
+def build_whisper(config: Config, store: WeightStore) -> Built:
     """Build Whisper, whose encoder always takes one window of sound."""
     task = _task(config)
     longest = config.size("max_target_positions")

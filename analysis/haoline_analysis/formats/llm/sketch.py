@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from haoline_analysis.formats.builder import Builder, Size, scope_of
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.graph import ABSENT, Function, Kind, NodeFacts, Shape, WeightRole
 
 # A slot is a place for a module. A family names the slots that it has; "a|b" is a, or b where only that is stored.
@@ -21,7 +21,7 @@ _PRODUCT = {"x": 0, "weight": 1, "bias": 2}
 class Sketch:
     """A place in the model that is being built. `at` gives another place in the same model."""
 
-    store: Store
+    store: WeightStore
     names: Names
     width: int
     biased: Collection[str] = ()  # the slots with a bias, where no tensor table says

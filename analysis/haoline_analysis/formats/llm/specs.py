@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from haoline_analysis.formats.llm.attention import Attention, Indexer, LatentAttention
+from haoline_analysis.formats.llm.attention import Indexer, LatentAttention, SelfAttention
 from haoline_analysis.formats.llm.config import Config, MismatchError
 from haoline_analysis.formats.llm.feed_forward import Experts, Mlp
 from haoline_analysis.formats.llm.layers import Part
@@ -105,12 +105,12 @@ def _window(config: Config, layer: int, choice: Choice) -> int | None:
 # Attention
 
 
-def _grouped(config: Config, layer: int, windowed: Choice) -> Attention:
+def _grouped(config: Config, layer: int, windowed: Choice) -> SelfAttention:
     heads = _heads(config)
     kv_heads = 1 if config.flag("multi_query") else config.size("num_key_value_heads", otherwise=heads)
     head_size = config.size("head_dim", otherwise=width_of(config) // heads)
     causal = config.get("use_bidirectional_attention") not in (True, "all")
-    return Attention(heads, kv_heads, head_size, _window(config, layer, windowed), causal)
+    return SelfAttention(heads, kv_heads, head_size, _window(config, layer, windowed), causal)
 
 
 def attention(windowed: Choice = never, *, rotary: bool = True, norms_all_heads: bool = False) -> Spec:

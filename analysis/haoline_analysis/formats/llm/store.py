@@ -57,7 +57,7 @@ def _together(pieces: list[Weight]) -> Weight:
     return Weight(dtype, (count,), count, sum(piece.bytes for piece in pieces))
 
 
-class Store:
+class WeightStore:
     """Hands out each weight once, having checked its size against the configuration's."""
 
     def __init__(self, dtype: str, quantization: Quantization, tensors: Tensors | None = None) -> None:

@@ -7,7 +7,7 @@ from haoline_analysis.formats.llm.encoders import first_token, plain_layer
 from haoline_analysis.formats.llm.families import inside
 from haoline_analysis.formats.llm.layers import Built, Layer, add_stack, token_input
 from haoline_analysis.formats.llm.sketch import Sketch
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.graph import Dim, Function, Kind, NodeFacts, WeightRole
 
 _VIT = inside("attention.attention", q="query", k="key", v="value") | {
@@ -59,7 +59,7 @@ def _encode_image(sketch: Sketch, config: Config) -> tuple[Sketch, int]:
     return sketch, add_stack(sketch, _layers(config), sketch.norm("embed_norm", x))
 
 
-def build_vit(config: Config, store: Store) -> Built:
+def build_vit(config: Config, store: WeightStore) -> Built:
     """Build a ViT, bare or as a classifier."""
     if config.architecture not in ("", "ViTModel", "ViTForImageClassification"):
         raise MismatchError("its head is not one that HaoLine knows")
@@ -106,7 +106,7 @@ def _text_features(whole: Sketch, config: Config) -> tuple[Sketch, int]:
     return single.at(prefix=""), last
 
 
-def build_clip_tower(config: Config, store: Store) -> Built:
+def build_clip_tower(config: Config, store: WeightStore) -> Built:
     """Build CLIP's image or text encoder, with its projection if the architecture has it."""
     is_text = config.kind == "clip_text_model"
     if not config.architecture.endswith(("Model", "WithProjection")) and config.architecture:
@@ -118,7 +118,7 @@ def build_clip_tower(config: Config, store: Store) -> Built:
     return Built(sketch, {"embeds": sketch.linear(slot, x, sketch.width, config.size("projection_dim"))})
 
 
-def build_clip(config: Config, store: Store) -> Built:
+def build_clip(config: Config, store: WeightStore) -> Built:
     """Build both of CLIP's encoders, and the scores of each image against each text."""
     if config.architecture not in ("", "CLIPModel"):
         raise MismatchError("its head is not one that HaoLine knows")

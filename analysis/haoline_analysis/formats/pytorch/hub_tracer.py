@@ -15,12 +15,12 @@ import transformers
 from torch._subclasses.fake_tensor import FakeTensorMode
 from transformers.integrations import moe
 
-from haoline_analysis.formats.pytorch.tracer import Json, Recorder, example, record
+from haoline_analysis.formats.pytorch.tracer import Json, OpRecorder, example, record
 
 _OURS = "haoline"
 
 
-def _attend(recorder: Recorder, module: Any, query: Any, key: Any, value: Any, *_: Any, **options: Any) -> Any:
+def _attend(recorder: OpRecorder, module: Any, query: Any, key: Any, value: Any, *_: Any, **options: Any) -> Any:
     causal = options.get("is_causal")
     if causal is None:
         causal = getattr(module, "is_causal", False)
@@ -43,7 +43,7 @@ def _window_of(module: Any) -> int | None:
     return getattr(config, key, None) if key else None
 
 
-def _run_experts(recorder: Recorder, module: Any, x: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+def _run_experts(recorder: OpRecorder, module: Any, x: Any, top_k_index: Any, top_k_weights: Any) -> Any:
     tokens, chosen = top_k_index.shape
 
     def product(name: str, operand: Any) -> Any:
@@ -131,7 +131,7 @@ def _holders(model: Any) -> dict[str, str]:
 
 def record_folder(request: Json) -> Json:
     """Build the model of a folder's configuration, and record one pass."""
-    recorder = Recorder()
+    recorder = OpRecorder()
     transformers.AttentionInterface.register(_OURS, functools.partial(_attend, recorder))
     moe.ExpertsInterface.register(_OURS, functools.partial(_run_experts, recorder))
     model = _build(request["folder"])

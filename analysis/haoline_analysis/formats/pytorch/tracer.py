@@ -29,7 +29,7 @@ def _scalar(tensor: Any) -> float | None:
         return float(tensor.item())
 
 
-class Recorder(TorchDispatchMode):  # type: ignore[misc]
+class OpRecorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.tensors: list[Json] = []
@@ -89,10 +89,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 
 def record(
-    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Any = None, recorder: Recorder | None = None
+    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], mode: Any = None, recorder: OpRecorder | None = None
 ) -> Json:
     """Run a module on fake tensors and record its calls. The module is left as it was found."""
-    recorder = recorder or Recorder()
+    recorder = recorder or OpRecorder()
     mode = mode or FakeTensorMode(allow_non_fake_inputs=True)
     args, kwargs = tree_map_only(
         torch.Tensor, lambda t: t if hasattr(t, "fake_mode") else mode.from_tensor(t), (args, kwargs)

@@ -20,7 +20,7 @@ from haoline_analysis.formats.llm.families import FAMILIES
 from haoline_analysis.formats.llm.patterns import Patterns
 from haoline_analysis.formats.llm.quantization import Quantization, Rule, modelopt_scheme
 from haoline_analysis.formats.llm.sources import LocalFile, read_json
-from haoline_analysis.formats.llm.store import Store
+from haoline_analysis.formats.llm.store import WeightStore
 from haoline_analysis.formats.options import Options
 from haoline_analysis.formats.pytorch.aten import dtype_named
 from haoline_analysis.formats.tensorrt import engine, risks
@@ -137,7 +137,7 @@ def _decoder(path: Path, config: Config, limits: BuildLimits) -> Graph:
     # TensorRT-LLM has neither a window nor shared KV heads unless they are stated, whatever the family's defaults.
     sizes = configs.Config({"sliding_window": None, "num_key_value_heads": None, **_stated(config)}, family)
     use = Use("", sizes.flag("tie_word_embeddings"), limits.batch, limits.prompt)
-    built = build_decoder(FAMILIES[family], sizes, Store(dtype, _quantization(config, cache_type)), use)
+    built = build_decoder(FAMILIES[family], sizes, WeightStore(dtype, _quantization(config, cache_type)), use)
     builder = built.sketch.builder
     ids, past = builder.inputs
     builder.inputs = [ids, _cache(past, limits.context)]

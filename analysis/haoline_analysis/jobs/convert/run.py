@@ -21,8 +21,8 @@ from haoline_analysis.jobs.convert.order import ConversionOrder, files_of, limit
 from haoline_analysis.jobs.fix import offers
 from haoline_analysis.jobs.fix.run import Progress
 from haoline_analysis.report import Report
-from haoline_analysis.risks.recipes import Change
-from haoline_analysis.risks.repair import Check, Result, Verification
+from haoline_analysis.risks.recipes import FigureChange
+from haoline_analysis.risks.repair import Check, Ruling, Verification
 from haoline_analysis.scenario import Scenario
 
 _CHECK = "haoline_analysis.formats.convert.check"
@@ -56,7 +56,7 @@ def convert(
         size = writing.bytes_of(drafts[:1] if route.target is Target.ENGINE else drafts)
         after = _analysed(draft)
         written = []
-        if verification.result is not Result.FAILED:
+        if verification.result is not Ruling.FAILED:
             written = writing.publish(drafts, files_of(target, route.target), order.overwrite)
         if route.target is Target.ENGINE and len(written) == 1 and order.overwrite:
             trtexec.layer_file(target).unlink(missing_ok=True)  # it would be read as the new engine's
@@ -91,17 +91,17 @@ def _verify(draft: Attempt, request: Json) -> tuple[Verification, Json]:
     """Also gives the reply of the process that ran the new file, which is empty if none did."""
     limit = limit_db(draft.report, draft.order, draft.precision)
     if missing := _missing_runtime(draft.route.target):
-        return Verification(Result.UNCHECKED, limit, reason=f"{missing} is not installed"), {}
+        return Verification(Ruling.UNCHECKED, limit, reason=f"{missing} is not installed"), {}
     if request["unrunnable"]:
-        return Verification(Result.UNCHECKED, limit, reason=request["unrunnable"]), {}
+        return Verification(Ruling.UNCHECKED, limit, reason=request["unrunnable"]), {}
     try:
         reply = child.run(_CHECK, request, draft.order.timeout_s, draft.workshop("Running the new file").watch)
     except TimedOutError as error:
-        return Verification(Result.UNCHECKED, limit, reason=f"the new file ran, but {error}"), {}
+        return Verification(Ruling.UNCHECKED, limit, reason=f"the new file ran, but {error}"), {}
     except HaolineError as error:
-        return Verification(Result.FAILED, limit, reason=str(error).rstrip(".")), {}
+        return Verification(Ruling.FAILED, limit, reason=str(error).rstrip(".")), {}
     if reply["unrunnable"]:
-        return Verification(Result.UNCHECKED, limit, reason=reply["unrunnable"]), {}
+        return Verification(Ruling.UNCHECKED, limit, reason=reply["unrunnable"]), {}
     model = draft.report.model
     checks: list[Check] = []
     for group, run in zip(request["groups"], reply["runs"], strict=True):
@@ -117,16 +117,16 @@ def _verify(draft: Attempt, request: Json) -> tuple[Verification, Json]:
     return Verification(result, limit, checks, reason, lacks_second_size), reply
 
 
-def _standing(checks: Sequence[Check], limit: float, is_random: bool) -> tuple[Result, str]:
+def _standing(checks: Sequence[Check], limit: float, is_random: bool) -> tuple[Ruling, str]:
     for check in checks:
         if (worst := check.agreement.worst) is None:
-            return Result.UNCHECKED, "every output is empty or all zero on these inputs"
+            return Ruling.UNCHECKED, "every output is empty or all zero on these inputs"
         if worst.standing_db < limit and is_random:
-            return Result.UNCHECKED, "the model draws random numbers, so no two runs agree"
+            return Ruling.UNCHECKED, "the model draws random numbers, so no two runs agree"
         if worst.standing_db < limit:
             sizes = text.listing(list(dict.fromkeys(map(text.shape, check.shapes.values()))))
-            return Result.FAILED, f"at {sizes}, {in_words(worst)}"
-    return Result.PASSED, ""
+            return Ruling.FAILED, f"at {sizes}, {in_words(worst)}"
+    return Ruling.PASSED, ""
 
 
 def _analysed(draft: Attempt) -> Report | None:
@@ -155,11 +155,13 @@ def _counted(report: Report, figure: str) -> float | None:
     return None if figure in report.totals.partial else getattr(report.totals, figure)
 
 
-def _changes(before: Report, after: Report | None, size: int) -> list[Change]:
+def _changes(before: Report, after: Report | None, size: int) -> list[FigureChange]:
     sources = list(before.model.original.graph.files)
-    changes = [Change("file_bytes", writing.bytes_of(sources) or None, size)]
+    changes = [FigureChange("file_bytes", writing.bytes_of(sources) or None, size)]
     if after is None:
         return changes
-    changes += [Change(figure, _counted(before, figure), _counted(after, figure)) for figure in ("parameters", "macs")]
-    changes.append(Change("nodes", before.model.graph.top_level_nodes, after.model.graph.top_level_nodes))
+    changes += [
+        FigureChange(figure, _counted(before, figure), _counted(after, figure)) for figure in ("parameters", "macs")
+    ]
+    changes.append(FigureChange("nodes", before.model.graph.top_level_nodes, after.model.graph.top_level_nodes))
     return [*changes, *offers.changes(before, after)]

@@ -12,11 +12,11 @@ from haoline_analysis.base import text
 from haoline_analysis.graph import Axis
 from haoline_analysis.report import Finding, Report
 from haoline_analysis.risks import recipes
-from haoline_analysis.risks.recipes import RECIPES, Change, Fix, Offer
+from haoline_analysis.risks.recipes import RECIPES, FigureChange, Fix, Offer
 from haoline_analysis.risks.speed import foldable_norms
 from haoline_analysis.structure.flow import Origin
 
-Benefit = tuple[tuple[Change, ...], str]  # the gains, and a remark
+Benefit = tuple[tuple[FigureChange, ...], str]  # the gains, and a remark
 
 _LARGER_BATCH = 8
 
@@ -47,11 +47,11 @@ def at_own_precision(report: Report) -> Report:
     return reanalyze(report, replace(report.scenario, precision=None))
 
 
-def changes(before: Report, after: Report) -> tuple[Change, ...]:
+def changes(before: Report, after: Report) -> tuple[FigureChange, ...]:
     """Set the size, latency and memory of two reports side by side. A figure that is only a bound is unknown."""
     ours = _figures(before)
     theirs = _figures(after)
-    return tuple(Change(figure, ours[figure], theirs[figure]) for figure in ours)
+    return tuple(FigureChange(figure, ours[figure], theirs[figure]) for figure in ours)
 
 
 def _figures(report: Report) -> dict[str, float | None]:
@@ -63,7 +63,7 @@ def _figures(report: Report) -> dict[str, float | None]:
     }
 
 
-def _converted(report: Report, precision: str) -> tuple[Change, ...]:
+def _converted(report: Report, precision: str) -> tuple[FigureChange, ...]:
     found = changes(report, reanalyze(report, replace(report.scenario, precision=precision)))
     return tuple(change for change in found if change.before and change.after)
 
@@ -89,11 +89,11 @@ def _simplified(report: Report, findings: Sequence[Finding]) -> Benefit | None:
         return None
     gains = []
     if nodes == len(model.graph.nodes):  # else some lie inside branches or functions, which that count leaves out
-        gains.append(Change("nodes", nodes, nodes - len(needless)))
+        gains.append(FigureChange("nodes", nodes, nodes - len(needless)))
     # A folded norm leaves a bias to add, which costs about as much where it is not fused.
     saved_ms = float(np.nansum(report.estimate.node_ms[sorted(needless - norms)]))
     if saved_ms and report.estimate.complete and report.estimate.latency_ms:
-        gains.append(Change("latency_ms", report.estimate.latency_ms, report.estimate.latency_ms - saved_ms))
+        gains.append(FigureChange("latency_ms", report.estimate.latency_ms, report.estimate.latency_ms - saved_ms))
     return tuple(gains), f"{text.plural(len(needless), 'node')} may be folded or dropped."
 
 
@@ -108,7 +108,7 @@ def _batched(report: Report, findings: Sequence[Finding]) -> Benefit | None:
     )
     if not (own.complete and larger.complete):
         return (), f"The file fixes the batch at {batch}."
-    gain = Change("throughput_per_s", own.throughput, larger.throughput)
+    gain = FigureChange("throughput_per_s", own.throughput, larger.throughput)
     return (gain,), f"At batch {batch * _LARGER_BATCH}; the file fixes it at {batch}."
 
 

@@ -17,8 +17,8 @@ from haoline_analysis.jobs import writing
 from haoline_analysis.jobs.fix import offers
 from haoline_analysis.jobs.fix.order import Order, cut_tensors, data_file, refuse_unfit, target_of
 from haoline_analysis.report import Report
-from haoline_analysis.risks.recipes import Change
-from haoline_analysis.risks.repair import Applied, Check, Repair, Result, Verification
+from haoline_analysis.risks.recipes import FigureChange
+from haoline_analysis.risks.repair import Applied, Check, Repair, Ruling, Verification
 from haoline_analysis.structure.stretching import own_shapes
 
 Progress = Callable[[str, float | None], object]  # told the stage and the share of it done; cancels by raising
@@ -37,7 +37,7 @@ def apply_fixes(report: Report, order: Order, progress: Progress = lambda stage,
         verification = _verify(report, order, draft, reply, progress)
         progress("Analysing the new file", None)
         size = writing.bytes_of([draft, data_file(draft)])
-        is_kept = verification.result is not Result.FAILED
+        is_kept = verification.result is not Ruling.FAILED
         written = _publish(draft, target, order.overwrite) if is_kept else []
         after = writing.analysed(written[0] if written else draft, report, reply["shapes"])
     steps = [Applied(**step) for step in reply["steps"]]
@@ -45,8 +45,8 @@ def apply_fixes(report: Report, order: Order, progress: Progress = lambda stage,
         steps = [replace(step, names=[f"name {n}" for n in range(len(step.names))]) for step in steps]
     ours, theirs = map(offers.at_own_precision, (report, after))
     changes = (
-        Change("file_bytes", writing.bytes_of(list(report.model.original.graph.files)), size),
-        Change("nodes", report.model.graph.top_level_nodes, after.model.graph.top_level_nodes),
+        FigureChange("file_bytes", writing.bytes_of(list(report.model.original.graph.files)), size),
+        FigureChange("nodes", report.model.graph.top_level_nodes, after.model.graph.top_level_nodes),
         *offers.changes(ours, theirs),
     )
     old, new = ({finding.key for finding in each.risks} for each in (report, after))
@@ -116,7 +116,7 @@ def _stage(folder: Path) -> tuple[str, float | None]:
 def _verify(report: Report, order: Order, draft: Path, reply: Reply, progress: Progress) -> Verification:
     limit = order.target_db
     if reply["unrunnable"]:
-        return Verification(Result.UNCHECKED, limit, reason=reply["unrunnable"])
+        return Verification(Ruling.UNCHECKED, limit, reason=reply["unrunnable"])
     is_random = any(node.function is Function.RANDOM for node in report.model.graph.nodes)
     checks: list[Check] = []
     for feed in reply["feeds"]:
@@ -125,17 +125,17 @@ def _verify(report: Report, order: Order, draft: Path, reply: Reply, progress: P
         try:
             agreement = _judged(report, order, draft, reply, feed, lambda: progress("Running both models", None))
         except TimedOutError:
-            return Verification(Result.UNCHECKED, limit, checks, f"the two did not finish in {order.timeout_s:g} s")
+            return Verification(Ruling.UNCHECKED, limit, checks, f"the two did not finish in {order.timeout_s:g} s")
         except HaolineError as error:
-            return Verification(Result.FAILED, limit, checks, f"at {sizes}: {str(error).rstrip('.')}")
+            return Verification(Ruling.FAILED, limit, checks, f"at {sizes}: {str(error).rstrip('.')}")
         checks.append(Check({report.model.input_aliases[name]: dims for name, dims in shapes.items()}, agreement))
         if (worst := agreement.worst) is None:
-            return Verification(Result.UNCHECKED, limit, checks, "every output is empty or all zero on these inputs")
+            return Verification(Ruling.UNCHECKED, limit, checks, "every output is empty or all zero on these inputs")
         if worst.standing_db < limit and is_random:
-            return Verification(Result.UNCHECKED, limit, checks, "the model draws random numbers, so no two runs agree")
+            return Verification(Ruling.UNCHECKED, limit, checks, "the model draws random numbers, so no two runs agree")
         if worst.standing_db < limit:
-            return Verification(Result.FAILED, limit, checks, f"at {sizes}, {in_words(worst)}")
-    return Verification(Result.PASSED, limit, checks, lacks_second_size=reply["lacks_second_size"])
+            return Verification(Ruling.FAILED, limit, checks, f"at {sizes}, {in_words(worst)}")
+    return Verification(Ruling.PASSED, limit, checks, lacks_second_size=reply["lacks_second_size"])
 
 
 def _judged(

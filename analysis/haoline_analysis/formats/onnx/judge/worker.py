@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from haoline_analysis.base import text
 from haoline_analysis.base.errors import HaolineError
 from haoline_analysis.bench.inputs import images_in, is_archive, prepared
-from haoline_analysis.compare.agreement import DIVERGED_DB, Agreement, Condition, OutputAgreement, Part
+from haoline_analysis.compare.agreement import DIVERGED_DB, Agreement, Condition, OutputAgreement, OutputPart
 from haoline_analysis.compare.values import Array, compare_rankings, compare_values
 from haoline_analysis.formats.onnx.judge.heads import Heads, Slice, cut, written
 from haoline_analysis.formats.onnx.judge.probes import Probes
@@ -20,7 +20,7 @@ from haoline_analysis.formats.onnx.judge.runnable import Runnable, Values
 _PROBED_SAMPLES = 8  # every inner tensor is held at once
 _MOST_FAULTS = 8
 
-AnyPart = TypeVar("AnyPart", bound=Part)
+AnyPart = TypeVar("AnyPart", bound=OutputPart)
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -105,11 +105,11 @@ class _Trial:
         self.faults_left -= 1
         return replace(part, fault=probes.fault(self.partners[output], piece))
 
-    def _slices(self, name: str, ours: Array, theirs: Array, pieces: list[Slice]) -> Iterator[Part]:
+    def _slices(self, name: str, ours: Array, theirs: Array, pieces: list[Slice]) -> Iterator[OutputPart]:
         for piece in pieces:
             region = piece.trail[name]
             condition, snr_db = compare_values(cut(ours, region), cut(theirs, region))
-            yield Part(name=text.clean(name) + written(region), condition=condition, snr_db=snr_db)
+            yield OutputPart(name=text.clean(name) + written(region), condition=condition, snr_db=snr_db)
 
     def _output(
         self, name: str, ours: Array, theirs: Array, pieces: list[Slice], probes: Probes | None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from haoline_analysis.compare.agreement import Part
+from haoline_analysis.compare.agreement import OutputPart
 from haoline_analysis.compare.values import Array, compare_values
 from haoline_analysis.formats.onnx.judge.heads import Heads, Region, cut
 from haoline_analysis.formats.onnx.judge.runnable import Runnable, Values
@@ -111,7 +111,7 @@ class Search:
         worst = math.inf
         for view in self.views[check]:
             condition, snr_db = compare_values(view.of(expected), view.of(got))
-            worst = min(worst, Part(name=view.output, condition=condition, snr_db=snr_db).standing_db)
+            worst = min(worst, OutputPart(name=view.output, condition=condition, snr_db=snr_db).standing_db)
         return worst
 
     def _holds(self, run: Run) -> bool:
