@@ -23,24 +23,35 @@ from haoline_tui.cli import output, streams
 BAD_INPUT = 2
 
 # Each is the `command` of the module of that name.
-COMMANDS = {
-    "tui": "Explore a model in the terminal.",
-    "inspect": "Print a model's structure, cost, estimate and risks.",
-    "plan": "Find the batch, context, resolution and device that fit.",
-    "summarize": "Describe a model in plain language.",
-    "compare": "Show what changed between variants of a model.",
-    "weights": "Read the weights' values, and what quantizing would cost.",
-    "fix": "Write a fixed copy of an ONNX model, and check it against the original.",
-    "convert": "Convert a model to ONNX, TFLite or an engine, and check it.",
-    "bench": "Run a model for real, and time it.",
-    "diagnose": "Explain where a profiler's trace spent its time.",
-    "guard": "Say whether the latest benchmarks have slowed down.",
-    "scan": "Analyse every model under a folder.",
-    "mcp": "Serve the analysis to a coding agent.",
-    "list-hardware": "List the devices that --hardware accepts.",
-    "doctor": "Show the settings, the hardware, and which features work.",
-    "completion": "Print the script for tab completion in a shell.",
+_BY_JOB = {
+    "Understand a model": {
+        "tui": "Explore a model in the terminal.",
+        "inspect": "Print a model's structure, cost, estimate and risks.",
+        "weights": "Read the weights' values, and what quantizing would cost.",
+        "summarize": "Describe a model in plain language.",
+    },
+    "Size and choose": {
+        "plan": "Find the batch, context, resolution and device that fit.",
+        "compare": "Show what changed between variants of a model.",
+        "scan": "Analyse every model under a folder.",
+    },
+    "Change a model": {
+        "fix": "Write a fixed copy of an ONNX model, and check it against the original.",
+        "convert": "Convert a model to ONNX, TFLite or an engine, and check it.",
+    },
+    "Measure": {
+        "bench": "Run a model for real, and time it.",
+        "diagnose": "Explain where a profiler's trace spent its time.",
+        "guard": "Say whether the latest benchmarks have slowed down.",
+    },
+    "Set up": {
+        "list-hardware": "List the devices that --hardware accepts.",
+        "doctor": "Show the settings, the hardware, and which features work.",
+        "completion": "Print the script for tab completion in a shell.",
+        "mcp": "Serve the analysis to a coding agent.",
+    },
 }
+COMMANDS = {name: about for commands in _BY_JOB.values() for name, about in commands.items()}
 
 
 class _Commands(click.Group):
@@ -54,8 +65,10 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for job, commands in _BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), about) for name, about in commands.items()])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

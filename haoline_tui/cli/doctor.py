@@ -29,6 +29,8 @@ _FEATURES: dict[str, tuple[str | None, list[str]]] = {
     "Live TensorRT": ("tensorrt", ["tensorrt"]),
     "Running ONNX": ("bench", ["onnxruntime", "PIL"]),
     "Fixing ONNX": ("fix", ["onnxruntime", "onnxslim", "PIL"]),
+    "Converting": ("convert", ["onnxruntime", "tf2onnx"]),
+    "Hub models": ("hub", ["huggingface_hub"]),
     "PNG charts": ("plots", ["matplotlib"]),
     "LLM summaries": ("llm", ["openai", "anthropic"]),
     "MCP server": ("mcp", ["mcp"]),
