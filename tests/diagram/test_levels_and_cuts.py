@@ -86,10 +86,11 @@ def test_a_cut_is_what_onnx_extracts_and_computes_the_same():
 
 def test_a_name_stays_text_in_mermaid_and_svg():
     net = Net()
-    net.Relu(net.input([4], "in`put"), name='a"]```<b>#1;')
+    net.Relu(net.input([4], "in`p;ut"), name='a"]```<b>#1')
     report = net.report()
     chart = report.to_markdown().split("```mermaid\n")[1].split("\n```")[0]
-    assert '"a#34;#93;#96;#96;#96;#60;b#62;#35;1#59; · Relu<br>' in chart
+    assert '"a#34;#93;#96;#96;#96;#60;b#62;#35;1 · Relu<br>' in chart
+    assert "in#96;p#59;ut" in chart
     assert "`" not in chart
     picture = html.render(reports.describe(report)).split('<svg class="flow"')[1].split("</svg>")[0]
     assert "&lt;b&gt;" in picture

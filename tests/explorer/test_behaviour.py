@@ -13,7 +13,7 @@ from tests.nets import Net
 
 async def test_sliders_give_what_the_flags_give(zoo, loaded):
     async with explore(zoo("bert_base")) as driver:
-        await driver.press("b b b t p p p r r d")
+        await driver.press("b b b t p p p R d")
         wanted = analyze(
             loaded("bert_base"),
             Scenario(hardware="a10g", precision="fp16", runtime="tensorrt", batch_size=8, sequence=256),

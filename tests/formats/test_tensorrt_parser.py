@@ -248,4 +248,4 @@ def test_the_target_is_the_flag_then_the_setting_then_the_installed_then_the_new
     Path("haoline.toml").write_text("tensorrt = 10.10")
     assert target() == "10.10"
     assert target("--tensorrt", "10") == "10.16"
-    assert scenario()["runtime"] == "eager"
+    assert scenario()["runtime"] == "onnxruntime"

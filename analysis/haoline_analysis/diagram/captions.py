@@ -70,7 +70,7 @@ def kind_of(model: Model, part: Part) -> str:
     if isinstance(part, int):
         kind = model.graph.nodes[part].op
     else:
-        first = part.children[0]
+        first = next(iter(part.children), None)
         kind = first.kind if part.repeats > 1 and isinstance(first, Block) else part.kind
         if kind == "module":
             return gist(model, part)

@@ -57,7 +57,8 @@ def _profile(report: Report) -> Path | None:
 def _scenario(report: Report) -> Iterator[tuple[str, object]]:
     # Defaults that depend on the machine or on the release are spelled out.
     chosen = {"runtime": report.estimate.runtime}
-    if report.estimate.device.id in devices() and report.scenario.hardware is None:
+    is_a_file = str(report.scenario.hardware).lower().endswith(".json")
+    if report.estimate.device.id in devices() and not is_a_file:
         chosen["hardware"] = report.estimate.device.id
     for field in fields(report.scenario):
         value = chosen.get(field.name, getattr(report.scenario, field.name))
