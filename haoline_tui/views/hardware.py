@@ -16,6 +16,7 @@ from haoline_tui.views.look import ACCENT, BAD, BOLD, DIM, PLAIN, SEVERITY, Line
 _LABEL = 15
 _VERDICT_STYLES = {"NO": BAD, "tight": look.SEVERITY["warning"], "+CPU": look.SEVERITY["warning"]}
 _WIDTHS = (9, 9, 10, 6, 9)
+_LONGEST_ID = 15
 _SERVED_WIDTHS = (10, 7, 8, 10, 6)
 
 
@@ -81,8 +82,15 @@ def estimate_page(report: Report, plan: Sizing | None, pinned: Report | None, wi
     ]
 
 
+def _widths(width: int) -> tuple[int, ...]:
+    """The rate follows from the latency, so its column gives way before a device's id is cut."""
+    if width - sum(_WIDTHS) - 2 >= _LONGEST_ID:
+        return _WIDTHS
+    return _WIDTHS[0], 0, *_WIDTHS[2:]
+
+
 def _name_width(width: int) -> int:
-    return width - sum(_WIDTHS) - 2
+    return width - sum(_widths(width)) - 2
 
 
 def _served_header(width: int) -> Line:
@@ -103,7 +111,7 @@ def device_header(report: Report, pinned: bool, width: int) -> Line:
     if report.estimate.service:
         return _served_header(width)
     titles = ("Latency", "Per sec", "Memory", "Fits", "vs pin" if pinned else "Bound")
-    cells = "".join(title.rjust(size) for title, size in zip(titles, _WIDTHS, strict=True))
+    cells = "".join(title.rjust(size) for title, size in zip(titles, _widths(width), strict=True) if size)
     label = "  Device (* uncalibrated)" if _name_width(width) > 22 else "  *uncalibrated"
     return [(look.fit(label, _name_width(width) + 2) + cells, DIM)]
 
@@ -123,11 +131,12 @@ def device_line(point: Point, report: Report, pinned: Report | None, width: int)
     if not point.calibrated:
         name += "*"
     style = _row_style(point, is_current)
-    widths = _SERVED_WIDTHS if point.service else _WIDTHS
+    widths = _SERVED_WIDTHS if point.service else _widths(width)
     line = [("● " if is_current else "  ", ACCENT), (look.fit(name, width - sum(widths) - 2), style)]
     line += [
         (cell.rjust(size), _VERDICT_STYLES.get(cell, style))
         for cell, size in zip(plans.cells(point), widths, strict=True)
+        if size
     ]
     if point.loads is False:
         line[-2:] = [("cannot load".rjust(sum(widths[-2:])), BAD if is_current else DIM)]
