@@ -101,6 +101,9 @@ def test_a_saved_report_still_equals_its_model(released):
 def test_a_saved_benchmark_still_gives_its_latency(released):
     found = json_of("compare report.json report-profiled.json --eval-metrics bench.json --eval-metrics bench.json")
     assert found["latency_source"] == "measured"
+    metrics = found["variants"][0]["metrics"]
+    assert {"latency_ms_p90", "latency_ms_p99", "p50_ms", "p99_ms", "activations_bytes", "count"} <= metrics.keys()
+    assert metrics["p50_ms"] == metrics["latency_ms"]
 
 
 def test_a_history_is_still_judged(released):

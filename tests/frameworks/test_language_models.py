@@ -49,7 +49,7 @@ def test_the_kv_cache_is_what_transformers_keeps():
     model.save_pretrained("model")
     cache = model(IDS, use_cache=True).past_key_values
     held = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
-    assert analyze(load("model"), Scenario(batch_size=2, sequence=12)).estimate.memory.kv_cache == held
+    assert analyze(load("model"), Scenario(runtime="eager", batch_size=2, sequence=12)).estimate.memory.kv_cache == held
 
 
 def test_another_architecture_shows_its_tree_and_can_be_traced(haoline):

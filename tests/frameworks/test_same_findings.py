@@ -16,8 +16,8 @@ ROWS = (1, 16)
 TOKENS = (1, 8, 16)
 IMAGE = (1, 8, 8, 8)
 KERAS = ("keras", "keras_export")
-SETTINGS = Settings({"thresholds.dense_parameters": 100_000})
-# Graded by estimated time, which differs with each format's kernels.
+SETTINGS = Settings({"thresholds.dense_parameters": 100_000, "thresholds.notable_time": 0})
+# Raised by estimated time, which differs with each format's kernels.
 BY_TIME = {"misaligned-channels", "unfolded-batchnorm", "cast-churn", "transpose-churn", "qdq-islands"}
 
 

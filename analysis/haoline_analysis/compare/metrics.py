@@ -25,6 +25,7 @@ class Record:
     model_id: str = ""
     precision: str = ""
     values: Mapping[str, float] = field(default_factory=dict)
+    percentiles: Mapping[str, float] = field(default_factory=dict)  # again, under the file's own names
 
 
 def plain_name(name: str) -> str:
@@ -59,6 +60,7 @@ def _add(known: dict[str, float], record: Record, owner: str) -> None:
 def with_metrics(variants: Sequence[Variant], sources: Sequence[Sequence[Record]]) -> list[Variant]:
     """Give each record to its variant: by name, else by precision, else by the order of the files."""
     found = [dict(variant.metrics) for variant in variants]
+    percentiles: list[dict[str, float]] = [{} for _ in variants]
     remedy = f"Set model_id to one of: {text.listing([variant.name for variant in variants], 5)}."
     for position, records in enumerate(sources):
         by_order = [position] if len(sources) == len(variants) and len(records) == 1 else []
@@ -68,9 +70,10 @@ def with_metrics(variants: Sequence[Variant], sources: Sequence[Sequence[Record]
             owner = _owner(variants, record, by_order)
             if owner is not None:
                 _add(found[owner], record, variants[owner].name)
+                percentiles[owner] |= record.percentiles
             elif _named(variants, record) or not may_list_others:
                 name = record.model_id or "an unnamed model"
                 raise HaolineError(f"Eval metrics for {name} match no single variant. {remedy}")
     if sources and not any(found):
         raise HaolineError(f"No eval metrics match a variant. {remedy}")
-    return [replace(variant, metrics=metrics) for variant, metrics in zip(variants, found, strict=True)]
+    return [replace(variant, metrics=found[n], percentiles=percentiles[n]) for n, variant in enumerate(variants)]

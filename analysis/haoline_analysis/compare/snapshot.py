@@ -137,3 +137,4 @@ class Variant:
     name: str
     snapshot: Snapshot
     metrics: Mapping[str, float] = field(default_factory=dict)  # that the user measured
+    percentiles: Mapping[str, float] = field(default_factory=dict)  # of `metrics`, as the user's file names them

@@ -185,7 +185,7 @@ def to_document(comparison: Comparison) -> Json:
                 "latency_ms": comparison.latencies[n],
                 "accuracy": comparison.accuracies[n],
                 "accuracy_drop": rounded(comparison.drops[n]),
-                "metrics": dict(variant.metrics),
+                "metrics": {**variant.percentiles, **variant.metrics},
             }
             for n, variant in enumerate(variants)
         ],

@@ -29,6 +29,7 @@ _PERF_TEST = re.compile(r"Average inference time cost(?: total)?(?::| is)\s*(\d[
 _MISSING = ("", "n/a", "na", "-", "none", "null")
 _MUST_BE_NUMBER = re.compile("acc|top|map|f1|wer")
 _SUMMARIES = ("total", "sum", "average", "mean")
+_NOT_TIMED = ("estimate", "diagnosis")  # parts of our own JSON
 _DEEPEST = 16
 
 Cells = list[tuple[str, Any]]  # names and values; a name may repeat
@@ -124,10 +125,21 @@ def _own_name(keys: tuple[str, ...]) -> str:
     return " ".join([*(key for key in keys[:-1] if re.search("latency|^train", key.lower())), keys[-1]])
 
 
+def _of_our_own(document: dict[str, Any]) -> Cells:
+    """The benchmark's figures win: the estimate is no measurement, and the trace is of a slower run."""
+    measured = {key: value for key, value in document.items() if key not in _NOT_TIMED}
+    others = {_own_name(keys): value for key in _NOT_TIMED for keys, value in _leaves(document.get(key), (key,))}
+    cells = {name: value for name, value in others.items() if not _as_latency(plain_name(name), value)}
+    cells |= {_own_name(keys): value for keys, value in _leaves(measured, ()) if value is not None}
+    for name in filter(_BARE_PERCENTILE.fullmatch, others):
+        cells[name] = cells.get(f"{LATENCY} {name.removesuffix('_ms')}")
+    return list(cells.items())
+
+
 def _flat(row: dict[str, Any]) -> Cells:
     """Figures of one name, such as the accuracy of two splits, keep their headings."""
-    if "schema_version" in row:  # our own, whose estimate is no measurement and whose trace is a slower run
-        row = {key: value for key, value in row.items() if key not in ("estimate", "diagnosis")}
+    if "schema_version" in row:
+        return _of_our_own(row)
     leaves = list(_leaves(row, ()))
     uses = Counter(plain_name(_own_name(keys)) for keys, _ in leaves)
     return [
@@ -198,10 +210,13 @@ def _record(row: Cells, mark: str | None) -> Record:
     cells = [(plain_name(key), value) for key, value in row if not _is_missing(value)]
     timed = []
     scored = []
+    percentiles = {}
     for name, value in cells:
         if latency := _as_latency(name, value):
             statistic = latency["a"] or latency["b"] or latency["c"] or ""
             timed.append((f"{statistic} latency".strip(), _milliseconds(name, value, latency["unit"], mark)))
+            if statistic.startswith("p") and (figure := _score(name, value, mark)) is not None:
+                percentiles[name] = figure
         elif name not in _IDS and (score := _score(name, value, mark)) is not None:
             scored.append((name, score))
     values = _once_each(scored)
@@ -212,4 +227,4 @@ def _record(row: Cells, mark: str | None) -> Record:
     named = dict(cells)
     model_id = next((str(named[key]) for key in _IDS if key in named), "")
     precision = "" if "precision" in values else plain_name(str(named.get("precision", "")))
-    return Record(text.clean(model_id).strip(), precision, values)
+    return Record(text.clean(model_id).strip(), precision, values, percentiles)
