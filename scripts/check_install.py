@@ -21,7 +21,7 @@ def use(scripts):
     python, haoline = scripts / "python", scripts / "haoline"
     example = printed(python, "-c", "from haoline_tui.examples import EXAMPLE; print(EXAMPLE)").strip()
     assert not Path(example).is_relative_to(ROOT), example
-    report = json.loads(printed(haoline, "inspect", example, "--hardware", "t4", "--json"))
+    report = json.loads(printed(haoline, "inspect", example, "--hardware", "t4", "--runtime", "tensorrt", "--json"))
     assert (report["totals"]["macs"], report["estimate"]["calibrated"]) == (BERT_MACS, True)
     devices = json.loads(printed(haoline, "list-hardware", "--json"))["devices"]
     assert {device["id"] for device in devices} >= {path.stem for path in (ROOT / "profiles").glob("*.json")}
