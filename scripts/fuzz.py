@@ -6,6 +6,7 @@ The formats are those of tests/damage.py. Each distinct fault is printed once an
 import contextlib
 import os
 import random
+import re
 import sys
 import tempfile
 import time
@@ -23,8 +24,10 @@ with atheris.instrument_imports(include=["haoline_analysis"]):
     from haoline_analysis.base import child
     from tests import damage
 
+    # These run or write models, and import a framework to do so.
+    not_readers = re.compile(r"\.(convert|judge|rewrite|remote_files)\b|(session|tracer|tensorflow\.inference|live)$")
     for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):
-        if not module.name.endswith(("session", "tracer", "tensorflow.inference", "live", "runner")):
+        if not not_readers.search(module.name):
             importlib.import_module(module.name)
 
 
