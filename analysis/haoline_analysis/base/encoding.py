@@ -18,8 +18,11 @@ _BINARY = re.compile(
 
 
 def _decoded(data: bytes) -> UnicodeDammit:
+    import logging
+
     from bs4.dammit import UnicodeDammit  # slow to import, and opening a binary model never needs it
 
+    logging.getLogger("bs4.dammit").disabled = True  # a damaged file gets our one line, not its warning too
     return UnicodeDammit(data, user_encodings=_ENCODINGS)
 
 
