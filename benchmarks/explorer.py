@@ -72,17 +72,17 @@ def results(python: Path, folder: Path, scratch: Path) -> Iterator[Score]:
     llama = fetch("llama_7b", folder)
     frame_s, tree_s = map(statistics.median, zip(*(_start_s(python, llama) for _ in range(9)), strict=True))
     yield Score("First frame", frame_s, 0.4, " s")
-    yield Score("The tree of Llama-7B", tree_s, 1, " s")
+    yield Score("The tree of Llama-7B", tree_s, 0.7, " s")
     with _opened(python, llama, "--hardware", "a100-80") as session:
         _ready(session)
         # Every step is to a size that has not been seen, so nothing comes from the cache.
-        yield Score("Slider step to a new size, Llama-7B", _key_ms(session, [b"b", b"t"] * 7, b"Est. "), 50, " ms")
+        yield Score("Slider step to a new size, Llama-7B", _key_ms(session, [b"b", b"t"] * 7, b"Est. "), 25, " ms")
         yield Score("Slider step to a new device", _key_ms(session, [b"d"] * 9, b"Est. "), 50, " ms")
         held = [b"B"] * 7 + [b"T"] + [b"b"] * 7 + [b"T"]
         yield Score("Settling after a slider is held for 3 s", _hold(session, held)[1], 200, " ms")
     with _opened(python, write_folder(scratch / "trillion", TRILLION, {}), "--hardware", "h200") as session:
         _ready(session)
-        step_ms = _key_ms(session, [b"b", b"t"] * 7, b"Est. ")
+        step_ms = _key_ms(session, [b"b", b"t"] * 7, b" GiB")  # what does not fit shows no speed
         yield Score("Slider step to a new size, a trillion parameters", step_ms, 50, " ms")
     yield Score(
         "Opening a diagram, Llama-7B", statistics.median(_diagram_ms(python, llama) for _ in range(5)), 100, " ms"

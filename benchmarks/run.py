@@ -35,7 +35,9 @@ def main(wanted: list[str]) -> int:
         if unknown := set(wanted) - set(parts):
             sys.exit(f"There is no part named {min(unknown)}. Choose among {', '.join(parts)}.")
         for name in wanted or parts:
-            found += parts[name]()
+            for score in parts[name]():
+                print(score, file=sys.stderr)  # a long run may be cut short
+                found.append(score)
             print()
     print("| Benchmark | Measured | Target | |\n|---|---:|---:|---|", *found, sep="\n")
     return not all(result.is_met for result in found)
