@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import posixpath
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haoline_analysis import formats
-from haoline_analysis.base import child, text
+from haoline_analysis.base import child, scratch, text
 from haoline_analysis.base.addresses import HubAddress, hub_address
 from haoline_analysis.base.errors import FileError, HaolineError, nearest
 from haoline_analysis.base.notes import About, Note
@@ -143,7 +142,7 @@ def _with_others(graph: Graph, address: HubAddress, mixes: Mapping[str, int]) ->
 
 def _of_checkpoint(found: hub.Checkpoint, address: HubAddress, options: Options) -> Graph:
     if options.trace:
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch.folder() as folder:
             Path(folder, "config.json").write_text(json.dumps(found.config))
             graph = trace.of_folder(found.path, Path(folder), options, hub.quantization_of(found))
         return replace(graph, alias=found.alias, is_runnable=False)

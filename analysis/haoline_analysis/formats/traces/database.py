@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from haoline_analysis.base import text
+from haoline_analysis.base import scratch, text
 from haoline_analysis.formats.traces import source
 
 
@@ -34,7 +33,7 @@ def opened(path: Path) -> Iterator[Database]:
     with contextlib.ExitStack() as stack:
         file = path
         if source.is_gzipped(path):
-            file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "trace.sqlite")
+            file = Path(stack.enter_context(scratch.folder()), "trace.sqlite")
             with source.binary(path) as packed, file.open("wb") as plain:
                 while plain.write(packed.read(2**20)):
                     if plain.tell() > source.LARGEST_UNPACKED:
